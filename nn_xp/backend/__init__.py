@@ -1,0 +1,22 @@
+"""The one seam between the mathematics and the array libraries."""
+
+from .base import Array, Backend, Kernel, Masks, Namespace, precision_of, to_numpy
+from .fusion import planned_steps
+from .lookup import HOST, backend_named, backend_of, devices, is_array, to_device
+
+__all__ = [
+    "HOST",
+    "Array",
+    "Backend",
+    "Kernel",
+    "Masks",
+    "Namespace",
+    "backend_named",
+    "backend_of",
+    "devices",
+    "is_array",
+    "planned_steps",
+    "precision_of",
+    "to_device",
+    "to_numpy",
+]

@@ -1,0 +1,212 @@
+"""What the mathematics asks of an array library, in the standard's terms alone.
+
+NumPy and CuPy override these methods to work in place. So `out` is always a hint, a buffer may be
+`None`, and callers use the value returned.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
+from functools import lru_cache, partial
+from typing import Any, TypeAlias
+
+import array_api_compat as compat
+import numpy as np
+
+Array: TypeAlias = Any
+Namespace: TypeAlias = Any
+Shape: TypeAlias = tuple[int, ...]
+Kernel: TypeAlias = Callable[..., tuple[Array, ...]]
+Masks: TypeAlias = Callable[[Shape], Array]
+
+
+def to_numpy(array: Array) -> Array:
+    """The values of any library's array on the host. It may share memory with `array`."""
+    if isinstance(array, np.ndarray | np.generic):
+        return np.asarray(array)
+    if compat.is_cupy_array(array):
+        return array.get()
+    return np.from_dlpack(array, device="cpu")
+
+
+def precision_of(array: Array) -> str | None:
+    """The float type that work on `array` needs, or None for integers, which suit either."""
+    if isinstance(array.dtype, np.dtype) and array.dtype.kind in "fiub":
+        is_float, bits = array.dtype.kind == "f", 8 * array.dtype.itemsize
+    else:
+        xp = compat.array_namespace(array)
+        is_float = xp.isdtype(array.dtype, "real floating")
+        bits = xp.finfo(array.dtype).bits if is_float else 0
+    return None if not is_float else "float64" if bits > 32 else "float32"
+
+
+class Backend:
+    """A namespace, a device and a float type."""
+
+    in_place = False
+    on_host = True
+    # Entries in the activations of one chunk of rows, and in one gather of rows.
+    chunk_size = 2**19
+    block_size = 2**17
+
+    def __init__(self, xp: Namespace, device: Any, precision: str) -> None:
+        self.xp = xp
+        self.device = device
+        self.precision = precision
+        self.dtype = getattr(xp, precision)
+        self.eps = float(np.finfo(precision).eps)
+        self.tiny = float(np.finfo(precision).tiny)
+        self.fuse = lru_cache(maxsize=256)(self._fuse)
+        self._siblings = {precision: self}
+
+    @property
+    def place(self) -> str:
+        """The library and device. Arrays can be combined if their places are equal."""
+        return f"{self.xp.__name__.removeprefix('array_api_compat.')} on {self.device}"
+
+    @property
+    def widest(self) -> str:
+        """The widest float type that the device has."""
+        types = self.xp.__array_namespace_info__().dtypes(device=self.device)
+        return "float64" if "float64" in types else "float32"
+
+    def at(self, precision: str) -> "Backend":
+        """The same place with another float type."""
+        if precision not in self._siblings:
+            sibling = type(self)(self.xp, self.device, precision)
+            sibling._siblings = self._siblings
+            self._siblings[precision] = sibling
+        return self._siblings[precision]
+
+    def active(self) -> AbstractContextManager[Any]:
+        """The context for all work. Callers test for overflow, so it is not warned of."""
+        return np.errstate(all="ignore")
+
+    def synchronize(self) -> None:
+        """Wait until the device has finished its work."""
+
+    def move(self, array: Array) -> Array:
+        """`array` on this device, with its own element type."""
+        if compat.array_namespace(array) is self.xp:
+            return compat.to_device(array, self.device)
+        return self.xp.asarray(np.array(to_numpy(array)), device=self.device)
+
+    def floats(self, array: Array, copy: bool = False) -> Array:
+        """`array` on this device, in this float type."""
+        if isinstance(array, np.ndarray):
+            array = array.astype(self.precision, copy=False)
+        return self.xp.astype(self.move(array), self.dtype, copy=copy)
+
+    def zeros(self, shape: Shape) -> Array:
+        return self.xp.zeros(shape, dtype=self.dtype, device=self.device)
+
+    def eye(self, rows: int, columns: int, offset: int = 0) -> Array:
+        return self.xp.eye(rows, columns, k=offset, dtype=self.dtype, device=self.device)
+
+    def buffer(self, shape: Shape, narrow: bool = False) -> Array:
+        """Room for a result. A `narrow` one has few columns, and is reduced across them."""
+        return None
+
+    def padded_buffer(self, shape: Shape) -> tuple[Array, Array]:
+        """Room for `[1, a]`, and the part of it where an `a` of this shape goes."""
+        return None, None
+
+    def with_ones(self, a: Array, out: Array = None) -> Array:
+        """`[1, a]`. `out` is the padded buffer that `a` is part of, if there is one."""
+        ones = self.xp.ones((*a.shape[:-1], 1), dtype=self.dtype, device=self.device)
+        return self.xp.concat([ones, self.floats(a)], axis=-1)
+
+    def matmul(self, a: Array, b: Array, out: Array = None) -> Array:
+        return a @ b
+
+    def flatten(self, blocks: Sequence[Array], out: Array = None) -> Array:
+        """The blocks as one vector. `out` is the buffer that they are part of, if there is one."""
+        if out is not None:
+            return out
+        flat = [self.xp.reshape(block, (*block.shape[:-2], -1)) for block in blocks]
+        return self.xp.concat(flat, axis=-1)
+
+    def take(self, array: Array, rows: Array) -> Array:
+        return self.xp.take(array, rows, axis=0)
+
+    def one_hot(self, labels: Array, classes: int) -> Array:
+        names = self.xp.arange(classes, device=self.device)
+        labels = self.xp.astype(self.move(labels), names.dtype, copy=False)
+        return self.xp.astype(labels[..., None] == names, self.dtype)
+
+    def row_max(self, a: Array) -> Array:
+        return self.xp.max(a, axis=-1, keepdims=True)
+
+    def row_sum(self, a: Array) -> Array:
+        return self.xp.sum(a, axis=-1, keepdims=True)
+
+    def matrix_sum(self, a: Array) -> Array:
+        return self.xp.sum(a, axis=(-2, -1))
+
+    def all_finite(self, a: Array) -> bool:
+        """Decided from the extremes, which needs no temporary of the array's size."""
+        return math.isfinite(float(self.xp.min(a))) and math.isfinite(float(self.xp.max(a)))
+
+    def solve(self, matrix: Array, right: Array) -> Array | None:
+        """The solution of a linear system, or None if the matrix is singular."""
+        try:
+            solution = self.xp.linalg.solve(matrix, right)
+        except (np.linalg.LinAlgError, getattr(self.xp.linalg, "LinAlgError", ArithmeticError)):
+            return None
+        return solution if self.all_finite(solution) else None
+
+    def masks(self, rate: float, rng: np.random.Generator) -> Masks:
+        """A source of dropout masks: 0 with probability `rate`, and otherwise `1 / (1 - rate)`."""
+        threshold = min(round(rate * 2**16), 2**16 - 1)
+        scale = np.dtype(self.precision).type(2**16 / (2**16 - threshold))
+
+        def draw(shape: Shape) -> Array:
+            size = math.prod(shape)
+            # Four 16-bit numbers from each draw cost a fraction of what floats would.
+            bits = rng.bit_generator.random_raw(-(-size // 4)).view(np.uint16)[:size]
+            mask = (bits >= threshold).astype(self.precision)
+            mask *= scale
+            return self.move(mask.reshape(shape))
+
+        return draw
+
+    def _fuse(self, function: Kernel, *constants: Hashable) -> Kernel:
+        """Make a kernel of the elementwise `function(xp, *constants, *arguments)`.
+
+        The function returns the new values of its leading arguments, which the kernel may write
+        over the old ones. The other arguments are arrays or Python floats.
+        """
+        return partial(function, self.xp, *constants)
+
+
+class InPlaceBackend(Backend):
+    """What NumPy and CuPy share: buffers, and views that can be written through."""
+
+    in_place = True
+
+    def buffer(self, shape: Shape, narrow: bool = False) -> Array:
+        return self.xp.empty(shape, dtype=self.dtype)
+
+    def padded_buffer(self, shape: Shape) -> tuple[Array, Array]:
+        padded = self.buffer((*shape[:-1], 1 + shape[-1]))
+        padded[..., 0] = 1
+        return padded, padded[..., 1:]
+
+    def with_ones(self, a: Array, out: Array = None) -> Array:
+        if out is None:
+            out, inner = self.padded_buffer(a.shape)
+            inner[...] = self.move(a)
+        return out
+
+    def take(self, array: Array, rows: Array) -> Array:
+        # NumPy's `take` first copies the whole of an array that is not in C order.
+        return array[rows]
+
+
+def write_back(function: Kernel, *arguments: Array) -> tuple[Array, ...]:
+    """Call a kernel's function, and store what it returns in its leading arguments."""
+    results = function(*arguments)
+    for target, result in zip(arguments, results, strict=False):
+        if result is not target:
+            target[...] = result
+    return arguments[: len(results)]

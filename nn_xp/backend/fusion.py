@@ -1,0 +1,125 @@
+"""Kernels on NumPy: plain at first, and compiled by Numba once that repays its cost.
+
+Both ways give the same bits (see `tracing`), so the moment of the switch never shows in a result.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from importlib.util import find_spec
+
+import numpy as np
+
+from .base import Array, Kernel, write_back
+from .tracing import Trace, trace
+
+# Entries per piece, such that a chain's operands and temporaries stay in the L2 cache.
+_PIECE = 2**15
+
+# Rough seconds, for deciding when to compile. The prices are about twice the usual cost.
+_IMPORT_PRICE = 0.8
+_COMPILE_PRICE = 0.3
+_SAVED_PER_OPERATION = 0.5e-6
+_SAVED_PER_ENTRY = 0.06e-9
+
+_steps_ahead: ContextVar[int] = ContextVar("steps_ahead", default=0)
+
+
+@contextmanager
+def planned_steps(steps: int) -> Iterator[None]:
+    """Say that the kernels called inside will each run about this many times."""
+    token = _steps_ahead.set(steps)
+    try:
+        yield
+    finally:
+        _steps_ahead.reset(token)
+
+
+@cache
+def _numba_policy() -> str:
+    policy = os.environ.get("NN_XP_NUMBA", "auto")
+    if policy not in ("auto", "always", "never"):
+        raise ValueError(f"NN_XP_NUMBA: expected 'auto', 'always' or 'never', found {policy!r}")
+    return policy if policy == "always" or find_spec("numba") else "never"
+
+
+def _in_pieces(function: Kernel, arguments: tuple[Array, ...]) -> int:
+    """Run `function` over cache-sized pieces, and return how many arguments it wrote."""
+    first = arguments[0]
+    if first.size <= 2 * _PIECE:
+        return len(write_back(function, *arguments))
+    rows = _PIECE * len(first) // first.size
+    for start in range(0, len(first), rows or 1):
+        piece = slice(start, start + rows) if rows else start
+        written = _in_pieces(
+            function, tuple(a if type(a) is float else a[piece] for a in arguments)
+        )
+    return written
+
+
+def _aligned(arguments: tuple[Array, ...]) -> bool:
+    """Whether the arrays have one shape and type, and contiguous rows."""
+    first = arguments[0]
+    shape, dtype, itemsize = first.shape, first.dtype, first.itemsize
+    for a in arguments:
+        if type(a) is not float and (
+            a.shape != shape or a.dtype != dtype or a.strides[-1] != itemsize
+        ):
+            return False
+    return True
+
+
+class HostKernel:
+    """One elementwise function, with the loops that have been compiled from it."""
+
+    def __init__(self, plain: Kernel, traceable: Kernel) -> None:
+        self._plain = plain
+        self._traceable = traceable
+        self._may_compile = _numba_policy() != "never"
+        self._trace: Trace | None = None
+        self._loops: dict[tuple[int, ...], Callable[..., int]] = {}
+        self._seconds_lost = 0.0
+
+    def __call__(self, *arguments: Array) -> tuple[Array, ...]:
+        first = arguments[0]
+        if self._may_compile:
+            key = (first.ndim, *[type(a) is float for a in arguments])
+            loop = self._loops.get(key) or self._compile_if_due(key, arguments)
+            if loop and _aligned(arguments):
+                return arguments[: loop(*arguments)]
+        if first.size > 2 * _PIECE and _aligned(arguments):
+            return arguments[: _in_pieces(self._plain, arguments)]
+        return write_back(self._plain, *arguments)
+
+    def _compile_if_due(
+        self, key: tuple[int, ...], arguments: tuple[Array, ...]
+    ) -> Callable[..., int] | None:
+        self._trace = self._trace or trace(self._traceable, arguments)
+        if self._trace is None:
+            self._may_compile = False
+            return None
+        first = arguments[0]
+        saving = (len(self._trace.lines) - 1) * (
+            _SAVED_PER_OPERATION + _SAVED_PER_ENTRY * first.size
+        )
+        self._seconds_lost += saving
+        at_stake = self._seconds_lost + saving * _steps_ahead.get()
+        price = _COMPILE_PRICE + (0 if "numba" in sys.modules else _IMPORT_PRICE)
+        if (at_stake < price and _numba_policy() != "always") or not _aligned(arguments):
+            return None
+        try:
+            from .loops import compile_loop
+        except ImportError:  # Numba refuses to load beside a NumPy that is newer than it knows.
+            if _numba_policy() == "always":
+                raise
+            self._may_compile = False
+            return None
+        traced = trace(self._traceable, arguments)
+        if traced is None:
+            return None
+        self._seconds_lost = 0.0
+        self._loops[key] = compile_loop(traced, np.dtype(first.dtype).name, first.ndim)
+        return self._loops[key]

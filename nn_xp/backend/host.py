@@ -1,0 +1,71 @@
+"""NumPy, with the detours that its overheads call for."""
+
+from collections.abc import Hashable
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+
+from .base import Array, InPlaceBackend, Kernel, Shape, to_numpy
+from .fusion import HostKernel
+
+_CLIP_PAYS_FROM = 4096
+
+
+def _maximum(a: Array, b: Array) -> Array:
+    # Against a scalar, NumPy's `clip` is vectorised and its `maximum` is not.
+    if type(b) is float and getattr(a, "size", 0) > _CLIP_PAYS_FROM:
+        return a.clip(b, np.inf)
+    return np.maximum(a, b)
+
+
+def _minimum(a: Array, b: Array) -> Array:
+    if type(b) is float and getattr(a, "size", 0) > _CLIP_PAYS_FROM:
+        return a.clip(-np.inf, b)
+    return np.minimum(a, b)
+
+
+_KERNEL_NAMESPACE = SimpleNamespace(
+    **vars(np) | {"maximum": _maximum, "minimum": _minimum, "astype": np.ndarray.astype}
+)
+
+
+class NumPyBackend(InPlaceBackend):
+    place = "numpy on cpu"
+    widest = "float64"
+    matmul = staticmethod(np.matmul)  # type: ignore[assignment]
+
+    def move(self, array: Array) -> Array:
+        return array if type(array) is np.ndarray else to_numpy(array)
+
+    def floats(self, array: Array, copy: bool = False) -> Array:
+        return self.move(array).astype(self.dtype, order="C" if copy else "K", copy=copy)
+
+    def buffer(self, shape: Shape, narrow: bool = False) -> Array:
+        if narrow:  # Stored by columns, so that a softmax runs along the fast axis.
+            return np.empty((*shape[:-2], shape[-1], shape[-2]), self.dtype).mT
+        return np.empty(shape, self.dtype)
+
+    def one_hot(self, labels: Array, classes: int) -> Array:
+        by_column = self.move(labels)[..., None, :] == np.arange(classes)[:, None]
+        return by_column.astype(self.dtype).mT
+
+    def row_max(self, a: Array) -> Array:
+        return np.maximum.reduce(a, -1, keepdims=True)
+
+    def row_sum(self, a: Array) -> Array:
+        return np.add.reduce(a, -1, keepdims=True)
+
+    def matrix_sum(self, a: Array) -> Array:
+        return np.add.reduce(a, (-2, -1))
+
+    def all_finite(self, a: Array) -> bool:
+        if a.size <= self.block_size:
+            return bool(np.logical_and.reduce(np.isfinite(a), None))
+        return super().all_finite(a)
+
+    def _fuse(self, function: Kernel, *constants: Hashable) -> Kernel:
+        return HostKernel(
+            partial(function, _KERNEL_NAMESPACE, *constants),
+            lambda xp, *arguments: function(xp, *constants, *arguments),
+        )
