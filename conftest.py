@@ -1,0 +1,126 @@
+"""Runs each test that takes `on` over the array libraries, devices and float types found here."""
+
+import importlib
+import os
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import nn_xp as nn
+from nn_xp.backend import backend_of, to_numpy
+
+os.environ["SCIPY_ARRAY_API"] = "1"  # Without it, scikit-learn skips its array-API checks.
+os.environ["MPLBACKEND"] = "Agg"
+os.environ.setdefault("JAX_PLATFORMS", "cpu")  # JAX would claim most of a GPU's memory.
+
+settings.register_profile(
+    "quick",
+    max_examples=10,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+
+@dataclass(frozen=True)
+class Place:
+    """Called with values, it gives an array of one library, device and float type."""
+
+    library: str
+    device: Any = None
+    precision: str = "float64"
+
+    def __str__(self):
+        return "-".join(filter(None, [self.library, self.device, self.precision]))
+
+    def __call__(self, values):
+        array = np.array(values)
+        if array.dtype.kind == "f":
+            array = array.astype(self.precision)
+        if self.library == "numpy":
+            array.flags.writeable = False  # So that a change to a caller's array raises.
+            return array
+        if self.library == "cupy":
+            return nn.to_device(array, self.device)
+        if self.library == "strict":
+            xp = importlib.import_module("array_api_strict")
+            return xp.asarray(array, device=xp.Device(self.device))
+        if self.library == "jax":
+            jax = importlib.import_module("jax")
+            jax.config.update("jax_enable_x64", True)
+            return jax.numpy.asarray(array)
+        return importlib.import_module("torch").asarray(array)
+
+    def get(self, array):
+        """The values of a result, which must be in this place and float type."""
+        like = self(0.0)
+        assert backend_of(array).place == backend_of(like).place
+        assert array.dtype == like.dtype
+        return to_numpy(array)
+
+    def tol(self, float64, float32):
+        return float64 if self.precision == "float64" else float32
+
+    def assert_close(self, array, expected, float64=1e-10, float32=2e-5):
+        tol, found = self.tol(float64, float32), self.get(array)
+        assert found.shape == np.shape(expected)
+        np.testing.assert_allclose(found, expected, rtol=tol, atol=tol, equal_nan=False)
+
+
+@cache
+def gpus():
+    return nn.devices()[1:]
+
+
+def why_no_gpu():
+    with pytest.raises(RuntimeError) as caught:
+        nn.to_device([0.0], "cuda")
+    return str(caught.value)
+
+
+def places(libraries):
+    found = [("numpy", None), *(("cupy", name) for name in gpus()), ("strict", "device1")]
+    found += [(library, None) for library in ("torch", "jax") if find_spec(library)]
+    every = [Place(*each, precision) for each in found for precision in ("float32", "float64")]
+    every.append(Place("strict", "no_float64", "float32"))
+    chosen = [pytest.param(each, id=str(each)) for each in every if each.library in libraries]
+    return chosen + (no_gpu() if "cupy" in libraries else [])
+
+
+def no_gpu():
+    return [] if gpus() else [pytest.param(None, id="cupy", marks=pytest.mark.skip("no GPU"))]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail if no GPU is usable")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "libraries(*names): run `on` over these libraries alone")
+    if config.getoption("--require-gpu") and not gpus():
+        raise pytest.UsageError(f"--require-gpu: {why_no_gpu()}")
+
+
+def pytest_report_header():
+    optional = ("torch", "jax", "numba", "mpi4py")
+    return [
+        f"devices: {', '.join(nn.devices())}" + ("" if gpus() else f" ({why_no_gpu()})"),
+        f"found: {', '.join(['numpy', 'array-api-strict', *filter(find_spec, optional)])}",
+    ]
+
+
+def pytest_generate_tests(metafunc):
+    if "on" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("libraries")
+        every = ("numpy", "cupy", "strict", "torch", "jax")
+        metafunc.parametrize("on", places(marker.args if marker else every))
+    if "gpu" in metafunc.fixturenames:
+        cases = [pytest.param(name, id=f"cupy-{name}") for name in gpus()]
+        metafunc.parametrize("gpu", cases + no_gpu())

@@ -1,0 +1,107 @@
+"""Checks of arguments. Each error names the argument, what was expected and what was found."""
+
+import math
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from .backend import HOST, Array, Backend, backend_of, is_array, precision_of, to_numpy
+
+
+def unexpected(name: str, expected: str, found: object) -> ValueError:
+    return ValueError(f"{name}: expected {expected}, found {found}")
+
+
+def choices(names: Iterable[str]) -> str:
+    return "one of " + ", ".join(map(repr, dict.fromkeys(names)))
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise unexpected(name, f"a whole number of at least {least}", repr(value))
+    return int(value)
+
+
+def number(name: str, value: Any, below: float = math.inf, positive: bool = False) -> float:
+    """A Python float from 0 up to `below`. A NumPy scalar would turn float32 into float64."""
+    if not isinstance(value, Real) or not 0 <= float(value) < below or (positive and value == 0):
+        lower = "above 0" if positive else "of at least 0"
+        upper = "" if below == math.inf else f" and below {below:g}"
+        raise unexpected(name, f"a finite number {lower}{upper}", repr(value))
+    return float(value)
+
+
+def as_array(name: str, value: Any, beside: Backend = HOST) -> Array:
+    """`value` as an array of real numbers. A list becomes an array on the back end `beside`."""
+    if type(value) is np.ndarray and value.dtype.kind in "fiub":
+        return value
+    if hasattr(value, "toarray"):
+        raise unexpected(name, "a dense array (the estimators take sparse ones)", "a sparse matrix")
+    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+        raise unexpected(name, "no missing values", "masked entries")
+    if is_array(value) and not isinstance(value, np.ndarray | np.generic):
+        if compat.array_namespace(value).isdtype(value.dtype, "complex floating"):
+            raise unexpected(name, "real numbers", value.dtype)
+        return value.detach() if compat.is_torch_array(value) else value
+    try:
+        array = np.asarray(value)
+        if array.dtype == object and array.ndim:  # A frame whose columns differ in type.
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise unexpected(name, "a rectangular array of numbers", f"otherwise: {error}") from None
+    if array.dtype.kind not in "fiub":
+        found = f"elements of type {array.dtype}" if array.ndim else type(value).__name__
+        raise unexpected(name, "an array of real numbers", found)
+    if isinstance(value, np.ndarray) or beside.place == HOST.place:
+        return array
+    return beside.floats(array) if array.dtype.kind == "f" else beside.move(array)
+
+
+def stated_precision(given: Any, array: Array) -> str | None:
+    """The float type that an argument asks for. Lists and integers ask for none."""
+    return None if isinstance(given, list | tuple) else precision_of(array)
+
+
+def common_precision(backend: Backend, *precisions: str | None) -> Backend:
+    """`backend` in the wider of the float types that are stated, or in its widest if none is."""
+    return backend.at(max(filter(None, precisions), default=None) or backend.widest)
+
+
+def require_place(name: str, array: Array, backend: Backend, other: str) -> None:
+    place = backend_of(array).place
+    if place != backend.place:
+        raise unexpected(
+            name,
+            f"an array of {backend.place}, like {other}",
+            f"one of {place}; move it with nn_xp.to_device",
+        )
+
+
+def require_finite(name: str, array: Array) -> None:
+    backend = backend_of(array)
+    if precision_of(array) is None or backend.all_finite(array):
+        return
+    rows = max(1, backend.block_size * array.shape[0] // math.prod(array.shape))
+    for start in range(0, array.shape[0], rows):
+        with backend.active():
+            block = to_numpy(array[start : min(start + rows, array.shape[0]), ...])
+        for first, *rest in np.argwhere(~np.isfinite(block))[:1].tolist():
+            value = "NaN" if np.isnan(block[first, *rest]) else "infinity"
+            raise unexpected(name, "finite numbers", f"{value} at {[start + first, *rest]}")
+
+
+def require_inputs(x: Array, columns: int) -> None:
+    shape = tuple(x.shape)
+    if len(shape) != 2 or shape[1] != columns:
+        raise unexpected("x", f"shape (rows, {columns})", f"shape {shape}")
+    if shape[0] == 0:
+        raise unexpected("x", "at least one row", "no rows")
+
+
+def require_params(params: Array, count: int, name: str = "params") -> None:
+    shape = tuple(params.shape)
+    if len(shape) not in (1, 2) or shape[-1] != count or shape[0] == 0:
+        raise unexpected(name, f"shape ({count},) or (members, {count})", f"shape {shape}")

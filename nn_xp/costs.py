@@ -1,0 +1,162 @@
+"""Cost functions, each beside its derivatives."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any, TypeAlias
+
+from .activations import Activation, capped_exp, clamp, positive, sigmoid, softplus
+from .backend import Array, Namespace
+from .checks import choices, number, unexpected
+
+Formula: TypeAlias = Callable[[Namespace, Array, Array], Array]
+
+
+@dataclass(frozen=True)
+class Cost:
+    """An elementwise cost of an output `a` against its target `y`. It is summed over the outputs.
+
+    `value(xp, a, y)` is the cost. `slope` and `curvature` take the same arguments, and are its
+    first and second derivatives by `a`; only `hvp` and Levenberg-Marquardt need the second.
+
+    A cost that names an `output` activation serves that one alone, and its functions take the
+    pre-activation `z` in place of `a`, which keeps them finite. `targets` is the range of `y`.
+    """
+
+    name: str
+    value: Formula = field(repr=False)
+    slope: Formula = field(repr=False)
+    curvature: Formula | None = field(default=None, repr=False)
+    output: str | None = None
+    targets: tuple[float, float] = (-math.inf, math.inf)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # Built-in ones are pickled and copied by name, which lambdas cannot be.
+        by_name = _find, (self.name, self.output)
+        return by_name if self in _BUILT_IN else super().__reduce_ex__(protocol)
+
+
+def _huber(threshold: float, xp: Namespace, a: Array, y: Array) -> Array:
+    slope = _huber_slope(threshold, xp, a, y)
+    return slope * (a - y - 0.5 * slope)
+
+
+def _huber_slope(threshold: float, xp: Namespace, a: Array, y: Array) -> Array:
+    return clamp(xp, a - y, threshold)
+
+
+def _huber_curvature(threshold: float, xp: Namespace, a: Array, y: Array) -> Array:
+    return positive(xp, threshold - xp.abs(a - y))
+
+
+@cache
+def huber(threshold: float = 1.0) -> Cost:
+    """Squared error for residuals up to `threshold`, and linear beyond."""
+    threshold = number("threshold", threshold, positive=True)
+    value, slope, bend = (partial(f, threshold) for f in (_huber, _huber_slope, _huber_curvature))
+    return Cost("huber", value, slope, bend)
+
+
+def _pinball(level: float, xp: Namespace, a: Array, y: Array) -> Array:
+    return (a - y) * _pinball_slope(level, xp, a, y)
+
+
+def _pinball_slope(level: float, xp: Namespace, a: Array, y: Array) -> Array:
+    return (1.0 - level) * positive(xp, a - y) - level * positive(xp, y - a)
+
+
+@cache
+def quantile(level: float = 0.5) -> Cost:
+    """The pinball cost, which is least at the quantile `level` of the targets."""
+    level = number("level", level, below=1, positive=True)
+    return Cost("quantile", partial(_pinball, level), partial(_pinball_slope, level))
+
+
+# Below this, log(softplus(z)) equals z to the last bit.
+_SOFTPLUS_TAIL = -40.0
+
+
+def _log_softplus(xp: Namespace, z: Array) -> Array:
+    held = xp.maximum(z, _SOFTPLUS_TAIL)
+    return xp.log(softplus(xp, held)) + (z - held)
+
+
+def _log_softplus_slope(xp: Namespace, z: Array) -> Array:
+    held = xp.maximum(z, _SOFTPLUS_TAIL)
+    return sigmoid(xp, held) / softplus(xp, held)
+
+
+def _poisson_softplus_curvature(xp: Namespace, z: Array, y: Array) -> Array:
+    ratio, rest = _log_softplus_slope(xp, z), sigmoid(xp, -z)
+    return sigmoid(xp, z) * rest + y * ratio * (ratio - rest)
+
+
+_BUILT_IN = (
+    Cost(
+        "squared_error",
+        lambda xp, a, y: 0.5 * (a - y) * (a - y),
+        lambda xp, a, y: a - y,
+        lambda xp, a, y: 1.0,
+    ),
+    Cost(
+        "absolute_error",
+        lambda xp, a, y: xp.abs(a - y),
+        lambda xp, a, y: positive(xp, a - y) - positive(xp, y - a),
+    ),
+    huber(),
+    quantile(),
+    Cost(
+        "poisson",
+        lambda xp, z, y: capped_exp(xp, z) - y * xp.minimum(z, 60.0),
+        lambda xp, z, y: capped_exp(xp, z) - y,
+        lambda xp, z, y: capped_exp(xp, z),
+        output="exp",
+        targets=(0.0, math.inf),
+    ),
+    Cost(
+        "poisson",
+        lambda xp, z, y: softplus(xp, z) - y * _log_softplus(xp, z),
+        lambda xp, z, y: sigmoid(xp, z) - y * _log_softplus_slope(xp, z),
+        _poisson_softplus_curvature,
+        output="softplus",
+        targets=(0.0, math.inf),
+    ),
+    Cost(
+        "binary_cross_entropy",
+        lambda xp, z, y: xp.maximum(z, 0.0) - y * z + xp.log1p(xp.exp(-xp.abs(z))),
+        lambda xp, z, y: sigmoid(xp, z) - y,
+        lambda xp, z, y: sigmoid(xp, z) * sigmoid(xp, -z),
+        output="sigmoid",
+        targets=(0.0, 1.0),
+    ),
+    # Here `z` holds log-probabilities, and the slope is already that by the logits.
+    Cost(
+        "cross_entropy",
+        lambda xp, z, y: -(y * z),
+        lambda xp, z, y: xp.exp(z) - y,
+        lambda xp, z, y: xp.exp(z),
+        output="softmax",
+        targets=(0.0, 1.0),
+    ),
+)
+COST_NAMES = tuple(dict.fromkeys(each.name for each in _BUILT_IN))
+_DEFAULTS = {"softmax": "cross_entropy", "sigmoid": "binary_cross_entropy", "exp": "poisson"}
+
+
+def _find(cost: str | Cost, output: str | None) -> Cost:
+    named = [cost] if isinstance(cost, Cost) else [c for c in _BUILT_IN if c.name == cost]
+    if not named:
+        raise unexpected("cost", f"a Cost or {choices(COST_NAMES)}", repr(cost))
+    for candidate in named:
+        if candidate.output in (None, output):
+            return candidate
+    needed = " or ".join(repr(each.output) for each in named)
+    found = repr(output) if output else "a custom one"
+    raise unexpected(f"cost {named[0].name!r}", f"a network whose output is {needed}", found)
+
+
+def cost_for(output: Activation, cost: str | Cost | None) -> Cost:
+    """The cost that was asked for, or the default for this output. A senseless pair is refused."""
+    name = output.name if output.is_built_in else None
+    return _find(_DEFAULTS.get(name or "", "squared_error") if cost is None else cost, name)

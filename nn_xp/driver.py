@@ -1,0 +1,228 @@
+"""The loop that `train` and `minimize` share: history, validation, stopping and progress."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from .backend import Array, Backend, to_numpy
+from .checks import number, unexpected, whole_number
+from .data import ArrayData
+from .evaluation import Evaluator
+from .objective import Objective
+from .progress import Progress
+from .result import Result, Stop
+
+Validation: TypeAlias = Objective | tuple[Array, ...] | float | None
+Callback: TypeAlias = Callable[[Result], object]
+
+
+class Saver(Protocol):
+    def offer(self, result: Result) -> None:
+        """Take the result of an iteration, or the last one if it says why the run stopped."""
+
+
+class Iteration(NamedTuple):
+    """The outcome of an epoch or a solver's step. Nothing overwrites its arrays."""
+
+    params: Array
+    loss: Array  # On the host.
+    state: dict[str, Any]
+
+
+class Method(Protocol):
+    """The epochs of an optimizer, or the steps of a solver."""
+
+    def iterate(self, done: int, report: Callable[[float], None]) -> Iteration | Stop:
+        """Run one iteration after `done` others. `report` takes the fraction that is finished."""
+
+    def finish(self, result: Result) -> Result: ...
+
+
+@dataclass
+class Run:
+    """The settings that `train` and `minimize` have in common."""
+
+    objective: Objective
+    start: Array | Result
+    iterations: int
+    unit: str
+    seed: int
+    validation: Validation
+    patience: int | None
+    callback: Callback | None
+    checkpoint: Saver | None
+    progress: bool | None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.objective, Objective):
+            raise unexpected("objective", "an Objective", type(self.objective).__name__)
+
+    def go(
+        self, settings: dict[str, object], begin: Callable[[Objective, Backend, Result], Method]
+    ) -> Result:
+        with self.objective.data.guarded():
+            self._check()
+            backend, result = self._starting_point(settings)
+            with backend.active():
+                stack = tuple(result.params.shape[:-1])
+                objective, held_out = self._split(stack)
+                method = begin(objective, backend, result)
+                judge = Evaluator(held_out, backend, stack) if held_out else None
+                return self._loop(method, _Record(backend, result, judge))
+
+    def _check(self) -> None:
+        whole_number("seed", self.seed, least=0)
+        if self.patience is not None:
+            whole_number("patience", self.patience)
+            if self.validation is None:
+                raise unexpected("validation", "a validation set, which patience needs", None)
+        if self.callback is not None and not callable(self.callback):
+            raise unexpected("callback", "a function of the Result", repr(self.callback))
+        if self.checkpoint is not None and not hasattr(self.checkpoint, "offer"):
+            raise unexpected("checkpoint", "a Checkpoint", repr(self.checkpoint))
+
+    def _starting_point(self, settings: dict[str, object]) -> tuple[Backend, Result]:
+        objective, start = self.objective, self.start
+        if not isinstance(start, Result):
+            start = Result(objective.net, start)
+        if start.net != objective.net:
+            raise unexpected("params", f"a Result of {objective.net}", f"one of {start.net}")
+        backend, params = objective.checked(start.params)
+        settings = settings | {
+            self.unit: self.iterations,
+            "patience": self.patience,
+            "validation": self.validation is not None,
+            "params": (tuple(params.shape), backend.precision),
+        }
+        start = objective.data.agree(replace(start, params=params), settings)
+        start = start.moved(lambda array: backend.floats(array, copy=True))
+        return backend, replace(start, stopped=Stop.RUNNING, posterior=None)
+
+    def _split(self, stack: tuple[int, ...]) -> tuple[Objective, Objective | None]:
+        """The objectives to train on and to validate on."""
+        objective, validation = self.objective, self.validation
+        if validation is None:
+            return objective, None
+        if isinstance(validation, float):
+            share = number("validation", validation, below=1, positive=True)
+            count = objective.data.local_count
+            if count < 2:
+                raise unexpected("x", "at least two rows, to hold some out", count)
+            order = np.random.default_rng(self.seed).permutation(count)
+            held = min(max(1, round(share * count)), count - 1)
+            return objective.subset(np.sort(order[held:])), objective.subset(np.sort(order[:held]))
+        if isinstance(validation, Objective):
+            if validation.net != objective.net:
+                raise unexpected("validation", f"an Objective of {objective.net}", validation.net)
+            if (members := validation.data.members) and (members,) != stack:
+                raise unexpected("validation", "as many sets of rows as members", members)
+        elif isinstance(validation, tuple | list) and len(validation) in (2, 3):
+            x, y, weights = (*validation, None)[:3]
+            try:
+                data = ArrayData(x, y, weights, objective.net.sizes, objective.cost)
+                validation = objective.over(data)
+            except ValueError as error:
+                raise ValueError(f"validation: {error}") from None
+        else:
+            raise unexpected("validation", "(x, y), an Objective or a fraction", repr(validation))
+        return objective, validation.replace(data=objective.data.spread(validation.data))
+
+    def _loop(self, method: Method, record: "_Record") -> Result:
+        data = self.objective.data
+        # One process speaks and writes for all. Any of them may ask to stop.
+        checkpoint = self.checkpoint if data.rank == 0 else None
+        bar = Progress(self.progress if data.rank == 0 else False, self.iterations, self.unit)
+        has_callback = data.anywhere(self.callback is not None)
+        done, stopped = 0, None
+
+        def report(fraction: float) -> None:
+            bar.advance_to(done + fraction)
+
+        try:
+            while stopped is None:
+                if self.patience is not None and record.since_best() >= self.patience:
+                    stopped = Stop.PATIENCE
+                elif done == self.iterations:
+                    stopped = Stop.LIMIT
+                elif isinstance(outcome := method.iterate(record.result.iterations, report), Stop):
+                    stopped = outcome
+                else:
+                    result, done = record.add(outcome), done + 1
+                    bar.advance_to(done, record.latest)
+                    if checkpoint:
+                        checkpoint.offer(result)
+                    if has_callback and data.anywhere(_asks_to_stop(self.callback, result)):
+                        stopped = Stop.CALLBACK
+            result = method.finish(replace(record.result, stopped=stopped))
+            if checkpoint:
+                checkpoint.offer(result)
+            return result
+        except KeyboardInterrupt as interrupt:
+            result = replace(record.result, stopped=Stop.INTERRUPTED)
+            interrupt.result = result  # type: ignore[attr-defined]
+            if checkpoint:
+                checkpoint.offer(result)
+            raise
+        finally:
+            bar.close()
+
+
+def _asks_to_stop(callback: Callback | None, result: Result) -> bool:
+    # Only True stops, so that a callback that ends in `file.write(...)` does not.
+    answer = callback(result) if callback else None
+    return bool(answer) if "bool" in str(getattr(answer, "dtype", "")) else answer is True
+
+
+class _Record:
+    """The history, and each member's best parameters."""
+
+    def __init__(self, backend: Backend, start: Result, judge: Evaluator | None) -> None:
+        self.backend, self.result, self.judge = backend, start, judge
+        self.latest: dict[str, float] = {}
+        shape = (start.iterations, *start.params.shape[:-1])
+        names = dict.fromkeys([*start.history, *["validation_loss"] * (judge is not None)])
+        self._rows = {
+            name: np.reshape(start.history.get(name, np.full(shape, np.nan)), shape)
+            for name in names
+        }
+        self._best_loss, self._best_at = np.full(shape[1:], np.inf), np.full(shape[1:], shape[0])
+        if judge is not None and start.iterations:
+            # A resumed run's best is judged again, since the validation set may be another now.
+            past = np.nan_to_num(self._rows["validation_loss"], nan=np.inf)
+            self._best_loss = to_numpy(judge.mean_cost(start.params))
+            same = np.isclose(self._best_loss, past.min(axis=0), rtol=1e-6, atol=0)
+            self._best_at = np.where(same, past.argmin(axis=0) + 1, start.iterations)
+
+    def since_best(self) -> int:
+        """The iterations since any member improved."""
+        return self.result.iterations - int(self._best_at.max())
+
+    def add(self, iteration: Iteration) -> Result:
+        done, params, losses = self.result.iterations, iteration.params, {"loss": iteration.loss}
+        if self.judge is not None:
+            losses["validation_loss"] = loss = to_numpy(self.judge.mean_cost(params))
+            better = np.asarray(loss < self._best_loss)
+            self._best_loss = np.where(better, loss, self._best_loss)
+            self._best_at = np.where(better, done + 1, self._best_at)
+            keep = self.backend.move(better[..., None])
+            params = self.backend.xp.where(keep, params, self.result.params)
+        for name, rows in self._rows.items():
+            if done == len(rows):  # Doubling keeps a long run linear. Earlier results hold views.
+                self._rows[name] = np.concat([rows, np.empty((done + 8, *rows.shape[1:]))])
+            self._rows[name][done] = losses.get(name, np.nan)
+        self.latest = {name: float(loss.sum()) / loss.size for name, loss in losses.items()}
+        history = {name: rows[: done + 1] for name, rows in self._rows.items()}
+        self.result = Result(self.result.net, params, history, Stop.RUNNING, iteration.state)
+        return self.result
+
+
+def resumed_state(start: Result, method: str) -> dict[str, Any]:
+    """The state to go on from, which is empty for a new run."""
+    found = start.state.get("method", method)
+    if found != method:
+        raise unexpected(
+            "params", f"a Result of {method}", f"one of {found}; pass its .params to start afresh"
+        )
+    return start.state

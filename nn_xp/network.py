@@ -1,0 +1,175 @@
+"""The network: its shape, its initial parameters and its predictions."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+
+from .activations import ACTIVATIONS, SOFTMAX, Activation, as_activation
+from .backend import HOST, Array, backend_of, is_array, precision_of
+from .backprop import Pass, rows_per_chunk, split
+from .checks import (
+    as_array,
+    choices,
+    common_precision,
+    require_finite,
+    require_inputs,
+    require_params,
+    require_place,
+    stated_precision,
+    unexpected,
+    whole_number,
+)
+from .jacobians import row_jacobians
+from .output import settle
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class MLP:
+    """A fully connected network. It holds no arrays: the parameters are passed to each call.
+
+    `sizes` runs from the inputs to the outputs. `activation` is a name, an `Activation`, or one
+    for each hidden layer. Parameters of shape `(members, n_params)` are a stack of independent
+    networks, and add a leading axis of members to every result.
+    """
+
+    sizes: tuple[int, ...]
+    activation: tuple[Activation, ...]
+    output: Activation
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        activation: str | Activation | Sequence[str | Activation] = "relu",
+        output: str | Activation = "identity",
+    ) -> None:
+        if not isinstance(sizes, Iterable) or len(sizes := tuple(sizes)) < 2:
+            raise unexpected("sizes", "at least the numbers of inputs and of outputs", sizes)
+        sizes = tuple(whole_number("sizes", size) for size in sizes)
+        depth = len(sizes) - 2
+        if isinstance(activation, str) or not isinstance(activation, Sequence):
+            activation = [as_activation(activation)] * depth
+        hidden, output = tuple(map(as_activation, activation)), as_activation(output, "output")
+        if len(hidden) != depth:
+            raise unexpected("activation", f"one for each of {depth} hidden layers", len(hidden))
+        if SOFTMAX in hidden:
+            raise unexpected("activation", "an elementwise one", "'softmax', which is an output")
+        if output is SOFTMAX and sizes[-1] == 1:
+            raise unexpected("sizes", "two or more outputs for 'softmax'", "1; use 'sigmoid'")
+        vars(self).update(sizes=sizes, activation=hidden, output=output)
+
+    def __repr__(self) -> str:
+        names = tuple(f.name for f in self.activation)
+        return f"MLP({self.sizes}, activation={names}, output={self.output.name!r})"
+
+    @cached_property
+    def n_params(self) -> int:
+        return sum((1 + fan_in) * fan_out for fan_in, fan_out in pairwise(self.sizes))
+
+    def layers(self, params: Array) -> list[Array]:
+        """The `(1 + fan_in, fan_out)` blocks of `params`, whose row 0 is the bias."""
+        params = as_array("params", params)
+        require_params(params, self.n_params)
+        backend = backend_of(params)
+        with backend.active():
+            return split(backend.xp, self.sizes, params)
+
+    def init(self, seed: int, like: Array = None, members: int | None = None) -> Array:
+        """Normal weights scaled to suit each activation, and zero biases.
+
+        The array `like` gives the namespace, device and float type; without it they are NumPy's
+        float64. A seed draws the same numbers everywhere.
+        """
+        stack = () if members is None else (whole_number("members", members),)
+        rng = np.random.default_rng(whole_number("seed", seed, least=0))
+        params = rng.standard_normal((*stack, self.n_params))
+        gains = [f.gain for f in self.activation] + [1.0]
+        for block, gain in zip(self.layers(params), gains, strict=True):
+            block *= gain / math.sqrt(block.shape[-2] - 1)
+            block[..., 0, :] = 0
+        if like is None:
+            return params
+        like = as_array("like", like)
+        return common_precision(backend_of(like), precision_of(like)).floats(params)
+
+    def __call__(self, params: Array, x: Array) -> Array:
+        """The outputs, of shape `(rows, outputs)`."""
+        return self._map(params, x, lambda state, layers, z: (self._outputs(state, z),))[0]
+
+    def logits(self, params: Array, x: Array) -> Array:
+        """The last layer's values before the output activation, of shape `(rows, outputs)`."""
+        return self._map(params, x, lambda state, layers, z: (z,))[0]
+
+    def classify(self, params: Array, x: Array) -> tuple[Array, Array]:
+        """The index and value of each row's largest output. One sigmoid output is two classes."""
+        if self.sizes[-1] == 1 and self.output is not ACTIVATIONS["sigmoid"]:
+            expected = "several outputs, or one with 'sigmoid'"
+            raise unexpected("classify", expected, f"one with {self.output.name!r}")
+
+        def largest(state: Pass, layers: list[Array], z: Array) -> tuple[Array, ...]:
+            xp = state.backend.xp
+            if self.sizes[-1] == 1:
+                z = xp.concat([-z, z], axis=-1)
+            a = self._outputs(state, z)
+            # Large logits tie at a sigmoid of exactly 1.
+            ranked = z if self.output is ACTIVATIONS["sigmoid"] else a
+            return xp.argmax(ranked, axis=-1), xp.max(a, axis=-1)
+
+        index, value = self._map(params, x, largest)
+        return index, value
+
+    def jacobian(
+        self, params: Array, x: Array, wrt: Literal["inputs", "params"] = "inputs"
+    ) -> Array:
+        """The outputs' derivatives: `(rows, outputs, inputs)`, or `(rows, outputs, n_params)`."""
+        if wrt not in ("inputs", "params"):
+            raise unexpected("wrt", choices(["inputs", "params"]), repr(wrt))
+
+        def derivatives(state: Pass, layers: list[Array], z: Array) -> tuple[Array, ...]:
+            xp = state.backend.xp
+            z = settle(state.backend, self.output, z)
+            slopes = self.output.slope(xp, z, self.output.value(xp, z))
+            return (xp.stack(list(row_jacobians(state, layers, z, slopes, wrt)), axis=-2),)
+
+        width = self.sizes[0] if wrt == "inputs" else self.n_params
+        return self._map(params, x, derivatives, self.sizes[-1] * width)[0]
+
+    def _outputs(self, state: Pass, z: Array) -> Array:
+        return self.output.value(state.backend.xp, settle(state.backend, self.output, z))
+
+    def _map(
+        self,
+        params: Array,
+        x: Array,
+        finish: Callable[[Pass, list[Array], Array], tuple[Array, ...]],
+        extra_width: int = 0,
+    ) -> tuple[Array, ...]:
+        """Join `finish(state, layers, logits)` over chunks of rows, so that memory is bounded."""
+        home = backend_of(params) if is_array(params) else backend_of(x) if is_array(x) else HOST
+        flat, rows = as_array("params", params, home), as_array("x", x, home)
+        require_params(flat, self.n_params)
+        require_inputs(rows, self.sizes[0])
+        require_place("x", rows, home, "params")
+        require_finite("x", rows)
+        backend = common_precision(home, stated_precision(params, flat), stated_precision(x, rows))
+        stack, count = tuple(flat.shape[:-1]), rows.shape[0]
+        step = rows_per_chunk(backend, math.prod(stack) * (sum(self.sizes) + extra_width))
+        with backend.active():
+            layers, parts = split(backend.xp, self.sizes, backend.floats(flat)), []
+            for start in range(0, count, step):
+                chunk = rows[start : min(start + step, count), :]
+                state = Pass(self, backend, (*stack, chunk.shape[0]))
+                z = state.forward(layers, backend.with_ones(chunk))
+                if not backend.all_finite(z):
+                    require_finite("params", flat)
+                    raise FloatingPointError(f"the outputs overflow {backend.precision}; scale x")
+                parts.append(finish(state, layers, z))
+                del state
+            if len(parts) == 1:
+                return parts[0]
+            columns = zip(*parts, strict=True)
+            return tuple(backend.xp.concat(column, axis=len(stack)) for column in columns)

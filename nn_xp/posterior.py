@@ -1,0 +1,55 @@
+"""Error bars from the Gaussian approximation around a fit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from .backend import Array, backend_of, precision_of
+from .backprop import rows_per_chunk
+from .checks import as_array, common_precision, require_finite, require_inputs, stated_precision
+from .network import MLP
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """The uncertainty of a fit. For a stack, every array has a leading axis of members."""
+
+    net: MLP
+    params: Array = field(repr=False)
+    root: Array = field(repr=False)
+    """The parameters' covariance is `root @ root.T`."""
+    l2: Array
+    """The L2 strength that the evidence chose."""
+    noise: Array
+    """The targets' standard deviation around the true function; 0 for classification."""
+    effective_parameters: Array
+    """How many parameters the data determine."""
+
+    def std(self, x: Array, noise: bool = True) -> Array:
+        """The predictive standard deviation, in the shape of `net(params, x)`.
+
+        It is that of a new observation, or with `noise=False` that of the fitted function.
+        """
+        backend = backend_of(self.params)
+        given, x, xp = x, as_array("x", x, backend), backend.xp
+        if stated_precision(given, x) is None:
+            x = common_precision(backend, precision_of(self.params)).floats(x)
+        require_inputs(x, self.net.sizes[0])
+        require_finite("x", x)
+        members = self.params.shape[0] if self.params.ndim == 2 else 1
+        step = rows_per_chunk(backend, members * self.net.sizes[-1] * self.net.n_params)
+        parts = []
+        with backend.active():
+            for start in range(0, x.shape[0], step):
+                chunk = x[start : min(start + step, x.shape[0]), :]
+                jacobian = self.net.jacobian(self.params, chunk, wrt="params")
+                flat = xp.reshape(jacobian, (*self.params.shape[:-1], -1, self.net.n_params))
+                spread = flat @ xp.astype(self.root, flat.dtype, copy=False)
+                parts.append(xp.reshape(xp.sum(spread * spread, axis=-1), jacobian.shape[:-1]))
+            variance = xp.concat(parts, axis=-2)
+            return xp.sqrt(variance + self.noise[..., None, None] ** 2 if noise else variance)
+
+    def arrays(self) -> dict[str, Array]:
+        return {name: value for name, value in vars(self).items() if name != "net"}
+
+    def moved(self, move: Callable[[Array], Array]) -> "Posterior":
+        return replace(self, **{name: move(value) for name, value in self.arrays().items()})

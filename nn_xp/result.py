@@ -1,0 +1,66 @@
+"""What `train` and `minimize` return."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+
+from .backend import Array, is_array
+from .network import MLP
+from .posterior import Posterior
+
+
+class Stop(StrEnum):
+    """Why a run ended."""
+
+    RUNNING = "it has not stopped"
+    LIMIT = "it ran all the epochs or steps that were asked for"
+    CONVERGED = "the gradient fell below tol"
+    PRECISION = "no step lowers the loss at this precision"
+    PATIENCE = "the validation loss stopped improving"
+    CALLBACK = "the callback asked to stop"
+    INTERRUPTED = "it was interrupted"
+
+
+def map_arrays(function: Callable[[Array], Array], tree: Any) -> Any:
+    """A copy of nested dicts and lists, with `function` applied to each array."""
+    if isinstance(tree, Mapping):
+        return {key: map_arrays(function, value) for key, value in tree.items()}
+    if isinstance(tree, list):
+        return [map_arrays(function, value) for value in tree]
+    return function(tree) if is_array(tree) else tree
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """A run so far. Pass it in place of the parameters to go on from exactly where it ended."""
+
+    net: MLP
+    params: Array
+    """The last parameters, or with a validation set each member's best."""
+    history: dict[str, Array] = field(default_factory=lambda: {"loss": np.zeros(0)})
+    """NumPy arrays with a row for each iteration: "loss", and "validation_loss" if there is one."""
+    stopped: Stop = Stop.RUNNING
+    state: dict[str, Any] = field(default_factory=dict)
+    """What is needed to go on: the last parameters, and the optimizer's or solver's memory."""
+    posterior: Posterior | None = None
+    """The error bars, after `LevenbergMarquardt(bayesian=True)`."""
+
+    @property
+    def iterations(self) -> int:
+        """The epochs of `train` or steps of `minimize` so far, earlier runs included."""
+        return len(self.history["loss"])
+
+    def moved(self, move: Callable[[Array], Array]) -> "Result":
+        """The same result with `move` applied to each array that lives on a device."""
+        posterior = self.posterior and self.posterior.moved(move)
+        state = map_arrays(move, self.state)
+        return replace(self, params=move(self.params), state=state, posterior=posterior)
+
+    def __repr__(self) -> str:
+        last = (f"{key}={rows[-1].mean():.4g}, " for key, rows in self.history.items() if len(rows))
+        return (
+            f"Result(iterations={self.iterations}, {''.join(last)}stopped={self.stopped.value!r})"
+        )

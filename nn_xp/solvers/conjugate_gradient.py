@@ -1,0 +1,32 @@
+"""Nonlinear conjugate gradients."""
+
+from dataclasses import dataclass
+
+from .base import Memory, Point, Problem, Solver, dot
+from .line_search import line_search, steepest_descent
+
+# Directions stay conjugate only if the line searches are fairly exact.
+_FLATNESS = 0.1
+
+
+@dataclass(frozen=True)
+class ConjugateGradient(Solver):
+    """Polak-Ribière+ directions, with a line search.
+
+    It keeps two vectors where `LBFGS` keeps forty, and needs more evaluations.
+    """
+
+    def step(self, problem: Problem, point: Point, memory: Memory) -> tuple[Point, Memory] | None:
+        gradient, found = point.gradient, None
+        if memory and (square := dot(memory["gradient"], memory["gradient"])):
+            beta = max(0.0, dot(gradient, gradient - memory["gradient"]) / square)
+            direction = beta * memory["direction"] - gradient
+            slope = dot(gradient, direction)
+            if slope < 0:  # The first trial expects the same gain as the last step had.
+                found = line_search(problem, point, direction, memory["gain"] / slope, _FLATNESS)
+        if found is None:
+            direction, found = -gradient, steepest_descent(problem, point, _FLATNESS)
+        if found is None:
+            return None
+        gain = dot(gradient, found[0].params - point.params)
+        return found[0], {"gradient": gradient, "direction": direction, "gain": gain}

@@ -1,0 +1,47 @@
+"""Resilient backpropagation."""
+
+import math
+from dataclasses import dataclass
+
+from ..activations import positive
+from ..checks import number
+from .base import Memory, Point, Problem, Solver, dot
+
+_GROW, _SHRINK = 1.2, 0.5
+_MAX_RETREATS = 60
+
+
+@dataclass(frozen=True)
+class Rprop(Solver):
+    """iRprop-: each parameter has a step size, which grows while its gradient keeps its sign.
+
+    It uses signs alone, so it copes with kinks and bad scaling. Its loss may rise in a step.
+    """
+
+    first_step: float = 0.01
+    max_step: float = 50.0
+
+    def __post_init__(self) -> None:
+        number("first_step", self.first_step, positive=True)
+        number("max_step", self.max_step, positive=True)
+
+    def step(self, problem: Problem, point: Point, memory: Memory) -> tuple[Point, Memory] | None:
+        backend, xp = problem.backend, problem.backend.xp
+        signs = positive(xp, point.gradient) - positive(xp, -point.gradient)
+        sizes = memory.get("sizes", backend.zeros(signs.shape) + float(self.first_step))
+        if memory:
+            agreement = signs * memory["signs"]
+            sizes = xp.where(agreement > 0, xp.minimum(sizes * _GROW, float(self.max_step)), sizes)
+            sizes = xp.where(agreement < 0, sizes * _SHRINK, sizes)
+            signs = xp.where(agreement < 0, 0.0, signs)
+        # A step below a parameter's last bit could never grow back, and gains nothing.
+        sizes = xp.maximum(sizes, backend.eps * xp.abs(point.params))
+        useful = sizes * positive(xp, sizes - 2 * backend.eps * xp.abs(point.params))
+        if dot(useful, xp.abs(point.gradient)) <= 0.01 * problem.resolution(point.loss):
+            return None
+        for _ in range(_MAX_RETREATS):
+            new = problem.at(point.params - signs * sizes)
+            if new.loss < math.inf:
+                return new, {"sizes": sizes, "signs": signs}
+            sizes = sizes * _SHRINK
+        return None

@@ -1,0 +1,86 @@
+"""Problems and oracles that several test files use."""
+
+import subprocess
+import sys
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+
+import nn_xp as nn
+
+ROOT = Path(__file__).parent.parent
+SMOOTH = ["identity", "sigmoid", "tanh", "elu", "selu", "gelu", "silu", "softplus", "sin", "exp"]
+ACTIVATIONS = [*SMOOTH, "relu", "leaky_relu"]
+SMOOTH_PAIRS = [
+    ("identity", "squared_error"),
+    ("tanh", "squared_error"),
+    ("softmax", "squared_error"),
+    ("identity", "huber"),
+    ("softplus", "poisson"),
+    ("exp", "poisson"),
+    ("sigmoid", "binary_cross_entropy"),
+    ("softmax", "cross_entropy"),
+]
+PAIRS = [*SMOOTH_PAIRS, ("identity", "absolute_error"), ("identity", "quantile")]
+
+
+def cases(activations, pairs):
+    """Each activation once, and each pair of output and cost once."""
+    each_activation = [(name, "identity", "squared_error") for name in activations]
+    return each_activation + [("tanh", *pair) for pair in pairs[1:]]
+
+
+def toy():
+    x = np.random.default_rng(0).normal(size=(200, 4))
+    return x, 2 * x[:, 0] + 3 * x[:, 1] + x[:, 3]
+
+
+def problem(activation="tanh", output="identity", cost=None, sizes=(3, 5, 4, 2), rows=12, seed=0):
+    """A network, parameters, inputs, targets that suit the cost, and sample weights."""
+    rng = np.random.default_rng(seed)
+    net = nn.MLP(sizes, activation, output)
+    params = 0.7 * net.init(seed) + 0.1 * rng.normal(size=net.n_params)
+    shape = (rows, sizes[-1])
+    if output == "softmax":
+        y = rng.dirichlet(np.ones(sizes[-1]), rows)
+    elif output == "sigmoid":
+        y = rng.integers(2, size=shape).astype(float)
+    else:
+        y = rng.poisson(2.0, shape).astype(float) if cost == "poisson" else rng.normal(size=shape)
+    return net, params, rng.normal(size=(rows, sizes[0])), y, rng.uniform(0.1, 2, rows)
+
+
+def ridge(x, y, l2, weights=1.0):
+    """The closed-form minimum for a linear network."""
+    design = np.c_[np.ones(len(x)), x]
+    weighted = design.T * weights
+    return np.linalg.solve(weighted @ design + l2 * np.eye(len(weighted)), weighted @ y).ravel()
+
+
+def differences(function, point, step=1e-6):
+    """Central differences, with the point's axis last."""
+    shifts = step * np.eye(len(point))
+    slopes = [(function(point + shift) - function(point - shift)) / (2 * step) for shift in shifts]
+    return np.stack(slopes, axis=-1)
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def run_python(*arguments, **options):
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=600,
+        **options,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -1,0 +1,147 @@
+import json
+import os
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import problem, run_python
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+
+import nn_xp as nn
+
+VERSION_1 = Path(__file__).parent / "version_1"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    net, params, *_ = problem()
+    nn.save(tmp_path / "model", net, params)
+    return tmp_path / "model"
+
+
+def test_a_round_trip_is_exact(on, tmp_path):
+    net = nn.MLP((3, 4, 4, 2), ["gelu", "relu"], "softmax")
+    params = on(net.init(0, members=2).T.copy().T)
+    nn.save(tmp_path / "model", net, params)
+    loaded_net, loaded = nn.load(str(tmp_path / "model"))
+    assert loaded_net == net
+    np.testing.assert_array_equal(loaded, on.get(params), strict=True)
+
+
+def test_a_model_from_a_gpu_opens_without_cupy(gpu, saved):
+    net, params = nn.load(saved, gpu)
+    _, _, x, y, _ = problem()
+    objective = nn.Objective(net, nn.to_device(x, gpu), nn.to_device(y, gpu))
+    result = nn.train(objective, params, nn.Adam(), epochs=2)
+    nn.save(saved, net, result)
+    script = f"""
+import sys; sys.modules["cupy"] = None
+import nn_xp as nn
+net, params = nn.load({str(saved)!r})
+print(net(params, [[1, 2, 3]])[0, 0])
+"""
+    expected = nn.to_device(net(result.params, [[1, 2, 3]]), "cpu")[0, 0]
+    assert float(run_python("-c", script)) == pytest.approx(expected)
+
+
+def test_version_1_opens():
+    net, params = nn.load(VERSION_1 / "network.safetensors")
+    assert net == nn.MLP((2, 2, 1), "relu", "identity")
+    np.testing.assert_array_equal(params, np.arange(9, dtype="float32"), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "run"),
+    [
+        ("adam", lambda *given, n: nn.train(*given, nn.Adam(0.1), epochs=n, validation=0.25)),
+        ("lbfgs", lambda *given, n: nn.minimize(*given, nn.LBFGS(), max_steps=n)),
+        (
+            "bayesian",
+            lambda *given, n: nn.minimize(*given, nn.LevenbergMarquardt(True), max_steps=n),
+        ),
+    ],
+)
+def test_version_1_runs_go_on(name, run):
+    x = np.linspace(-1, 1, 8)[:, None]
+    objective = nn.Objective(nn.MLP((1, 2, 1), "tanh"), x, x**2)
+    loaded, whole = (
+        nn.load_result(VERSION_1 / f"{name}.safetensors"),
+        run(objective, np.arange(7) / 7, n=5),
+    )
+    assert (loaded.posterior is not None) == (name == "bayesian")
+    np.testing.assert_allclose(run(objective, loaded, n=2).params, whole.params, rtol=1e-7)
+
+
+def test_a_custom_activation_is_never_taken_for_a_built_in_one(tmp_path):
+    own = nn.Activation("relu", lambda xp, z: z * z, lambda xp, z, a: 2 * z)
+    net = nn.MLP((2, 2, 1), own)
+    nn.save(tmp_path / "model", net, net.init(0))
+    with pytest.raises(nn.FormatError, match="custom activation 'relu'"):
+        nn.load(tmp_path / "model")
+    assert nn.load(tmp_path / "model", activations=[own])[0] == net
+
+
+def test_a_file_cut_anywhere_says_so(saved):
+    whole = saved.read_bytes()
+    for size in range(len(whole)):
+        saved.write_bytes(whole[:size])
+        with pytest.raises(nn.FormatError, match="is cut short"):
+            nn.load(saved)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda path: path.write_bytes(pickle.dumps({"weights": [1.0, 2.0]})),
+        lambda path: path.write_text("x,y\n1,2\n3,4\n"),
+        lambda path: save_file({"params": np.ones(3)}, path),
+    ],
+)
+def test_a_foreign_file_says_so(saved, write):
+    write(saved)
+    with pytest.raises(nn.FormatError, match="is foreign"):
+        nn.load(saved)
+
+
+@pytest.mark.parametrize(
+    ("header", "tensors", "message"),
+    [
+        ({"format_version": "2"}, None, "newer format: it has version 2"),
+        ({"format_version": "one"}, None, "is inconsistent"),
+        ({"contents": "{"}, None, "is inconsistent"),
+        ({"contents": json.dumps({})}, None, "is inconsistent: it lacks 'net'"),
+        ({}, {"params": np.ones(3)}, r"is inconsistent: params: expected shape \(54,\)"),
+        ({}, {"params": np.full(54, np.nan)}, "is inconsistent: params: .* NaN"),
+        ({}, {"other": np.ones(3)}, "is inconsistent"),
+    ],
+)
+def test_an_inconsistent_or_newer_file_says_so(saved, header, tensors, message):
+    with safe_open(saved, "numpy") as file:
+        header = file.metadata() | header
+    save_file(tensors or load_file(saved), saved, header)
+    with pytest.raises(nn.FormatError, match=message):
+        nn.load(saved)
+
+
+def test_a_full_disk_leaves_the_old_file_whole(saved, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    before, net = saved.read_bytes(), nn.MLP((1, 1))
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="No space"):
+        nn.save(saved, net, net.init(0))
+    assert saved.read_bytes() == before
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="POSIX permissions and links")
+def test_a_save_keeps_the_files_permissions_and_links(saved):
+    link, net = saved.with_name("link"), nn.MLP((1, 1))
+    link.symlink_to(saved)
+    saved.chmod(0o600)
+    nn.save(link, net, net.init(0))
+    assert nn.load(saved)[0] == net
+    assert saved.stat().st_mode & 0o777 == 0o600

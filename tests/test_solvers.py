@@ -1,0 +1,142 @@
+import numpy as np
+import pytest
+from helpers import peak_bytes, problem, ridge, toy
+from sklearn.linear_model import LogisticRegression
+
+import nn_xp as nn
+
+SOLVERS = [nn.LBFGS(), nn.ConjugateGradient(), nn.Rprop(), nn.LevenbergMarquardt()]
+BAYESIAN = nn.LevenbergMarquardt(bayesian=True)
+EACH_SOLVER = pytest.mark.parametrize("solver", SOLVERS, ids=lambda solver: type(solver).__name__)
+QUICK = pytest.mark.libraries("numpy", "cupy")
+FINISHED = (nn.Stop.CONVERGED, nn.Stop.PRECISION)
+
+
+@EACH_SOLVER
+def test_ridge_regression(on, solver):
+    net, params, x, y, weights = problem(sizes=(3, 2), rows=30)
+    objective = nn.Objective(net, on(x), on(y), l2=3, sample_weight=on(weights))
+    result = nn.minimize(objective, on(params), solver)
+    assert result.stopped in FINISHED
+    on.assert_close(result.params, ridge(x, y, 3, weights), 1e-7, 1e-3)
+
+
+@EACH_SOLVER
+@pytest.mark.parametrize("classes", [2, 3])
+def test_logistic_regression(on, solver, classes):
+    x, y = toy()
+    labels = np.digitize(y + 3 * np.sin(50 * y), [0] if classes == 2 else [-2, 2])
+    peer = LogisticRegression(C=0.2, tol=1e-12, solver="newton-cg").fit(x, labels)
+    net = nn.MLP((4, 1), output="sigmoid") if classes == 2 else nn.MLP((4, 3), output="softmax")
+    objective = nn.Objective(net, on(x), on(labels), l2=5, penalize_bias=False)
+    result = nn.minimize(objective, on(net.init(0)), solver)
+    assert result.stopped in FINISHED
+    expected = peer.predict_proba(x)[:, -net.sizes[-1] :]
+    on.assert_close(net(result.params, on(x)), expected, 1e-6, 2e-3)
+
+
+@QUICK
+@pytest.mark.parametrize(
+    ("solver", "steps", "error"),
+    list(zip(SOLVERS, [300, 300, 300, 50], [1e-6, 1e-3, 1e-2, 1e-8], strict=True)),
+)
+def test_a_teacher_network(on, solver, steps, error):
+    net, _, x, _, _ = problem(sizes=(2, 3, 2), rows=60)
+    teacher = 1.5 * net.init(3)
+    objective = nn.Objective(net, on(x), on(net(teacher, x)))
+    result = nn.minimize(objective, on(teacher + 0.2 * net.init(4)), solver, max_steps=steps)
+    on.assert_close(net(result.params, on(x)), net(teacher, x), error, max(error, 1e-3))
+
+
+@pytest.mark.parametrize("solver", [*SOLVERS, BAYESIAN])
+def test_stacked_parameters_are_independent_restarts(solver):
+    net, _, x, y, _ = problem(sizes=(3, 3, 1), rows=30)
+    objective, stack = nn.Objective(net, x, y, l2=0.1), net.init(0, members=3)
+    rows = np.arange(60).reshape(3, 20) % 30
+    result = nn.minimize(objective.subset(rows), stack, solver, max_steps=15)
+    alone = [
+        nn.minimize(objective.subset(own), p, solver, max_steps=15)
+        for own, p in zip(rows, stack, strict=True)
+    ]
+    np.testing.assert_allclose(result.params, [each.params for each in alone], atol=1e-9)
+    assert result.history["loss"].shape == (15, 3)
+
+
+@pytest.mark.parametrize("solver", [*SOLVERS, BAYESIAN])
+def test_resumed_runs_equal_one_run_bit_for_bit(solver, tmp_path):
+    net, result, x, y, _ = problem(rows=40)
+    objective = nn.Objective(net, x, y)
+    whole = nn.minimize(objective, result, solver, max_steps=15)
+    for _ in range(5):
+        nn.save(tmp_path / "run", net, nn.minimize(objective, result, solver, max_steps=3))
+        result = nn.load_result(tmp_path / "run")
+    np.testing.assert_array_equal(result.params, whole.params)
+    np.testing.assert_equal(result.history, whole.history)
+
+
+@EACH_SOLVER
+def test_a_non_finite_trial_is_backed_away_from(on, solver):
+    barrier = nn.Cost(
+        "barrier",
+        lambda xp, a, y: a - y * xp.log(a),
+        lambda xp, a, y: 1 - y / a,
+        lambda xp, a, y: y / (a * a),
+    )
+    objective = nn.Objective(nn.MLP((1, 1)), on([[0.0]]), on([1e-3]), barrier)
+    result = nn.minimize(objective, on([0.5, 0.0]), solver)
+    assert np.isfinite(result.history["loss"]).all()
+    on.assert_close(result.params, [1e-3, 0], 1e-8, 1e-5)
+
+
+@EACH_SOLVER
+def test_it_says_why_it_stopped(solver):
+    net, params, x, y, _ = problem(rows=40)
+    objective = nn.Objective(net, x[:20], y[:20], l2=0.01)
+
+    def stopped(**settings):
+        return nn.minimize(objective, params, solver, **settings).stopped
+
+    assert stopped(max_steps=2) is nn.Stop.LIMIT
+    assert stopped(tol=1e-2) is nn.Stop.CONVERGED
+    assert stopped(callback=lambda result: result.iterations == 2) is nn.Stop.CALLBACK
+    assert stopped(validation=(x[20:], y[20:]), patience=3) is nn.Stop.PATIENCE
+
+
+@EACH_SOLVER
+def test_float32_stops_at_the_precision_that_there_is(solver):
+    net, params, x, y, _ = problem(sizes=(3, 3, 1), rows=40)
+    objective = nn.Objective(net, x.astype("f"), y.astype("f"), l2=1)
+    result = nn.minimize(objective, params.astype("f"), solver, tol=0, max_steps=5000)
+    assert result.stopped is nn.Stop.PRECISION
+    assert np.abs(objective.gradient(result.params)).max() < 1e-3
+
+
+@EACH_SOLVER
+def test_the_numerical_gradient_can_drive_a_solver(solver):
+    net, params, x, y, _ = problem(sizes=(3, 2))
+    objective = nn.Objective(net, x, y, l2=3, gradient=nn.numerical_gradient)
+    np.testing.assert_allclose(
+        nn.minimize(objective, params, solver).params, ridge(x, y, 3), atol=1e-6
+    )
+
+
+def test_levenberg_marquardt_refuses_what_it_cannot_serve():
+    net, params, x, y, _ = problem(sizes=(3, 2000, 2))
+    with pytest.raises(ValueError, match=r"at most 5,000 parameters.* found 12,002; use L-BFGS"):
+        nn.minimize(nn.Objective(net, x, y), params, nn.LevenbergMarquardt())
+    net, params, *_ = problem()
+    with pytest.raises(ValueError, match=r"cost: .* found 'absolute_error'"):
+        nn.minimize(nn.Objective(net, x, y, "absolute_error"), params, nn.LevenbergMarquardt())
+    with pytest.raises(ValueError, match=r"cost: .* bayesian=True, found 'huber'"):
+        nn.minimize(nn.Objective(net, x, y, "huber"), params, BAYESIAN)
+
+
+def test_levenberg_marquardt_needs_no_more_memory_for_more_rows():
+    def peak(rows):
+        net, params, x, y, _ = problem(sizes=(3, 10, 2), rows=rows)
+        objective = nn.Objective(net, x, y)
+        return peak_bytes(
+            lambda: nn.minimize(objective, params, nn.LevenbergMarquardt(), max_steps=1)
+        )
+
+    assert peak(1_000_000) < 1.2 * peak(100_000)
