@@ -198,10 +198,6 @@ class InPlaceBackend(Backend):
             inner[...] = self.move(a)
         return out
 
-    def take(self, array: Array, rows: Array) -> Array:
-        # NumPy's `take` first copies the whole of an array that is not in C order.
-        return array[rows]
-
 
 def write_back(function: Kernel, *arguments: Array) -> tuple[Array, ...]:
     """Call a kernel's function, and store what it returns in its leading arguments."""

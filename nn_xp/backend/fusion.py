@@ -19,11 +19,11 @@ from .tracing import Trace, trace
 # Entries per piece, such that a chain's operands and temporaries stay in the L2 cache.
 _PIECE = 2**15
 
-# Rough seconds, for deciding when to compile. The prices are about twice the usual cost.
-_IMPORT_PRICE = 0.8
-_COMPILE_PRICE = 0.3
-_SAVED_PER_OPERATION = 0.5e-6
-_SAVED_PER_ENTRY = 0.06e-9
+# Rough seconds, for deciding when to compile. The prices err high and the savings low.
+_IMPORT_PRICE = 1.5
+_COMPILE_PRICE = 0.4
+_SAVED_PER_CALL = 0.4e-6
+_SAVED_PER_ENTRY = 0.1e-9
 
 _steps_ahead: ContextVar[int] = ContextVar("steps_ahead", default=0)
 
@@ -102,9 +102,8 @@ class HostKernel:
             self._may_compile = False
             return None
         first = arguments[0]
-        saving = (len(self._trace.lines) - 1) * (
-            _SAVED_PER_OPERATION + _SAVED_PER_ENTRY * first.size
-        )
+        calls = len(self._trace.lines)  # Of NumPy's functions, which also fill a temporary or two.
+        saving = (calls - 1) * _SAVED_PER_CALL + (calls + 2) * _SAVED_PER_ENTRY * first.size
         self._seconds_lost += saving
         at_stake = self._seconds_lost + saving * _steps_ahead.get()
         price = _COMPILE_PRICE + (0 if "numba" in sys.modules else _IMPORT_PRICE)

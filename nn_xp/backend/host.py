@@ -46,6 +46,10 @@ class NumPyBackend(InPlaceBackend):
             return np.empty((*shape[:-2], shape[-1], shape[-2]), self.dtype).mT
         return np.empty(shape, self.dtype)
 
+    def take(self, array: Array, rows: Array) -> Array:
+        # `take` is the faster, but first copies the whole of an array that is not in C order.
+        return array.take(rows, 0) if array.flags.c_contiguous else array[rows]
+
     def one_hot(self, labels: Array, classes: int) -> Array:
         by_column = self.move(labels)[..., None, :] == np.arange(classes)[:, None]
         return by_column.astype(self.dtype).mT

@@ -15,7 +15,9 @@ HOST: Backend = NumPyBackend(np, "cpu", "float64")
 
 
 def is_array(value: object) -> bool:
-    return type(value) is np.ndarray or bool(compat.is_array_api_obj(value))
+    if isinstance(value, (np.ndarray, np.generic)):
+        return True
+    return hasattr(value, "__dlpack__") and hasattr(value, "device")
 
 
 def backend_of(array: Array) -> Backend:

@@ -1,0 +1,171 @@
+"""One contender on one workload, in its own process. `speed.py` runs it.
+
+Each contender returns a function that trains for some epochs, and one that predicts a row.
+"""
+
+import json
+import statistics
+import sys
+import warnings
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from common import classification, memory_mb, seconds
+
+
+class Workload(NamedTuple):
+    sizes: tuple[int, ...]
+    batch: int
+    steps: int  # In an epoch.
+    epochs: int
+
+
+WORKLOADS = {
+    "tiny": Workload((20, 32, 32, 3), 32, 500, 8),
+    "table": Workload((54, 128, 64, 7), 200, 250, 8),
+    "image": Workload((784, 256, 128, 10), 128, 200, 4),
+    "wide": Workload((256, 1024, 1024, 10), 512, 30, 2),
+    "huge": Workload((1024, 4096, 4096, 10), 8192, 16, 4),
+    "table x10": Workload((54, 128, 64, 7), 200, 2500, 2),
+}
+Contender = tuple[Callable[[int], object], Callable[[], object]]
+
+
+def ours(work: Workload, x: Any, y: Any, device: str) -> Contender:
+    import nn_xp as nn
+
+    x, y = nn.to_device(x, device), nn.to_device(y, device)
+    net = nn.MLP(work.sizes, "relu", "softmax")
+    params, row = net.init(0, like=x), x[:1]
+
+    def fit(epochs: int) -> object:  # It waits for a GPU, since it reads each epoch's loss.
+        options = {"epochs": epochs, "batch_size": work.batch, "progress": False}
+        return nn.train(nn.Objective(net, x, y), params, nn.Adam(1e-3), **options)
+
+    return fit, lambda: nn.to_device(net(params, row), "cpu")
+
+
+def sklearn(work: Workload, x: Any, y: Any, device: str) -> Contender:
+    from sklearn.neural_network import MLPClassifier
+
+    warnings.simplefilter("ignore")
+    model = MLPClassifier(work.sizes[1:-1], alpha=0, batch_size=work.batch, n_iter_no_change=999)
+    return lambda epochs: model.set_params(max_iter=epochs).fit(x, y), lambda: model.predict_proba(
+        x[:1]
+    )
+
+
+def pytorch(work: Workload, x: Any, y: Any, device: str) -> Contender:
+    import torch
+
+    x, y = torch.as_tensor(x, device=device), torch.as_tensor(y, device=device)
+    layers = [f for n, m in pairwise(work.sizes) for f in (torch.nn.Linear(n, m), torch.nn.ReLU())]
+    model = torch.nn.Sequential(*layers[:-1]).to(device)
+
+    def fit(epochs: int) -> None:
+        optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
+        for _ in range(epochs):
+            total = torch.zeros((), device=device)
+            for rows in torch.randperm(len(x), device=device).split(work.batch):
+                optimizer.zero_grad()
+                loss = torch.nn.functional.cross_entropy(model(x[rows]), y[rows])
+                loss.backward()
+                optimizer.step()
+                total += loss.detach()
+            total.item()
+
+    return fit, torch.inference_mode()(lambda: model(x[:1]).softmax(dim=1).cpu())
+
+
+def jax(work: Workload, x: Any, y: Any, device: str) -> Contender:
+    import jax
+    import jax.numpy as jnp
+
+    jax.config.update("jax_platforms", device.split(":")[0])
+    jax.config.update("jax_default_matmul_precision", "highest")  # No TF32, as for the others.
+    rng, x, y = np.random.default_rng(0), jnp.asarray(x), jnp.asarray(y)
+    start = [
+        (jnp.asarray(rng.normal(0, (2 / n) ** 0.5, (n, m)), jnp.float32), jnp.zeros(m))
+        for n, m in pairwise(work.sizes)
+    ]
+
+    def logits(params: Any, a: Any) -> Any:
+        for weights, bias in params[:-1]:
+            a = jax.nn.relu(a @ weights + bias)
+        return a @ params[-1][0] + params[-1][1]
+
+    def loss(params: Any, x: Any, y: Any) -> Any:
+        return -jnp.take_along_axis(jax.nn.log_softmax(logits(params, x)), y[:, None], 1).mean()
+
+    @jax.jit
+    def epoch(state: Any, order: Any, x: Any, y: Any) -> Any:
+        def step(state: Any, rows: Any) -> Any:
+            params, first, second, count = state
+            value, gradient = jax.value_and_grad(loss)(params, x[rows], y[rows])
+            first = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, first, gradient)
+            second = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, second, gradient)
+            rate = 1e-3 * jnp.sqrt(1 - 0.999**count) / (1 - 0.9**count)
+            params = jax.tree.map(
+                lambda p, m, v: p - rate * m / (jnp.sqrt(v) + 1e-8), params, first, second
+            )
+            return (params, first, second, count + 1), value
+
+        state, values = jax.lax.scan(step, state, order)
+        return state, values.mean()
+
+    def fit(epochs: int) -> None:
+        zeros = jax.tree.map(jnp.zeros_like, start)
+        state = start, zeros, zeros, jnp.float32(1)
+        for _ in range(epochs):
+            state, value = epoch(state, rng.permutation(len(x)).reshape(-1, work.batch), x, y)
+            float(value)
+
+    predict, row = jax.jit(lambda params, x: jax.nn.softmax(logits(params, x))), x[:1]
+    return fit, lambda: np.asarray(predict(start, row))
+
+
+def floor(work: Workload, x: Any, y: Any, device: str) -> Contender:
+    """The matrix products of the steps, into ready buffers, and nothing else."""
+    from array_api_compat import array_namespace
+
+    import nn_xp as nn
+
+    def matrix(*shape: int) -> Any:
+        return nn.to_device(np.random.default_rng(0).random(shape, dtype=np.float32), device)
+
+    products = []
+    for layer, (n, m) in enumerate(pairwise(work.sizes)):
+        a, weights, z = matrix(work.batch, n), matrix(n, m), matrix(work.batch, m)
+        products += [(a, weights, z), (a.T, z, matrix(n, m))]
+        products += [(z, weights.T, matrix(work.batch, n))] if layer else []
+    matmul = np.matmul if device == "cpu" else array_namespace(z).matmul
+
+    def fit(epochs: int) -> None:
+        for _ in range(epochs * work.steps):
+            for left, right, out in products:
+                matmul(left, right, out=out)
+        float(z[0, 0])
+
+    return fit, lambda: None
+
+
+def measure(name: str, workload: str, device: str) -> dict[str, float]:
+    work = WORKLOADS[workload]
+    x, y = classification(work.steps * work.batch, work.sizes[0], work.sizes[-1])
+    contenders = {each.__name__: each for each in (ours, sklearn, pytorch, jax, floor)}
+    fit, predict = contenders[name](work, x, y, device)
+    first = seconds(lambda: fit(1))
+    epoch = seconds(lambda: fit(work.epochs)) / work.epochs
+    return {
+        "step": 1e6 * epoch / work.steps,
+        "setup": max(0.0, first - epoch),
+        "predict": 1e6 * statistics.median(seconds(predict) for _ in range(300)),
+        "memory": memory_mb(),
+        "data": (x.nbytes + y.nbytes) / 2**20,
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(*sys.argv[1:])))
