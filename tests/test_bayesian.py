@@ -75,3 +75,11 @@ def test_a_classifier_is_regularised_without_a_validation_set():
     )
     result = nn.minimize(objective, net.init(0), BAYESIAN, max_steps=200)
     assert held_out.value(result.params) < 0.5
+
+
+@pytest.mark.parametrize("scale", [0.01, 1, 100])
+def test_a_wiggly_signal_is_not_taken_for_noise(scale):
+    net, (x, y) = nn.MLP((1, 12, 1), "tanh"), noisy_curve(200, 0)
+    y = scale * (y - np.sin(2 * x) + np.sin(5 * x))
+    result = nn.minimize(nn.Objective(net, x, y), net.init(0), BAYESIAN, max_steps=300)
+    assert result.posterior.noise == pytest.approx(0.1 * scale, rel=0.2)

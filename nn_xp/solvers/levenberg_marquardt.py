@@ -9,14 +9,11 @@ from ..backend import Array
 from ..checks import unexpected
 from ..curvature import curvature_of, gauss_newton
 from .base import Memory, Point, Problem, Solver, dot
-from .evidence import fits_noise, weigh_evidence
+from .evidence import first_prior, fits_noise, next_prior, weigh_evidence
 
 MAX_PARAMETERS = 5000
 _LIKELIHOODS = ("squared_error", "binary_cross_entropy", "cross_entropy", "poisson")
 _MAX_TRIALS = 30
-# The evidence is meaningless until the network roughly fits: it would take the signal for noise.
-_STEPS_BEFORE_EVIDENCE = 10
-_MAX_L2_CHANGE = 2.0
 
 
 @dataclass(frozen=True)
@@ -39,46 +36,35 @@ class LevenbergMarquardt(Solver):
         if self.bayesian and cost.name not in _LIKELIHOODS:
             expected = f"one of {_LIKELIHOODS} with bayesian=True"
             raise unexpected("cost", expected, repr(cost.name))
-        return self._regularised(problem, params, memory).at(params)
+        return self._regularised(problem, memory).at(params)
 
-    def _regularised(self, problem: Problem, params: Array, memory: Memory) -> Problem:
+    def _regularised(self, problem: Problem, memory: Memory) -> Problem:
         if not self.bayesian:
             return problem
-        l2 = memory.get("l2") or problem.objective.l2
-        if not l2:  # A weak prior, in the units of the cost.
-            scale = float(problem.evaluator.mean_cost(params)) if fits_noise(problem) else 1.0
-            l2 = 1e-2 * scale if 0 < scale < math.inf else 1e-2
-        return problem.with_l2(l2)
+        return problem.with_l2(memory.get("prior", {}).get("l2") or first_prior(problem)["l2"])
 
     def step(self, problem: Problem, point: Point, memory: Memory) -> tuple[Point, Memory] | None:
-        problem = self._regularised(problem, point.params, memory)
-        matrix, count = gauss_newton(problem.evaluator, point.params), memory.get("count", 0)
+        matrix = gauss_newton(problem.evaluator, point.params)
         if not problem.backend.all_finite(matrix):
             return None
-        l2 = problem.objective.l2
-        if self.bayesian and count >= _STEPS_BEFORE_EVIDENCE:
-            problem = problem.with_l2(_next_l2(problem, point.params, matrix))
+        if self.bayesian:
+            prior = memory.get("prior") or first_prior(problem)
+            memory = memory | {"prior": next_prior(problem, point.params, matrix, prior)}
+            problem = self._regularised(problem, memory)
             point = problem.at(point.params)
         found = _damped_step(problem, point, matrix, memory.get("damping"))
-        memory = memory | {"count": count + 1}
-        if self.bayesian:
-            memory["l2"] = problem.objective.l2
-            memory["settled"] = (
-                count >= _STEPS_BEFORE_EVIDENCE and abs(memory["l2"] / l2 - 1) < 1e-3
-            )
-            if found is None and not memory["settled"]:
-                return point, memory
-        return found and (found[0], memory | {"damping": found[1]})
+        if found is None:
+            return None if self.is_settled(memory) else (point, memory)
+        return found[0], memory | {"damping": found[1]}
 
     def is_settled(self, memory: Memory) -> bool:
-        return not self.bayesian or bool(memory.get("settled"))
+        return not self.bayesian or bool(memory.get("prior", {}).get("settled"))
 
     def posterior(self, problem: Problem, params: Array, memory: Memory) -> dict[str, Array]:
         if not self.bayesian:
             return {}
-        problem = self._regularised(problem, params, memory)
-        matrix, cost = gauss_newton(problem.evaluator, params), problem.evaluator.mean_cost(params)
-        evidence = weigh_evidence(problem, params, matrix, float(cost))
+        problem = self._regularised(problem, memory)
+        evidence = weigh_evidence(problem, params, gauss_newton(problem.evaluator, params))
         deviation = math.sqrt(evidence.variance)
         scalars = {
             "l2": problem.objective.l2,
@@ -87,15 +73,6 @@ class LevenbergMarquardt(Solver):
         }
         arrays = {name: problem.backend.floats(np.array(value)) for name, value in scalars.items()}
         return arrays | {"params": params, "root": deviation * evidence.root}
-
-
-def _next_l2(problem: Problem, params: Array, matrix: Array) -> float:
-    l2, cost = problem.objective.l2, float(problem.evaluator.mean_cost(params))
-    preferred = weigh_evidence(problem, params, matrix, cost).l2
-    # Noise-free data drives the strength to zero, and pure noise drives it to infinity.
-    scale = problem.objective.data.weight * float(problem.backend.xp.linalg.trace(matrix))
-    preferred = min(max(preferred, problem.backend.eps**2 * scale), 1e3 * scale) if scale else l2
-    return min(max(preferred, l2 / _MAX_L2_CHANGE), l2 * _MAX_L2_CHANGE)
 
 
 def _damped_step(
