@@ -1,0 +1,119 @@
+"""What each rank runs for `test_mpi.py`: `mpi_ranks.py <function> [argument]`."""
+
+import contextlib
+import sys
+from pathlib import Path
+
+import numpy as np
+from helpers import problem
+from mpi4py import MPI
+from numpy.testing import assert_allclose, assert_array_equal
+
+import nn_xp as nn
+from nn_xp.mpi import ShardedObjective, local_device
+
+COMM = MPI.COMM_WORLD
+RANK = COMM.rank
+NET, PARAMS, X, Y, WEIGHTS = problem(rows=40)
+OWN = [slice(0, 2), slice(2, 15), slice(15, 40)][RANK]
+WHOLE = nn.Objective(NET, X, Y, l2=0.3, sample_weight=WEIGHTS)
+
+
+def sharded(comm=None, **options):
+    local = nn.Objective(NET, X[OWN], Y[OWN], sample_weight=WEIGHTS[OWN], **{"l2": 0.3} | options)
+    return ShardedObjective(local, comm)
+
+
+def assert_identical(result):
+    for other in COMM.allgather((result.params, result.history, result.stopped)):
+        np.testing.assert_equal(other, (result.params, result.history, result.stopped))
+
+
+def evaluations():
+    objective, stack = sharded(), NET.init(0, members=2)
+    assert_allclose(objective.value(stack), WHOLE.value(stack), 0, 1e-12)
+    assert_allclose(objective.gradient(stack), WHOLE.gradient(stack), 0, 1e-12)
+    assert_allclose(objective.hvp(PARAMS, PARAMS), WHOLE.hvp(PARAMS, PARAMS), 0, 1e-12)
+    assert nn.check_gradient(objective, PARAMS).ok
+    assert_allclose(nn.numerical_gradient(objective, PARAMS), WHOLE.gradient(PARAMS), 0, 1e-8)
+
+    some_weighted = nn.Objective(NET, X[OWN], Y[OWN], sample_weight=WEIGHTS[OWN] if RANK else None)
+    expected = nn.Objective(NET, X, Y, sample_weight=np.r_[1, 1, WEIGHTS[2:]]).gradient(PARAMS)
+    assert_allclose(ShardedObjective(some_weighted).gradient(PARAMS), expected, 0, 1e-12)
+
+    class Counting(MPI.Intracomm):
+        reductions = 0
+
+        def Iallreduce(self, *arguments):
+            Counting.reductions += 1
+            return super().Iallreduce(*arguments)
+
+    sharded(Counting(COMM)).value_and_gradient(PARAMS)
+    assert Counting.reductions == 1
+
+
+def solvers():
+    bayesian = nn.LevenbergMarquardt(bayesian=True)
+    for solver in nn.LBFGS(), nn.ConjugateGradient(), nn.Rprop(), nn.LevenbergMarquardt(), bayesian:
+        result = nn.minimize(sharded(), PARAMS + RANK, solver, max_steps=14)
+        assert_identical(result)
+        assert_allclose(
+            result.params, nn.minimize(WHOLE, PARAMS, solver, max_steps=14).params, 0, 1e-7
+        )
+
+
+def training():
+    full = nn.train(sharded(), PARAMS + RANK, nn.Adam(0.01), epochs=5)
+    assert_allclose(full.params, nn.train(WHOLE, PARAMS, nn.Adam(0.01), epochs=5).params, 0, 1e-12)
+
+    # At a tiny rate, an epoch's steps add up to the whole gradient only if each row comes once.
+    rows = range(OWN.start, OWN.stop, 5)
+    batches = [tuple(a[i : min(i + 5, OWN.stop)] for a in (X, Y, WEIGHTS)) for i in rows]
+    stream = ShardedObjective(nn.Objective.from_batches(NET, batches, l2=0.3))
+    for objective, batch_size, steps in (sharded(), 7, 6), (stream, None, 5):
+        result = nn.train(objective, PARAMS, nn.SGD(1e-7), epochs=1, batch_size=batch_size)
+        assert result.state["steps"] == steps
+        assert_allclose((PARAMS - result.params) / steps / 1e-7, WHOLE.gradient(PARAMS), 0, 1e-5)
+
+    for validation in 0.3, (X[RANK::3], Y[RANK::3]):
+        options = {"batch_size": 8, "dropout": 0.2, "validation": validation, "patience": 2}
+        assert_identical(nn.train(sharded(), PARAMS, nn.Adam(0.05), epochs=50, **options))
+
+    callback = (lambda result: result.iterations == 2) if RANK == 1 else None
+    assert nn.train(sharded(), PARAMS, nn.Adam(), epochs=9, callback=callback).iterations == 2
+
+
+def one_writer(folder):
+    checkpoint = nn.Checkpoint(Path(folder) / f"rank{RANK}")
+    result = nn.train(sharded(), PARAMS, nn.Adam(), epochs=3, checkpoint=checkpoint, progress=True)
+    resumed = nn.train(sharded(), checkpoint.resume(NET, PARAMS), nn.Adam(), epochs=0)
+    assert_array_equal(resumed.params, result.params)
+
+
+def on_gpus():
+    device = local_device()
+    assert device == nn.devices()[1:][RANK % (len(nn.devices()) - 1)]
+    result = nn.train(sharded(device=device), nn.to_device(PARAMS, device), nn.SGD(0.1), epochs=3)
+    assert_allclose(result.params.get(), nn.train(WHOLE, PARAMS, nn.SGD(0.1), epochs=3).params)
+
+
+def fail(how):
+    def callback(result):
+        if RANK == 1 and how == "exit":
+            sys.exit(0)
+        if RANK == 1 and how == "caught":
+            raise OSError("the disk is gone")
+
+    if RANK == 1 and how == "bad data":
+        X[OWN] = np.nan
+    if RANK == 1 and how == "early exit":
+        sys.exit("no such shard")
+    objective = sharded(l2=RANK if how == "other l2" else 0.3)
+    with contextlib.suppress(OSError):
+        epochs = 5 + RANK * (how == "other epochs")
+        nn.train(objective, PARAMS, nn.Adam(), epochs=epochs, callback=callback)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
+    print("finished")

@@ -1,0 +1,60 @@
+"""Three real ranks with uneven shards, under a time limit."""
+
+import os
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+MPIEXEC = shutil.which(
+    "mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+)
+pytestmark = pytest.mark.skipif(not (MPIEXEC and find_spec("mpi4py")), reason="no MPI")
+
+
+def ranks(*arguments):
+    script = Path(__file__).with_name("mpi_ranks.py")
+    command = [MPIEXEC, "-n", "3", sys.executable, script, *arguments]
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    return subprocess.run(command, capture_output=True, text=True, timeout=240, env=environment)
+
+
+def assert_finished(done):
+    assert (done.returncode, done.stdout.count("finished")) == (0, 3), done.stderr
+
+
+@pytest.mark.parametrize("name", ["evaluations", "solvers", "training"])
+def test_ranks_agree_with_one_process(name):
+    assert_finished(ranks(name))
+
+
+def test_each_rank_takes_its_gpu(gpu):
+    assert_finished(ranks("on_gpus"))
+
+
+def test_one_rank_writes_and_shows_progress(tmp_path):
+    done = ranks("one_writer", tmp_path)
+    assert_finished(done)
+    assert [path.name for path in tmp_path.iterdir()] == ["rank0"]
+    assert done.stderr.count(" 0/3 epochs") == 1
+
+
+@pytest.mark.parametrize(
+    ("how", "message"),
+    [
+        ("bad data", "x: expected finite numbers, found NaN"),
+        ("caught", "the disk is gone"),
+        ("exit", "rank 1 exited"),
+        ("early exit", "no such shard"),
+        ("other l2", "l2: expected the same on every rank"),
+        ("other epochs", "epochs: expected the same on every rank"),
+    ],
+)
+def test_a_fault_on_one_rank_ends_the_job(how, message):
+    done = ranks("fail", how)
+    assert done.returncode != 0
+    assert message in done.stderr
+    assert "finished" not in done.stdout
