@@ -56,7 +56,9 @@ def _target_variance(problem: Problem) -> float:
     def mean_of(power: int, centre: Array) -> Array:
         total = backend.zeros((evaluator.net.sizes[-1],))
         for _, y, weight in evaluator.chunks():
-            total += backend.xp.sum((y - centre) ** power * (1 if weight is None else weight), axis=0)
+            total += backend.xp.sum(
+                (y - centre) ** power * (1 if weight is None else weight), axis=0
+            )
         return data.total(backend, total)[0] / data.count
 
     return float(backend.xp.mean(mean_of(2, mean_of(1, 0.0))))

@@ -1,0 +1,201 @@
+"""Input as people have it."""
+
+import datetime
+import pickle
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import scipy.sparse
+from helpers import ROOT, peak_bytes, run_python, toy
+
+import nn_xp as nn
+from nn_xp.sklearn import MLPClassifier, MLPRegressor, base, load, save
+
+X, Y = toy()
+COLUMNS = {
+    "length": [None if i % 9 == 0 else value for i, value in enumerate(X[:, 0].tolist())],
+    "count": [None if i % 11 == 0 else round(3 * value) for i, value in enumerate(X[:, 1])],
+    "colour": [None if abs(value) < 0.1 else "red" if value > 0 else "blue" for value in X[:, 3]],
+    "flag": [None if i % 7 == 0 else bool(value > 0) for i, value in enumerate(X[:, 2])],
+}
+FRAME = pd.DataFrame(COLUMNS)
+
+
+def quick(kind=MLPRegressor, **settings):
+    return kind(
+        **{"hidden_layer_sizes": (8,), "n_networks": 2, "max_iter": 5, "random_state": 0} | settings
+    )
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pl.DataFrame(COLUMNS),
+        pl.DataFrame(COLUMNS).cast({"colour": pl.Categorical}),
+        FRAME.convert_dtypes(),
+        FRAME.astype(object),
+        FRAME.astype({"colour": "category"}),
+        FRAME.set_index(FRAME.index[::-1]),
+        FRAME.assign(colour=FRAME["colour"].fillna("") + " "),
+        FRAME.assign(count=[None if n is None else Decimal(n) for n in COLUMNS["count"]]),
+        FRAME.assign(count=[None if n is None else str(n) for n in COLUMNS["count"]]),
+    ],
+)
+def test_every_form_of_a_table_gives_the_same_model(frame):
+    model = quick().fit(FRAME, Y)
+    np.testing.assert_array_equal(model.predict(frame), model.predict(FRAME))
+    np.testing.assert_array_equal(
+        quick().fit(frame, pl.Series(Y)).predict(frame), model.predict(FRAME)
+    )
+
+
+def test_text_and_gaps_carry_information():
+    y = 5.0 * (FRAME["colour"] == "red") + 3.0 * FRAME["length"].isna()
+    assert MLPRegressor(random_state=0).fit(FRAME, y).score(FRAME, y) > 0.99
+
+
+def test_a_new_category_or_gap_is_coped_with():
+    model = quick().fit(FRAME.dropna(), Y[FRAME.dropna().index])
+    new = pd.DataFrame(
+        {"length": [None] * 2, "count": [1, 1], "colour": ["green", None], "flag": [True] * 2}
+    )
+    first, second = model.predict(new)
+    assert first == second == model.predict(new.assign(colour=np.nan))[0]
+    assert Y.min() < first < Y.max()
+    assert np.isnan(model.jacobian(new)).tolist() == [[True, False, True, False]] * 2
+
+
+def test_a_column_that_never_varied_sways_nothing():
+    model = quick().fit(np.c_[X, np.full(200, 0.1)], Y)
+    np.testing.assert_array_equal(
+        *(model.predict(np.c_[X, np.full(200, value)]) for value in (0.1, 50))
+    )
+
+
+def test_columns_are_centred_before_any_cast_to_float32():
+    x = np.round(1000 * X)
+    found = quick().fit(x + 1.7e12, Y).predict(x + 1.7e12)
+    np.testing.assert_array_equal(found, quick().fit(x, Y).predict(x))
+
+
+def test_an_outlier_does_no_harm():
+    x = np.where(np.arange(200)[:, None] == 0, 1e300, X)
+    assert MLPRegressor(random_state=0).fit(x, Y).score(X, Y) > 0.97
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        (pd.date_range("2020-01-01", periods=200), "Datetime"),
+        ([datetime.date(2020, 1, 1)] * 200, "found a date"),
+        ([[1, 2]] * 200, "found a list"),
+        (np.r_[np.inf, Y[1:]], "infinity in row 0"),
+        (["?", *map(str, Y[1:])], r"also '\?'"),
+    ],
+)
+def test_a_column_that_cannot_be_used_is_named(values, message):
+    with pytest.raises((TypeError, ValueError), match=f"column 'odd'.*{message}"):
+        quick().fit(FRAME.assign(odd=values), Y)
+
+
+def test_text_where_there_were_numbers_is_named():
+    with pytest.raises(
+        ValueError, match="column 'count': expected numbers, as in fit, found 'many'"
+    ):
+        quick().fit(FRAME, Y).predict(FRAME.assign(count="many"))
+
+
+def test_missing_labels_are_refused():
+    with pytest.raises(ValueError, match="y: expected labels of one type, with none missing"):
+        quick(MLPClassifier).fit(X, FRAME["colour"])
+
+
+def test_thousands_of_distinct_values_make_few_inputs():
+    frame = pd.DataFrame(
+        {"id": [f"id{i}" for i in range(20_000)], "town": [f"t{i % 4000}" for i in range(20_000)]}
+    )
+    assert quick(max_iter=1).fit(frame, np.arange(20_000)).net_.sizes[0] <= 513
+
+
+@pytest.mark.parametrize("form", [scipy.sparse.csr_matrix, scipy.sparse.coo_array])
+def test_sparse_input_gives_the_same_model(form):
+    x = np.where(X > 0.5, X, 0)
+    np.testing.assert_array_equal(
+        quick().fit(form(x), Y).predict(form(x)), quick().fit(x, Y).predict(x)
+    )
+
+
+def test_sparse_input_is_never_made_dense_whole():
+    x = scipy.sparse.random_array((20_000, 2000), density=0.002, format="csr", rng=0)
+    assert peak_bytes(lambda: quick(max_iter=1).fit(x, x.sum(axis=1)).predict(x)) < 60e6
+
+
+@pytest.mark.libraries("numpy", "cupy")
+def test_encoding_on_the_fly_gives_the_same_model(on, monkeypatch):
+    x = on(np.where(X > 2, np.nan, X))
+    expected = on.get(quick().fit(x, Y).predict(x))
+    monkeypatch.setattr(base, "_CACHED_ENTRIES", 0)
+    on.assert_close(quick().fit(x, Y).predict(x), expected)
+
+
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (quick(MLPClassifier, class_weight={"a": 2.0}), pd.Series(np.where(Y > 0, "a", "b"))),
+        (quick(MLPClassifier, class_weight={np.int64(1): 2}), np.digitize(Y, [-2, 2])),
+        (quick(MLPClassifier), X > 0),
+        (quick(loss="quantile", quantile=0.3), Y),
+        (quick(solver="bayesian"), X[:, :2]),
+    ],
+)
+def test_a_saved_or_pickled_estimator_is_whole(model, y, tmp_path):
+    save(tmp_path / "model", model.fit(FRAME, y))
+    for copy in load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
+        assert copy.get_params() == model.get_params()
+        assert copy.loss_curve_ == model.loss_curve_
+        assert copy.feature_names_in_.tolist() == list(COLUMNS)
+        options = {"return_std": True} if isinstance(model, MLPRegressor) else {}
+        np.testing.assert_array_equal(
+            *(m.predict(FRAME, **options) for m in (copy, model)), strict=True
+        )
+    with pytest.raises(
+        nn.FormatError, match=r"holds an estimator: open it with nn_xp\.sklearn\.load"
+    ):
+        nn.load(tmp_path / "model")
+
+
+def test_a_custom_cost_is_passed_to_load(tmp_path):
+    model = quick(loss=nn.huber(0.2)).fit(X, Y)
+    save(tmp_path / "model", model)
+    with pytest.raises(nn.FormatError, match="'huber': pass it in custom="):
+        load(tmp_path / "model")
+    assert load(tmp_path / "model", [nn.huber(0.2)]).get_params() == model.get_params()
+
+
+def test_version_1_opens():
+    frame = pd.DataFrame({"size": [1.0, 50.0, None], "colour": ["red", "blue", "green"]})
+    classifier, regressor = (
+        load(ROOT / "tests" / "version_1" / f"{name}.safetensors")
+        for name in ("classifier", "regressor")
+    )
+    assert classifier.predict(frame[:2]).tolist() == ["small", "large"]
+    when_saved = [[3.6571981, 346.5862095, 147.7963989], [76.7345485, 76.5493969, 76.5543256]]
+    np.testing.assert_allclose(regressor.predict(frame, return_std=True), when_saved, rtol=1e-6)
+
+
+def test_an_estimator_from_a_gpu_opens_without_cupy(gpu, tmp_path):
+    model = quick(device=gpu).fit(nn.to_device(X, gpu), nn.to_device(Y, gpu))
+    save(tmp_path / "saved", model)
+    (tmp_path / "pickled").write_bytes(pickle.dumps(model))
+    script = """
+import pickle, sys
+sys.modules["cupy"] = None
+from nn_xp.sklearn import load
+for model in load("saved"), pickle.load(open("pickled", "rb")):
+    print(model.predict([[1, 2, 3, 4]])[0])
+"""
+    found = list(map(float, run_python("-c", script, cwd=tmp_path).split()))
+    assert found == pytest.approx([model.predict([[1, 2, 3, 4]])[0]] * 2)
