@@ -159,9 +159,8 @@ def generated(million: bool) -> None:
     if million:
         split, before = rules(1_000_000), memory_mb()
         error, took, _ = assess(ours, split, classify=False)
-        print(
-            f"\na million rows: RMSE {error:.3f} in {took:.0f} s; the process peaked at {memory_mb():.0f} MB, and at {before:.0f} MB while it made the data"
-        )
+        print(f"\na million rows: test RMSE {error:.3f} in {took:.0f} s")
+        print(f"peak MB: {before:.0f} while making the data, and {memory_mb():.0f} by the end")
 
 
 def images(folder: Path) -> None:

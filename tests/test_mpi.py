@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from helpers import ROOT
 
 MPIEXEC = shutil.which(
     "mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
@@ -15,11 +16,12 @@ MPIEXEC = shutil.which(
 pytestmark = pytest.mark.skipif(not (MPIEXEC and find_spec("mpi4py")), reason="no MPI")
 
 
-def ranks(*arguments):
-    script = Path(__file__).with_name("mpi_ranks.py")
+def ranks(*arguments, script=ROOT / "tests" / "mpi_ranks.py", **options):
     command = [MPIEXEC, "-n", "3", sys.executable, script, *arguments]
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-    return subprocess.run(command, capture_output=True, text=True, timeout=240, env=environment)
+    return subprocess.run(
+        command, capture_output=True, text=True, timeout=240, env=environment, **options
+    )
 
 
 def assert_finished(done):
@@ -58,3 +60,8 @@ def test_a_fault_on_one_rank_ends_the_job(how, message):
     assert done.returncode != 0
     assert message in done.stderr
     assert "finished" not in done.stdout
+
+
+def test_the_example(tmp_path):
+    done = ranks(script=ROOT / "examples" / "sharded.py", cwd=tmp_path)
+    assert (done.returncode, done.stdout.count("Result(iterations=20")) == (0, 1), done.stderr

@@ -148,7 +148,7 @@ class MLPRegressor(RegressorMixin, MLPEstimator):  # type: ignore[misc]
             own = (
                 (posterior.std(x) ** 2).mean(axis=0)
                 if posterior
-                else home.floats(np.square(self._noise))
+                else home.floats(np.array(self._noise) ** 2)
             )
             return home.xp.sqrt(own + self.net_(params, x).var(axis=0))
 

@@ -1,0 +1,52 @@
+"""The code in the README, the docs and the quick examples runs."""
+
+import gzip
+import re
+
+import numpy as np
+import pytest
+from helpers import ROOT, run_python
+from sklearn.datasets import load_digits
+
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if "```python\n" in page.read_text("utf-8")
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_code_runs_in_order(page, tmp_path):
+    """Blocks that need a GPU or a cluster are marked `py`, and left out."""
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+    assert run_python("-c", code + "\nprint('finished')", cwd=tmp_path).endswith("finished\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        (
+            "digits",
+            r"device: c.*gradient ok.*test accuracy: (9[789]|100)\..*same predictions: True",
+        ),
+        ("online", r"\[0, 1, 1, 0\]"),
+        ("custom", "gradient ok.*gradient wrong in layer 0"),
+        ("error_bars", r"noise 0\.(09|10|11).*wrote"),
+        ("dataframe", r"held-out rows: 0\.9[89]"),
+    ],
+)
+def test_an_example(name, expected, tmp_path):
+    assert re.search(
+        expected, run_python(ROOT / "examples" / f"{name}.py", cwd=tmp_path), re.DOTALL
+    )
+
+
+def test_the_idx_example(tmp_path):
+    digits = load_digits()
+    for kind, values in ("images-idx3", 15 * digits.images), ("labels-idx1", digits.target):
+        header = bytes([0, 0, 8, values.ndim]) + np.array(values.shape, ">u4").tobytes()
+        raw = header + values.astype(np.uint8).tobytes()
+        (tmp_path / f"train-{kind}-ubyte.gz").write_bytes(gzip.compress(raw))
+        (tmp_path / f"t10k-{kind}-ubyte").write_bytes(raw)
+    output = run_python(ROOT / "examples" / "mnist.py", tmp_path, "--epochs", 10)
+    assert float(re.search(r"accuracy: ([\d.]+)", output)[1]) > 90
