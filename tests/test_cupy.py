@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from helpers import problem
+from helpers import ACTIVATIONS, PAIRS, cases, problem
 
 import nn_xp as nn
 from nn_xp.backend import backend_named
@@ -81,3 +81,14 @@ def test_two_gpus_do_not_mix(gpu):
         net(nn.to_device(params, gpu), elsewhere)
     found = net(nn.to_device(params, gpu), nn.to_device(elsewhere, gpu))
     np.testing.assert_allclose(found.get(), net(params, x))
+
+
+@pytest.mark.parametrize(("activation", "output", "cost"), cases(ACTIVATIONS, PAIRS))
+def test_every_built_in_is_fused(gpu, activation, output, cost):
+    net, params, x, y, weights = problem(activation, output, cost)
+    objective = nn.Objective(net, x, y, cost, sample_weight=weights, device=gpu)
+    with objective.evaluating(nn.to_device(params, gpu)) as (evaluator, params):
+        evaluator.value_and_gradient(params)
+        state = evaluator._buffers(len(x))[0]
+    kernels = [evaluator._cost_and_delta, *state._activate, *state._times_slope]
+    assert all(kernel.is_fusable for kernel in kernels)

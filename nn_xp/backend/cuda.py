@@ -91,22 +91,22 @@ class _FusedKernel:
 
     def __init__(self, function: Kernel, name: str) -> None:
         def traced(*arguments: Any) -> None:
+            self.is_fusable = False
             self._written = len(write_back(function, *arguments))
+            self.is_fusable = True
 
-        self._function = function
-        self._fused = cupy.fuse(traced, kernel_name=f"nn_xp_{name.strip('_')}")
-        self._written = 0
+        self._function, self._written, self.is_fusable = function, 0, True
+        self._fused = cupy.fuse(kernel_name=f"nn_xp_{name.strip('_')}")(traced)
 
     def __call__(self, *arguments: Array) -> tuple[Array, ...]:
-        if self._fused is not None:
+        if self.is_fusable:
             try:
                 self._fused(*arguments)
                 return arguments[: self._written]
             except Exception:
                 # Tracing fails in many ways, on `clip` or `sign` for example, before any launch.
-                if self._written:
+                if self.is_fusable:
                     raise
-                self._fused = None
         return write_back(self._function, *arguments)
 
 
