@@ -147,7 +147,7 @@ class Objective:
     @contextmanager
     def evaluating(self, params: Array) -> Iterator[tuple[Evaluator, Array]]:
         """Check the parameters, and enter the context for work with them."""
-        with self.data.guarded():
+        with self.data.guarded(params):
             backend, params = self.checked(params)
             with backend.active():
                 yield Evaluator(self, backend, tuple(params.shape[:-1])), params

@@ -108,10 +108,14 @@ def fail(how):
         X[OWN] = np.nan
     if RANK == 1 and how == "early exit":
         sys.exit("no such shard")
-    objective = sharded(l2=RANK if how == "other l2" else 0.3)
+    cost = nn.quantile(0.1 + RANK / 10) if how == "other cost" else None
+    objective = sharded(l2=RANK if how == "other l2" else 0.3, cost=cost)
+    if how == "other params" or (RANK == 0 and how == "lone call"):
+        objective.value(PARAMS + RANK)
+    optimizer = nn.Adam(lambda epoch: 0.01 + RANK * (how == "other rates"))
     with contextlib.suppress(OSError):
         epochs = 5 + RANK * (how == "other epochs")
-        nn.train(objective, PARAMS, nn.Adam(), epochs=epochs, callback=callback)
+        nn.train(objective, PARAMS, optimizer, epochs=epochs, callback=callback)
 
 
 if __name__ == "__main__":

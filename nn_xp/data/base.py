@@ -59,7 +59,9 @@ class Data(ABC):
         yield self.count, self.chunks(backend, limit)
 
     def subset(self, rows: Any) -> "Data":
-        raise unexpected("objective", "one over arrays, to pick rows from", "a stream")
+        raise unexpected(
+            "objective", "one over arrays, for a subset or a validation fraction", "a stream"
+        )
 
     def member(self, index: int) -> "Data":
         """The rows of one member of a stack."""
@@ -96,8 +98,8 @@ class Data(ABC):
         """Other rows, such as a validation set, shared out in the same way as these."""
         return local
 
-    def guarded(self) -> AbstractContextManager[None]:
-        """The context for work that the other processes wait for."""
+    def guarded(self, params: Array = None) -> AbstractContextManager[None]:
+        """The context for work that the other processes wait for, at the same `params`."""
         return nullcontext()
 
 

@@ -1,85 +1,24 @@
-"""An objective whose rows are spread over MPI ranks. It needs mpi4py, from the extra `mpi`.
+"""The objective over every rank's rows."""
 
-Every rank must import this module. From then on an uncaught exception on one rank, or a rank that
-exits while others wait for it, ends the whole job.
-"""
-
-import atexit
 import math
-import os
-import sys
-import time
-import traceback
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from fractions import Fraction
-from typing import Any, NoReturn, TypeVar
+from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 
-from .backend import Array, Backend, backend_named, devices, to_numpy
-from .checks import unexpected
-from .data import ArrayData, Batch, Data, Step
-from .data.base import BatchSize
-from .objective import Objective
-from .result import Result
-from .training import DivergenceError
-
-__all__ = ["ShardedObjective", "local_device"]
-
-T = TypeVar("T")
-# How long a reduction may still take after one of its ranks has finished it and left.
-_GRACE_SECONDS = 5.0
-
-_farewells = MPI.COMM_WORLD.Dup()
-_node = MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED)
-
-
-def _abort(message: str) -> NoReturn:
-    sys.stdout.flush()
-    print(f"nn_xp.mpi: rank {_farewells.rank} ends the job: {message}", file=sys.stderr, flush=True)
-    time.sleep(0.2)  # The launcher drops the output that it has not yet forwarded.
-    MPI.COMM_WORLD.Abort(1)
-    os._exit(1)
-
-
-def _abort_with(error: BaseException) -> NoReturn:
-    _abort("\n" + "".join(traceback.format_exception(error)))
-
-
-def _say_farewell() -> None:
-    """Tell the others that this rank has left, and wait for them as finalising would."""
-    if not MPI.Is_finalized():
-        others = [rank for rank in range(_farewells.size) if rank != _farewells.rank]
-        sent = [_farewells.Isend(b"", rank) for rank in others]
-        MPI.Request.Waitall(sent + [_farewells.Irecv(bytearray(), rank) for rank in others])
-
-
-if _farewells.size > 1:
-    sys.excepthook = lambda kind, error, trace: _abort_with(error)
-    atexit.register(_say_farewell)
-
-
-def _wait(request: Any, comm: Any) -> None:
-    """Wait for a collective operation, unless a rank that it needs has left."""
-    next_look, gone = time.monotonic() + 0.5, None
-    while not request.Test():
-        if time.monotonic() < next_look:
-            continue
-        if gone is not None:
-            _abort(f"rank {gone} exited while the others were waiting for it")
-        ranks = comm.group.Translate_ranks(None, _farewells.group)
-        gone = next((rank for rank in ranks if _farewells.Iprobe(rank)), None)
-        next_look = time.monotonic() + (0.5 if gone is None else _GRACE_SECONDS)
-
-
-def local_device() -> str:
-    """This rank's GPU, such as "cuda:1", by its rank on its own machine. Without one it raises."""
-    backend_named("cuda")
-    gpus = devices()[1:]
-    return gpus[int(_node.rank) % len(gpus)]
+from ..backend import Array, Backend, is_array, to_numpy
+from ..checks import unexpected
+from ..data import ArrayData, Batch, Data, Step
+from ..data.base import BatchSize
+from ..objective import Objective
+from ..result import Result
+from ..training import DivergenceError
+from .team import OUT_OF_STEP, Team, abort
 
 
 def _describe(setting: object) -> object:
@@ -92,13 +31,14 @@ def _describe(setting: object) -> object:
 
 
 class _ShardedData(Data):
-    def __init__(self, local: Data, comm: Any, cuda_aware: bool) -> None:
+    def __init__(self, local: Data, team: Team, cuda_aware: bool) -> None:
         if local.members:
             raise unexpected("objective", "the same rows for every member", "rows for each")
-        self.comm, self.cuda_aware, self.rank = comm, cuda_aware, comm.rank
+        self.team, self.cuda_aware, self.rank = team, cuda_aware, team.rank
+        self._mark = 0
         streamed = not isinstance(local, ArrayData)
         counts, weights, precisions, steps = zip(
-            *self._gather((local.count, local.weight, local.precision, local.step_count(None))),
+            *self.team.gather((local.count, local.weight, local.precision, local.step_count(None))),
             strict=True,
         )
         self.agree(None, {"whether the rows are a stream": streamed})
@@ -107,10 +47,6 @@ class _ShardedData(Data):
         self.mean_weight = self.weight / self.count
         self.local = local.relative_to(self.mean_weight)
         self._stream_steps: int | None = max(steps) if streamed else None
-
-    def _gather(self, value: T) -> list[T]:
-        _wait(self.comm.Ibarrier(), self.comm)  # After this, no rank can be missing.
-        return list(self.comm.allgather(value))
 
     @property
     def local_count(self) -> int:
@@ -143,21 +79,24 @@ class _ShardedData(Data):
     def spread(self, local: Data) -> Data:
         if isinstance(local, _ShardedData):
             return local
-        return _ShardedData(local, self.comm, self.cuda_aware)
+        return _ShardedData(local, self.team, self.cuda_aware)
 
     def total(self, backend: Backend, *sums: Array) -> tuple[Array, ...]:
         xp = backend.xp
-        packed = xp.concat([xp.reshape(part, (-1,)) for part in sums])
+        # A mark of the call travels with the sums. It is small enough to add up exactly.
+        mark = (self._mark + sum(math.prod(part.shape) for part in sums)) % 1021
+        parts = [xp.reshape(part, (-1,)) for part in sums]
+        packed = xp.concat([backend.zeros((1,)) + mark, *parts])
         if self.cuda_aware and backend.in_place and not backend.on_host:
-            # MPI libraries support GPU memory in their blocking reductions only.
             backend.synchronize()
-            _wait(self.comm.Ibarrier(), self.comm)
-            self.comm.Allreduce(MPI.IN_PLACE, packed)
+            self.team.add_up(packed, on_gpu=True)
         else:
             host = np.require(to_numpy(packed), requirements="W")
-            _wait(self.comm.Iallreduce(MPI.IN_PLACE, host), self.comm)
+            self.team.add_up(host)
             packed = backend.move(host)
-        totals, start = [], 0
+        if float(packed[0]) != mark * self.team.size:
+            raise RuntimeError(OUT_OF_STEP)
+        totals, start = [], 1
         for part in sums:
             stop = start + math.prod(part.shape)
             totals.append(xp.reshape(packed[start:stop], tuple(part.shape)))
@@ -165,10 +104,10 @@ class _ShardedData(Data):
         return tuple(totals)
 
     def anywhere(self, flag: bool) -> bool:
-        return any(self._gather(flag))
+        return any(self.team.gather(flag))
 
     def agree(self, start: Any, settings: dict[str, object]) -> Any:
-        everyone = self._gather({name: _describe(value) for name, value in settings.items()})
+        everyone = self.team.gather({name: _describe(value) for name, value in settings.items()})
         for rank, theirs in enumerate(everyone):
             for name, value in everyone[0].items():
                 if theirs.get(name) != value:
@@ -178,20 +117,25 @@ class _ShardedData(Data):
             return start
         # The network stays behind, since a custom activation may not pickle.
         sent = start.moved(to_numpy)
-        parts = self.comm.bcast((sent.params, sent.history, sent.stopped, sent.state))
+        parts = self.team.from_first((sent.params, sent.history, sent.stopped, sent.state))
         return Result(start.net, *parts)
 
     @contextmanager
-    def guarded(self) -> Iterator[None]:
+    def guarded(self, params: Array = None) -> Iterator[None]:
+        outer = self._mark
         try:
+            if is_array(params):
+                self._mark = zlib.crc32(to_numpy(params).tobytes())
             yield
         except (DivergenceError, KeyboardInterrupt):
             raise  # Every rank meets these.
         except Exception as error:
             # Were it caught further up, the other ranks would wait for this one for ever.
-            if self.comm.size > 1:
-                _abort_with(error)
+            if self.team.size > 1:
+                abort(error)
             raise
+        finally:
+            self._mark = outer
 
 
 class ShardedObjective(Objective):
@@ -205,10 +149,11 @@ class ShardedObjective(Objective):
         if not isinstance(objective, Objective) or isinstance(objective, ShardedObjective):
             raise unexpected("objective", "an Objective over this rank's rows", repr(objective))
         vars(self).update(vars(objective))
-        self.data = _ShardedData(
-            objective.data, MPI.COMM_WORLD if comm is None else comm, cuda_aware
-        )
-        terms = {"net": repr(self.net), "cost": self.cost.name, "l2": self.l2}
+        team = Team(MPI.COMM_WORLD if comm is None else comm)
+        self.data = _ShardedData(objective.data, team, cuda_aware)
+        # Costs of one name, such as two quantiles, are told apart by their values.
+        probe = np.sum(self.cost.value(np, np.array([0.1, 0.8, 1e3]), np.full(3, 0.5)))
+        terms = {"net": repr(self.net), "cost": f"{self.cost.name} ({probe:.9g})", "l2": self.l2}
         with self.data.guarded():
             self.data.agree(None, terms | {"penalize_bias": self.penalize_bias})
 

@@ -1,0 +1,116 @@
+"""Collective operations that end the job with a message where plain MPI would hang."""
+
+import atexit
+import os
+import sys
+import time
+import traceback
+from typing import Any, NoReturn, TypeVar
+
+from mpi4py import MPI
+
+from ..backend import Array, backend_named, devices
+
+T = TypeVar("T")
+_PATIENCE_SECONDS = 0.5
+# How long a reduction may still take after one of its ranks has finished it and left.
+_GRACE_SECONDS = 5.0
+_FAREWELL, _WAITING = 0, 1
+
+_notes = MPI.COMM_WORLD.Dup()
+_node = MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED)
+_meeting_rooms: dict[tuple[int, ...], Any] = {}
+_operations: dict[tuple[int, ...], int] = {}
+
+
+def abort(reason: str | BaseException) -> NoReturn:
+    message = (
+        reason if isinstance(reason, str) else "\n" + "".join(traceback.format_exception(reason))
+    )
+    sys.stdout.flush()
+    print(f"nn_xp.mpi: rank {_notes.rank} ends the job: {message}", file=sys.stderr, flush=True)
+    time.sleep(0.2)  # The launcher drops the output that it has not yet forwarded.
+    MPI.COMM_WORLD.Abort(1)
+    os._exit(1)
+
+
+def _say_farewell() -> None:
+    """Tell the others that this rank has left, and wait for them as finalising would."""
+    if not MPI.Is_finalized():
+        others = [rank for rank in range(_notes.size) if rank != _notes.rank]
+        sent = [_notes.isend(None, rank, _FAREWELL) for rank in others]
+        for rank in others:
+            while _notes.recv(source=rank) is not None:
+                pass
+        MPI.Request.waitall(sent)
+
+
+if _notes.size > 1:
+    sys.excepthook = lambda kind, error, trace: abort(error)
+    atexit.register(_say_farewell)
+
+
+def local_device() -> str:
+    """This rank's GPU, such as "cuda:1", by its rank on its own machine. Without one it raises."""
+    backend_named("cuda")
+    gpus = devices()[1:]
+    return gpus[int(_node.rank) % len(gpus)]
+
+
+class Team:
+    """The ranks of a communicator."""
+
+    def __init__(self, comm: Any) -> None:
+        self.comm, self.rank, self.size = comm, comm.rank, comm.size
+        self._ranks = tuple(comm.group.Translate_ranks(None, _notes.group))
+        if self._ranks not in _meeting_rooms:
+            # Apart from the sums, so that ranks that fall out of step never match the two.
+            room, request = comm.Idup()
+            self._wait(request, "meeting")
+            _meeting_rooms[self._ranks] = room
+        self._room = _meeting_rooms[self._ranks]
+
+    def gather(self, value: T) -> list[T]:
+        self._wait(self._room.Ibarrier(), "meeting")  # After this, no rank can be missing.
+        return list(self._room.allgather(value))
+
+    def from_first(self, value: T) -> T:
+        self._wait(self._room.Ibarrier(), "meeting")
+        first: T = self._room.bcast(value)
+        return first
+
+    def add_up(self, buffer: Array, on_gpu: bool = False) -> None:
+        """Replace `buffer` by its sum over the ranks."""
+        if on_gpu:  # MPI libraries support GPU memory in their blocking reductions only.
+            self._wait(self.comm.Ibarrier(), "sum")
+            self.comm.Allreduce(MPI.IN_PLACE, buffer)
+        else:
+            self._wait(self.comm.Iallreduce(MPI.IN_PLACE, buffer), "sum")
+
+    def _wait(self, request: Any, kind: str) -> None:
+        """Wait, unless a rank has left or is waiting in an operation of another kind."""
+        ranks = self._ranks
+        _operations[ranks] = _operations.get(ranks, 0) + 1
+        next_look, gone, told = time.monotonic() + _PATIENCE_SECONDS, None, False
+        while not request.Test():
+            if time.monotonic() < next_look:
+                continue
+            if gone is not None:
+                abort(f"rank {gone} exited while the others were waiting for it")
+            if not told:  # If any two ranks wait in different kinds, then two neighbours do.
+                _notes.isend(
+                    (ranks, _operations[ranks], kind), ranks[self.rank - 1], _WAITING
+                ).wait()
+                told = True
+            while _notes.Iprobe(tag=_WAITING):
+                team, operation, their_kind = _notes.recv(tag=_WAITING)
+                if (team, operation) == (ranks, _operations[ranks]) and their_kind != kind:
+                    abort(OUT_OF_STEP)
+            gone = next((rank for rank in ranks if _notes.Iprobe(rank, _FAREWELL)), None)
+            next_look = time.monotonic() + (_PATIENCE_SECONDS if gone is None else _GRACE_SECONDS)
+
+
+OUT_OF_STEP = (
+    "the ranks are out of step: each must make the same calls of a ShardedObjective, "
+    "with the same parameters"
+)
