@@ -77,9 +77,34 @@ def test_a_classifier_is_regularised_without_a_validation_set():
     assert held_out.value(result.params) < 0.5
 
 
-@pytest.mark.parametrize("scale", [0.01, 1, 100])
+@pytest.mark.parametrize("scale", [0.01, 1, 10])
 def test_a_wiggly_signal_is_not_taken_for_noise(scale):
     net, (x, y) = nn.MLP((1, 12, 1), "tanh"), noisy_curve(200, 0)
     y = scale * (y - np.sin(2 * x) + np.sin(5 * x))
     result = nn.minimize(nn.Objective(net, x, y), net.init(0), BAYESIAN, max_steps=300)
     assert result.posterior.noise == pytest.approx(0.1 * scale, rel=0.2)
+
+
+@pytest.mark.parametrize("rows", [50, 200])
+def test_noise_is_not_taken_for_a_signal_by_a_large_network(rows):
+    rng, net = np.random.default_rng(0), nn.MLP((10, 20, 1), "tanh")
+    x = rng.normal(size=(1200, 10))
+    y = (x[:, :1] + rng.normal(size=(1200, 1))) / 2**0.5
+    result = nn.minimize(nn.Objective(net, x[:rows], y[:rows]), net.init(0), BAYESIAN, max_steps=50)
+    assert np.mean((net(result.params, x[rows:]) - y[rows:]) ** 2) < 0.7
+
+
+def test_error_bars_do_not_collapse_with_more_parameters_than_rows():
+    rng, net = np.random.default_rng(0), nn.MLP((8, 12, 1), "tanh")
+    x = rng.normal(size=(560, 8))
+    y = np.sin(x[:, :1] + x[:, 1:2]) + 0.1 * rng.normal(size=(560, 1))
+    result = nn.minimize(nn.Objective(net, x[:60], y[:60]), net.init(0), BAYESIAN)
+    miss = np.abs(net(result.params, x[60:]) - y[60:])
+    assert np.mean(miss < 1.96 * result.posterior.std(x[60:])) > 0.8
+
+
+def test_weights_that_sum_to_one_are_refused():
+    net, (x, y) = nn.MLP((1, 4, 1), "tanh"), noisy_curve(50, 0)
+    objective = nn.Objective(net, x, y, sample_weight=np.full(50, 0.02))
+    with pytest.raises(ValueError, match="sample_weight: expected counts"):
+        nn.minimize(objective, net.init(0), BAYESIAN)

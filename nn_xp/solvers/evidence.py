@@ -5,17 +5,16 @@ from typing import NamedTuple
 
 from ..backend import Array
 from ..evaluation import penalised
-from .base import Memory, Problem
+from .base import Problem
 
-_FIRST_STEPS = 10
-_WEAKEST_SHARE = 1e-4
-_GOOD_FIT = 0.05  # The share of the targets' variance that is left.
 _MAX_CHANGE = 2.0
 
 
 class Evidence(NamedTuple):
+    logarithm: float
+    """Up to a constant of the data."""
     l2: float
-    """The strength that the evidence prefers."""
+    """The strength to try next."""
     variance: float
     """The noise variance. It is 1 for a cost that is a log-likelihood by itself."""
     effective_parameters: float
@@ -28,26 +27,42 @@ def fits_noise(problem: Problem) -> bool:
 
 
 def weigh_evidence(problem: Problem, params: Array, matrix: Array) -> Evidence:
-    """One fixed-point update, from the data's Gauss-Newton `matrix` at the problem's own `l2`."""
+    """The evidence at the problem's own `l2`, from the data's Gauss-Newton `matrix`."""
     objective, backend, xp = problem.objective, problem.backend, problem.backend.xp
     weight, l2, size = objective.data.weight, objective.l2, objective.net.n_params
     mask = backend.floats(penalised(objective))
     curvatures, axes = xp.linalg.eigh(weight * matrix + backend.eye(size, size) * (l2 * mask))
-    # No true eigenvalue is below l2, and rounding hides those below this share of the largest.
-    floor = max(backend.eps * float(curvatures[-1]), l2 * objective.penalize_bias, backend.tiny)
-    root = axes / xp.sqrt(xp.maximum(curvatures, floor))
+    # Rounding hides the eigenvalues below this, so a weaker prior would not be felt.
+    hidden = max(backend.eps * float(curvatures[-1]), backend.tiny)
+    curvatures = xp.maximum(curvatures, l2 if objective.penalize_bias else min(l2, hidden))
+    root = axes / xp.sqrt(curvatures)
 
-    left_to_prior = l2 * float(xp.sum(root * root, axis=1) @ mask)
-    targets = weight * objective.net.sizes[-1]
-    effective = min(max(size - left_to_prior, 0.0), targets)
-    variance = 1.0
-    if fits_noise(problem):
-        mean_cost = float(problem.evaluator.mean_cost(params))
-        variance = 2 * weight * mean_cost / max(targets - effective, min(1.0, targets))
+    targets, free = weight * objective.net.sizes[-1], size - float(xp.sum(mask))
+    effective = min(max(size - l2 * float(xp.sum(root * root, axis=1) @ mask), 0.0), targets)
     square = float((mask * params) @ params)
-    effective_penalised = max(effective - (size - float(xp.sum(mask))), 1e-3)
-    preferred = variance * effective_penalised / square if square else l2
-    return Evidence(preferred if math.isfinite(preferred) else l2, variance, effective, root)
+    misfit = weight * float(problem.evaluator.mean_cost(params))
+    occam = (float(xp.sum(xp.log(curvatures))) - (size - free) * math.log(l2)) / 2
+    logarithm, variance, residual_variance = -misfit - l2 * square / 2 - occam, 1.0, 1.0
+    if fits_noise(problem):
+        # The two agree at the optimum. Only the first stays sound for a fit through every point.
+        variance = max((2 * misfit + l2 * square) / max(targets - free, 1.0), backend.tiny)
+        residual_variance = 2 * misfit / max(targets - effective, 1.0)
+        logarithm = -(targets - free) * math.log(variance) / 2 - occam
+
+    preferred = residual_variance * max(effective - free, 1e-3) / square if square else l2
+    # Noise-free data drives the strength to zero, and pure noise drives it to infinity.
+    ceiling = 1e3 * weight * float(xp.linalg.trace(matrix)) or l2
+    preferred = min(max(preferred, l2 / _MAX_CHANGE, hidden), l2 * _MAX_CHANGE, ceiling)
+    return Evidence(logarithm, preferred, variance, effective, root)
+
+
+def first_guesses(problem: Problem) -> list[float]:
+    """Strengths to start from. The evidence has local optima, and which is met depends on this.
+
+    A strong prior can take a wiggly signal for noise, and a weak one can take noise for a signal.
+    """
+    variance = (_target_variance(problem) or 1.0) if fits_noise(problem) else 1.0
+    return [10 * variance, variance, 1e-3 * min(variance, 1.0)]
 
 
 def _target_variance(problem: Problem) -> float:
@@ -62,32 +77,3 @@ def _target_variance(problem: Problem) -> float:
         return data.total(backend, total)[0] / data.count
 
     return float(backend.xp.mean(mean_of(2, mean_of(1, 0.0))))
-
-
-def first_prior(problem: Problem) -> Memory:
-    """The strength to start from, and what `next_prior` needs.
-
-    Coming down from a strong prior ends at better fits than going up from a weak one. But the
-    evidence takes whatever the network does not yet fit for noise, and then never lets go. So it
-    is heard only once the fit is good, or the prior has been made weak.
-    """
-    variance = _target_variance(problem) if fits_noise(problem) else 0.0
-    l2 = problem.objective.l2 or min(variance, 1.0) or 1e-2
-    good_cost = _GOOD_FIT * variance * problem.objective.net.sizes[-1] / 2
-    weakest = l2 * _WEAKEST_SHARE if variance else l2
-    return {"l2": l2, "steps": 0, "weakest": weakest, "good_cost": good_cost, "heard": False}
-
-
-def next_prior(problem: Problem, params: Array, matrix: Array, prior: Memory) -> Memory:
-    l2, prior = prior["l2"], prior | {"steps": prior["steps"] + 1}
-    if prior["steps"] <= _FIRST_STEPS:
-        return prior
-    may_weaken = not prior["heard"] and l2 > prior["weakest"]
-    if may_weaken and float(problem.evaluator.mean_cost(params)) > prior["good_cost"]:
-        return prior | {"l2": l2 / math.sqrt(_MAX_CHANGE)}
-    preferred = weigh_evidence(problem.with_l2(l2), params, matrix).l2
-    # Noise-free data drives the strength to zero, and pure noise drives it to infinity.
-    scale = problem.objective.data.weight * float(problem.backend.xp.linalg.trace(matrix))
-    preferred = min(max(preferred, problem.backend.eps**2 * scale), 1e3 * scale) if scale else l2
-    new = min(max(preferred, l2 / _MAX_CHANGE), l2 * _MAX_CHANGE)
-    return prior | {"l2": new, "heard": True, "settled": abs(new / l2 - 1) < 1e-3}

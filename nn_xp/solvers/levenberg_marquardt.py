@@ -9,11 +9,14 @@ from ..backend import Array
 from ..checks import unexpected
 from ..curvature import curvature_of, gauss_newton
 from .base import Memory, Point, Problem, Solver, dot
-from .evidence import first_prior, fits_noise, next_prior, weigh_evidence
+from .evidence import first_guesses, fits_noise, weigh_evidence
 
 MAX_PARAMETERS = 5000
 _LIKELIHOODS = ("squared_error", "binary_cross_entropy", "cross_entropy", "poisson")
 _MAX_TRIALS = 30
+# The evidence is meaningless until the network roughly fits: it would take the signal for noise.
+_STEPS_BEFORE_EVIDENCE = 10
+_STEPS_PER_GUESS = 100
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,8 @@ class LevenbergMarquardt(Solver):
 
     A step takes time `rows * outputs * P**2 + P**3` for `P` parameters, of which there may be
     5,000. With `bayesian=True` the evidence sets the L2 strength and the noise level, and the
-    result has a `posterior` with error bars. The objective's `l2` is then only the first guess.
+    result has a `posterior` with error bars. Unless the objective's `l2` gives a first guess, its
+    first step is then a long one: the best of three short fits.
     """
 
     bayesian: bool = False
@@ -36,34 +40,49 @@ class LevenbergMarquardt(Solver):
         if self.bayesian and cost.name not in _LIKELIHOODS:
             expected = f"one of {_LIKELIHOODS} with bayesian=True"
             raise unexpected("cost", expected, repr(cost.name))
-        return self._regularised(problem, memory).at(params)
-
-    def _regularised(self, problem: Problem, memory: Memory) -> Problem:
-        if not self.bayesian:
-            return problem
-        return problem.with_l2(memory.get("prior", {}).get("l2") or first_prior(problem)["l2"])
+        if self.bayesian and problem.objective.data.weight < 1.5:
+            expected = "counts of observations with bayesian=True, two or more in all"
+            raise unexpected(
+                "sample_weight", expected, f"a sum of {problem.objective.data.weight:g}"
+            )
+        return problem.with_l2(memory.get("l2", problem.objective.l2)).at(params)
 
     def step(self, problem: Problem, point: Point, memory: Memory) -> tuple[Point, Memory] | None:
+        if self.bayesian and not memory and problem.objective.l2:
+            memory = {"l2": problem.objective.l2, "steps": 0}
+        elif self.bayesian and not memory:
+            fits = [self._short_fit(problem, point.params, l2) for l2 in first_guesses(problem)]
+            return max(fits, key=lambda fit: fit[0])[1:]
         matrix = gauss_newton(problem.evaluator, point.params)
         if not problem.backend.all_finite(matrix):
             return None
         if self.bayesian:
-            prior = memory.get("prior") or first_prior(problem)
-            memory = memory | {"prior": next_prior(problem, point.params, matrix, prior)}
-            problem = self._regularised(problem, memory)
+            memory = _next_prior(problem, point.params, matrix, memory)
+            problem = problem.with_l2(memory["l2"])
             point = problem.at(point.params)
         found = _damped_step(problem, point, matrix, memory.get("damping"))
         if found is None:
             return None if self.is_settled(memory) else (point, memory)
         return found[0], memory | {"damping": found[1]}
 
+    def _short_fit(self, problem: Problem, params: Array, l2: float) -> tuple[float, Point, Memory]:
+        """The log-evidence after some steps from a first guess, and where those lead."""
+        point, memory = problem.with_l2(l2).at(params), {"l2": l2, "steps": 0}
+        for _ in range(_STEPS_PER_GUESS):
+            if not (found := self.step(problem, point, memory)):
+                break
+            point, memory = found
+        matrix = gauss_newton(problem.evaluator, point.params)
+        evidence = weigh_evidence(problem.with_l2(memory["l2"]), point.params, matrix)
+        return evidence.logarithm, point, memory
+
     def is_settled(self, memory: Memory) -> bool:
-        return not self.bayesian or bool(memory.get("prior", {}).get("settled"))
+        return not self.bayesian or bool(memory.get("settled"))
 
     def posterior(self, problem: Problem, params: Array, memory: Memory) -> dict[str, Array]:
-        if not self.bayesian:
+        if "l2" not in memory:
             return {}
-        problem = self._regularised(problem, memory)
+        problem = problem.with_l2(memory["l2"])
         evidence = weigh_evidence(problem, params, gauss_newton(problem.evaluator, params))
         deviation = math.sqrt(evidence.variance)
         scalars = {
@@ -73,6 +92,14 @@ class LevenbergMarquardt(Solver):
         }
         arrays = {name: problem.backend.floats(np.array(value)) for name, value in scalars.items()}
         return arrays | {"params": params, "root": deviation * evidence.root}
+
+
+def _next_prior(problem: Problem, params: Array, matrix: Array, memory: Memory) -> Memory:
+    memory = memory | {"steps": memory["steps"] + 1}
+    if memory["steps"] <= _STEPS_BEFORE_EVIDENCE:
+        return memory
+    l2 = weigh_evidence(problem.with_l2(memory["l2"]), params, matrix).l2
+    return memory | {"l2": l2, "settled": abs(l2 / memory["l2"] - 1) < 1e-3}
 
 
 def _damped_step(
