@@ -93,7 +93,9 @@ def test_an_outlier_does_no_harm():
         ([datetime.date(2020, 1, 1)] * 200, "found a date"),
         ([[1, 2]] * 200, "found a list"),
         (np.r_[np.inf, Y[1:]], "infinity in row 0"),
-        (["?", *map(str, Y[1:])], r"also '\?'"),
+        (["?", *map(str, Y[1:])], r"like '\?'"),
+        (pd.date_range("2020-01-01", periods=200).astype(str), "like '2020-01-01'"),
+        ([f"{1000 * i:,}.00" for i in range(200)], "like '1,000.00'"),
     ],
 )
 def test_a_column_that_cannot_be_used_is_named(values, message):
@@ -108,9 +110,10 @@ def test_text_where_there_were_numbers_is_named():
         quick().fit(FRAME, Y).predict(FRAME.assign(count="many"))
 
 
-def test_missing_labels_are_refused():
+@pytest.mark.parametrize("labels", [FRAME["colour"], FRAME["colour"].tolist()])
+def test_missing_labels_are_refused(labels):
     with pytest.raises(ValueError, match="y: expected labels of one type, with none missing"):
-        quick(MLPClassifier).fit(X, FRAME["colour"])
+        quick(MLPClassifier).fit(X, labels)
 
 
 def test_thousands_of_distinct_values_make_few_inputs():
@@ -199,3 +202,16 @@ for model in load("saved"), pickle.load(open("pickled", "rb")):
 """
     found = list(map(float, run_python("-c", script, cwd=tmp_path).split()))
     assert found == pytest.approx([model.predict([[1, 2, 3, 4]])[0]] * 2)
+
+
+def test_codes_match_whether_they_were_read_as_text_or_as_numbers():
+    model = quick().fit(pd.DataFrame({"code": ["007", "010", "A1", "B2"] * 50}), Y)
+    found, expected = (model.predict(pd.DataFrame({"code": v})) for v in ([7, 10], ["007", "010"]))
+    np.testing.assert_array_equal(found, expected)
+    with pytest.raises(ValueError, match="column 'colour': expected text such as 'red'"):
+        quick().fit(FRAME, Y).predict(FRAME.assign(colour=np.arange(200) % 2))
+
+
+def test_intervals_are_categories():
+    frame = pd.DataFrame({"bin": pd.qcut(Y, 4)})
+    assert quick(max_iter=30).fit(frame, Y).score(frame, Y) > 0.8

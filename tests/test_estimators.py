@@ -254,3 +254,33 @@ def test_a_frame_trains_on_the_named_gpu(gpu):
         .predict(nn.to_device(X, gpu))
     )
     assert set(to_numpy(labels)) == {"p", "n"}
+
+
+def test_short_warm_starts_never_undo_a_fit():
+    model = MLPRegressor(random_state=0).fit(X, Y).set_params(warm_start=True, max_iter=1)
+    assert model.fit(X, Y).score(X, Y) > 0.99
+    assert model.set_params(learning_rate_init=0.1).fit(X, Y).score(X, Y) > 0.99
+
+
+def test_partial_fit_row_by_row():
+    model = MLPRegressor((16,), n_networks=1, learning_rate_init=0.01, random_state=0)
+    for row in [*range(200)] * 2:
+        model.partial_fit(X[[row]], Y[[row]])
+    assert model.score(X, Y) > 0.9
+
+
+def test_partial_fit_leaves_no_stale_intervals():
+    with pytest.raises(ValueError, match="return_std"):
+        MLPRegressor(**SMALL).fit(X, Y).partial_fit(X, -Y).predict(X, return_std=True)
+
+
+@pytest.mark.parametrize("loss", ["huber", "absolute_error"])
+def test_robust_losses_ignore_a_wild_target(loss):
+    assert MLPRegressor(loss=loss, random_state=0).fit(X, np.r_[1e9, Y[1:]]).score(X, Y) > 0.98
+
+
+def test_only_the_proportions_of_the_weights_matter():
+    model = MLPRegressor(**SMALL, solver="lbfgs")
+    np.testing.assert_allclose(
+        model.fit(X, Y, np.full(200, 1e-8)).predict(X), model.fit(X, Y).predict(X), atol=1e-6
+    )

@@ -20,10 +20,11 @@ from ..data.targets import checked_weights
 from ..network import MLP
 from ..objective import Objective
 from ..result import Result
+from ..training import DivergenceError
 from . import recipe
 from .encoding import EncodedRows, Encoder, fit_encoder
 from .settings import FULL_BATCH, Settings
-from .tables import Table, read_table
+from .tables import Table, as_frame, read_table
 
 # Encoded inputs up to this many entries are kept. More are encoded again in each epoch.
 _CACHED_ENTRIES = 2**26
@@ -37,7 +38,12 @@ def on_host(values: Any) -> Array:
         wrapped := nw.from_native(values, pass_through=True, allow_series=True), nw.Series
     ):
         return wrapped.to_numpy()
-    return to_numpy(values) if is_array(values) else np.asarray(values)
+    array = to_numpy(values) if is_array(values) else np.asarray(values)
+    # NumPy turns a NaN in a list of strings into the text "nan".
+    if isinstance(values, list | tuple) and array.dtype.kind == "U":
+        cells = np.asarray(values, dtype=object)
+        return array if all(isinstance(cell, str) for cell in cells.flat) else cells
+    return array
 
 
 class Rows(NamedTuple):
@@ -131,8 +137,10 @@ class MLPEstimator(Settings, BaseEstimator, ABC):  # type: ignore[misc]
         before = dict(vars(self))
         try:
             work()
-        except BaseException:
+        except BaseException as error:
             self.__dict__ = before
+            if isinstance(error, DivergenceError):
+                error.add_note("For an estimator: lower learning_rate_init or weight_decay.")
             raise
         return self
 
@@ -142,8 +150,11 @@ class MLPEstimator(Settings, BaseEstimator, ABC):  # type: ignore[misc]
         objective, held_out, picks, validation = self._objective(rows), None, None, None
         params, used = self.result_.params, rows.used
         if given:
-            held_out = self._rows(*given, fresh=False)
-            validation = self._objective(held_out)
+            try:
+                held_out = self._rows(*given, fresh=False)
+                validation = self._objective(held_out)
+            except ValueError as error:
+                raise ValueError(f"in X_val or y_val: {error}") from None
         elif recipe.holds_out(self, len(used)):
             split = recipe.folds(self, used, self._strata(rows), len(params), self._seed)
             if split:
@@ -157,13 +168,20 @@ class MLPEstimator(Settings, BaseEstimator, ABC):  # type: ignore[misc]
             validation = validation.replace(
                 cost=cost_for(self.net_.output, self._validation_cost())
             )
+        params = self._place(objective, params)
         result = recipe.fit(
-            *(self, self.encoder_, objective, self._place(objective, params)),
+            *(self, self.encoder_, objective, params, warm),
             validation=validation,
             patience=self.n_iter_no_change if validation else None,
             seed=self._seed + self.n_iter_,
             progress=bool(self.verbose),
         )
+        if warm and validation:  # The weights that it started from are a candidate too.
+            judge = validation.replace(l2=0.0)
+            with judge.backend.active():
+                worse = judge.value(result.params) > judge.value(params)
+                best = judge.backend.xp.where(worse[:, None], params, result.params)
+            result = result if result.posterior else replace(result, params=best)
         history = _joined(self.result_, result)
         self.result_ = replace(result, history=history, state={}).moved(to_numpy)
         self._after_fit(held_out, picks)
@@ -171,15 +189,20 @@ class MLPEstimator(Settings, BaseEstimator, ABC):  # type: ignore[misc]
     def _partial_fit(self, data: tuple[Any, Any, Any], classes: Any = None) -> None:
         if self.solver in FULL_BATCH:
             raise unexpected("solver", "'adam' or 'sgd' for partial_fit", repr(self.solver))
-        objective = self._objective(self._begin(data, not self.__sklearn_is_fitted__(), classes))
+        objective = self._objective(
+            self._begin(data, not self.__sklearn_is_fitted__(), classes, whole=False)
+        )
         start = replace(self.result_, params=self._place(objective, self.result_.params))
         options = {"seed": self._seed, "progress": bool(self.verbose)}
         self.result_ = recipe.fit_one_epoch(self, objective, start, **options).moved(to_numpy)
+        self._after_fit(None, None)
 
     def _place(self, objective: Objective, params: Array) -> Array:
         return objective.backend.at(objective.data.precision or "float64").floats(params)
 
-    def _begin(self, data: tuple[Any, Any, Any], fresh: bool, classes: Any = None) -> Rows:
+    def _begin(
+        self, data: tuple[Any, Any, Any], fresh: bool, classes: Any = None, whole: bool = True
+    ) -> Rows:
         """Read the training data. For a fresh model, learn the encoding and draw the weights."""
         rows = self._rows(*data, fresh=fresh)
         self._fitted_on = rows.table.origin.place
@@ -191,6 +214,8 @@ class MLPEstimator(Settings, BaseEstimator, ABC):  # type: ignore[misc]
         outputs, output = self._learn_targets(rows, classes)
         bins = recipe.bin_count(count, len(rows.table.numeric))
         self.encoder_ = fit_encoder(rows.table, rows.used, recipe.encoding_kind(self), bins)
+        if not whole:  # What is constant in a first batch may vary in the next.
+            self.encoder_ = replace(self.encoder_, constant=np.zeros_like(self.encoder_.constant))
         net = recipe.network(self, count, len(self.encoder_.sources), outputs, output)
         self.result_ = Result(
             net, recipe.initial_params(self, net, self.encoder_, count, self._seed)
@@ -212,7 +237,7 @@ class MLPEstimator(Settings, BaseEstimator, ABC):  # type: ignore[misc]
     def _table(self, X: Any, fresh: bool = False) -> Table:
         if fresh:
             table = read_table(X)
-        elif hasattr(X, "columns"):  # Wrong names are the better message than wrong types.
+        elif as_frame(X) is not None:  # Wrong names are the better message than wrong types.
             validate_data(self, X, reset=False, skip_check_array=True)
             return read_table(X, self.encoder_.category_column)
         else:
@@ -251,7 +276,8 @@ class MLPEstimator(Settings, BaseEstimator, ABC):  # type: ignore[misc]
             home = home if device is None else backend_named(device)
             x = x.whole(home)
         y, weights = self._targets(rows)
-        weights = None if weights is None else home.move(weights)
+        if weights is not None:  # Only their proportions matter.
+            weights = home.move(weights / (weights.sum() / np.count_nonzero(weights) or 1))
         l2 = (
             (1e-4 if self.solver in ("lbfgs", "cg", "rprop") else 0.0)
             if self.alpha is None

@@ -15,7 +15,7 @@ from ..activations import positive
 from ..backend import HOST, Array, Backend, is_array, to_numpy
 from ..checks import unexpected
 from ..data import LazyRows
-from .tables import Table
+from .tables import Table, as_number
 
 _SOFT_LIMIT = 3.0
 _FAR = 1e9  # Scaled numbers are held within this, so that their squares fit in float32.
@@ -121,6 +121,18 @@ def _kept_categories(table: Table, rows: Array) -> list[list[str | None]]:
     return kept
 
 
+def _flag_numbers(name: str, distinct: list[str | None], kept: list[str | None]) -> Array:
+    """Each distinct value's place among the kept ones, or -1."""
+    by_text = {text: index for index, text in enumerate(kept)}
+    # A file with few of the codes may be read as numbers, which turns "007" into 7.
+    by_number = {n: i for i, text in enumerate(kept) if text and (n := as_number(text)) is not None}
+    given = [as_number(text) for text in distinct if text]
+    if len(given) > 1 and None not in given and any(kept) and not by_number:
+        raise unexpected(f"X, column {name}", f"text such as {kept[-1]!r}, as in fit", "numbers")
+    flags = [by_text.get(text, by_number.get(as_number(text), -1)) for text in distinct]  # type: ignore[arg-type]
+    return np.array(flags, np.int16)
+
+
 def identity_encoder(columns: int) -> Encoder:
     none, zeros = np.zeros(0, dtype=np.int64), np.zeros(columns)
     return Encoder(None, zeros, zeros + 1, zeros > 0, none, none, none, none, [], [])
@@ -143,7 +155,7 @@ def fit_encoder(table: Table, rows: Array, kind: str | None, bins: int) -> Encod
             if kind == "standard" and least < most:
                 middle, spread = values.mean(), (values / spread).std() * spread
             centre.append(middle)
-            scale.append(spread or abs(middle) or 1.0)
+            scale.append(spread or max(abs(middle), 1.0))
             constant.append(least == most)
             if kind == "robust" and bins > 1:
                 edges = np.clip((_edges(values, bins) - middle) / scale[-1], -_FAR, _FAR)
@@ -174,12 +186,10 @@ class EncodedRows(LazyRows):
         # Every piece is 0 at the centre, which is also what a gap becomes.
         self._at_centre = home.floats(np.clip(-encoder.piece_start / widths, 0, 1))
         self._flags = []  # For each column of categories, every row's flag, or -1.
-        for (distinct, codes), kept in zip(
-            table.categories.values(), encoder.categories, strict=True
+        for (column, (distinct, codes)), kept in zip(
+            table.categories.items(), encoder.categories, strict=True
         ):
-            position = {value: index for index, value in enumerate(kept)}
-            flags = np.array([position.get(value, -1) for value in distinct], np.int16)[codes]
-            self._flags.append(home.move(flags))
+            self._flags.append(home.move(_flag_numbers(table.names[column], distinct, kept)[codes]))
 
     def _scaled(self, rows: Array | slice) -> tuple[Array, Array]:
         """The numbers, centred in float64 before any cast, and where they are missing."""

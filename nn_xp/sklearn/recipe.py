@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..backend import Array
+from ..checks import whole_number
 from ..minimizing import minimize
 from ..network import MLP
 from ..objective import Objective
@@ -48,7 +49,8 @@ def network(settings: Settings, rows: int, inputs: int, outputs: int, output: st
         wide = settings.solver not in ("lm", "bayesian")
         default = (64,) if wide else (min(20, max(2, 1000 // (inputs + outputs))),)
     sizes = default if settings.hidden_layer_sizes is None else settings.hidden_layer_sizes
-    hidden = tuple(sizes) if isinstance(sizes, Iterable) else (sizes,)
+    listed = sizes if isinstance(sizes, Iterable) else [sizes]
+    hidden = [whole_number("hidden_layer_sizes", size) for size in listed]
     activation = _or(settings.activation, "tanh" if settings.solver in FULL_BATCH else "relu")
     return MLP(
         (inputs, *hidden, outputs), "sigmoid" if activation == "logistic" else activation, output
@@ -129,7 +131,12 @@ def _minibatch_options(settings: Settings, rows: int) -> dict[str, Any]:
 
 
 def fit(
-    settings: Settings, encoder: Encoder, objective: Objective, params: Array, **common: Any
+    settings: Settings,
+    encoder: Encoder,
+    objective: Objective,
+    params: Array,
+    warm: bool,
+    **common: Any,
 ) -> Result:
     """A whole run. `common` are arguments that `train` and `minimize` share."""
     if settings.solver in FULL_BATCH:
@@ -147,7 +154,8 @@ def fit(
     epochs = _or(settings.max_iter, math.ceil(min(epochs, 400)))
     gated = settings.solver == "adam" and encoder.kind is not None
     rate = 2.5e-2 * min(1.0, 96 / max(net.sizes[1:-1], default=1)) if gated else 3e-3
-    rate = _or(settings.learning_rate_init, 3e-2 if settings.solver == "sgd" else rate)
+    rate = 3e-2 if settings.solver == "sgd" else rate
+    rate = _or(settings.learning_rate_init, rate / 10 if warm else rate)
     optimizer: Optimizer = _optimizer(settings, CosineDecay(rate, epochs, 0.05 * epochs), 0.04)
     if gated and isinstance(optimizer, Adam):
         optimizer = _gated(optimizer, encoder, net)

@@ -15,6 +15,7 @@ from .base import MLPEstimator, Rows, on_host
 from .encoding import EncodedRows
 
 _LOSSES = ("squared_error", "absolute_error", "huber", "quantile", "poisson")
+_FAR = 1e4
 _NORMAL_95 = 1.959964
 
 
@@ -77,9 +78,14 @@ class MLPRegressor(RegressorMixin, MLPEstimator):  # type: ignore[misc]
             centre = np.median(y[rows.used], axis=0)
         # Outliers would inflate a standard deviation, which the other losses are chosen to avoid.
         power, distance = 2 if name == "squared_error" else 1, np.abs(y - centre)
+        if power == 1 and not output:
+            usual = np.quantile(distance[rows.used], 0.95, axis=0, method="lower")
+            distance = np.minimum(distance, np.where(usual > 0, usual, np.inf))
         largest = distance.max(axis=0) + HOST.tiny
         scale = largest * np.average((distance / largest) ** power, 0, rows.weights) ** (1 / power)
-        scale = np.where(scale > 4 * HOST.eps * np.abs(centre), scale, 1.0)
+        scale = np.where(
+            scale > 4 * HOST.eps * np.abs(centre) + HOST.tiny, scale, np.maximum(np.abs(centre), 1)
+        )
         if self.encoding is None or output not in (None, "exp", "softplus"):
             centre, scale = 0 * centre, np.ones_like(scale)
         self._target, self._noise = TargetScale(centre, scale, rows.y.ndim == 1), None
@@ -89,7 +95,11 @@ class MLPRegressor(RegressorMixin, MLPEstimator):  # type: ignore[misc]
         y, (centre, scale, _) = rows.y.reshape(len(rows.y), -1), self._target
         if y.shape[1] != len(scale):
             raise unexpected("y", f"{len(scale)} column(s), as before", y.shape[1])
-        return (y - centre) / scale, rows.weights
+        y = (y - centre) / scale
+        if self.loss in ("absolute_error", "huber", "quantile") and self.encoding is not None:
+            # The gradient is the same, and an outlier cannot drown the validation loss.
+            y = np.clip(y, -_FAR, _FAR)
+        return y, rows.weights
 
     def _after_fit(self, held_out: Rows | None, picks: Array | None) -> None:
         """Find the noise that makes 95% intervals cover the errors on rows not trained on."""

@@ -1,8 +1,10 @@
 """Read arrays, sparse matrices and data frames as numbers and categories."""
 
 import math
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import date, time, timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -16,6 +18,9 @@ from ..checks import unexpected
 
 # A text column with more distinct values than this, nearly all of them numbers, is spoilt numbers.
 _FEW_VALUES = 20
+# Dates, times, and amounts such as "1,100.00", "12%" and "$5", which are useless as categories.
+_FORMATTED = re.compile(r"[-+($€£]*\d[\d\s.,:/TZ+-]*[%$€£)]?")
+_UNUSABLE = (Collection, complex, date, time, timedelta, np.datetime64, np.timedelta64)
 
 
 @dataclass
@@ -41,11 +46,17 @@ class Table:
         return [column for column in range(len(self.names)) if column not in self.categories]
 
 
+def as_frame(data: Any) -> Any:
+    """`data` as a narwhals frame, or None if it is no frame."""
+    frame = nw.from_native(data, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise unexpected("X", "a frame in memory", "a lazy one; collect it first")
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
 def read_table(data: Any, categorical: Collection[int] | None = None) -> Table:
     """`categorical` are the columns of categories, once a fit has settled them."""
-    if isinstance(frame := nw.from_native(data, pass_through=True), nw.LazyFrame):
-        raise unexpected("X", "a frame in memory", "a lazy one; collect it first")
-    if isinstance(frame, nw.DataFrame):
+    if (frame := as_frame(data)) is not None:
         _require_shape(frame.shape)
         columns = [_frame_column(frame.get_column(name)) for name in frame.columns]
         narrow = all(dtype == nw.Float32 for dtype in frame.schema.dtypes())
@@ -106,7 +117,7 @@ def _from_columns(
         if values.dtype.kind in "fiub" and not is_category:
             numbers.append(values)
             continue
-        distinct, codes = _distinct(name, values)
+        distinct, codes = _distinct(name, values, is_category)
         parsed = None if is_category else _parse(name, distinct, required=categorical is not None)
         if parsed is None:
             categories[index] = distinct, codes
@@ -118,40 +129,49 @@ def _from_columns(
     return Table(matrix, categories, names, origin)
 
 
-def _distinct(name: str, values: Array) -> tuple[list[str | None], Array]:
+def _distinct(name: str, values: Array, is_category: bool) -> tuple[list[str | None], Array]:
     seen: dict[str | None, int] = {}
     cells = values.tolist() if values.dtype.kind not in "mM" else values
-    codes = [seen.setdefault(_text(name, cell), len(seen)) for cell in cells]
+    codes = [seen.setdefault(_text(name, cell, is_category), len(seen)) for cell in cells]
     return list(seen), np.array(codes, dtype=np.int32)
 
 
-def _text(name: str, cell: object) -> str | None:
+def _text(name: str, cell: object, is_category: bool) -> str | None:
     """One spelling for equal cells: a gap turns a column's 3 into 3.0, and its True into 1."""
     if isinstance(cell, str):
         return cell.strip() or None
     if cell is None or type(cell).__name__ == "NAType":
         return None
     if not isinstance(cell, Real | Decimal | np.bool_):
-        found = type(cell).__name__
-        raise TypeError(f"{name}: each argument must be a string or a number, found a {found}")
+        if isinstance(cell, _UNUSABLE) and not (is_category or isinstance(cell, bytes)):
+            found = f"found a {type(cell).__name__}; derive numbers from it, or drop it"
+            raise TypeError(f"{name}: each argument must be a string or a number, {found}")
+        return str(cell)
     if not math.isfinite(value := float(cell)):
         return None if math.isnan(value) else str(value)
     return str(int(cell)) if value.is_integer() else repr(value)  # type: ignore[arg-type]
 
 
+def as_number(text: str | None) -> float | None:
+    """The number that a cell spells, NaN for a gap, or None for a word."""
+    try:
+        return math.nan if text is None else None if "_" in text else float(text)
+    except ValueError:
+        return None
+
+
 def _parse(name: str, distinct: list[str | None], required: bool) -> Array | None:
     """The values as numbers, or None if they are text."""
-    numbers, words = [], []
-    for text in distinct:
-        try:
-            numbers.append(math.nan if text is None else float(text))
-        except ValueError:
-            words.append(text)
+    numbers = list(map(as_number, distinct))
+    words = [text or "" for text, number in zip(distinct, numbers, strict=True) if number is None]
     if not words:
         return np.array(numbers)
     if required:
         raise unexpected(name, "numbers, as in fit", repr(words[0]))
-    if len(numbers) > max(_FEW_VALUES, 9 * len(words)):
-        found = f"also {words[0]!r}; mark such cells as missing, or make the column categorical"
-        raise unexpected(name, "numbers, like most of its values", found)
+    others = [word for word in words if not _FORMATTED.fullmatch(word)]
+    if len(distinct) - len(others) > max(_FEW_VALUES, 9 * len(others)):
+        advice = "convert such cells or mark them as missing, or make the column categorical"
+        raise unexpected(
+            name, "plain numbers or words", f"numbers or dates like {words[0]!r}; {advice}"
+        )
     return None
