@@ -76,7 +76,7 @@ def require_place(name: str, array: Array, backend: Backend, other: str) -> None
         raise unexpected(
             name,
             f"an array of {backend.place}, like {other}",
-            f"one of {place}; move it with nn_xp.to_device",
+            f"one of {place}; move it with nn_xp.to_device, or load it with device=",
         )
 
 

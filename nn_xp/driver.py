@@ -1,5 +1,6 @@
 """The loop that `train` and `minimize` share: history, validation, stopping and progress."""
 
+import reprlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -19,6 +20,9 @@ Callback: TypeAlias = Callable[[Result], object]
 
 
 class Saver(Protocol):
+    def begin(self, start: Result) -> None:
+        """Raise if a run from `start` must not be saved here."""
+
     def offer(self, result: Result) -> None:
         """Take the result of an iteration, or the last one if it says why the run stopped."""
 
@@ -67,10 +71,12 @@ class Run:
             backend, result = self._starting_point(settings)
             with backend.active():
                 stack = tuple(result.params.shape[:-1])
-                objective, held_out = self._split(stack)
+                # A resumed run keeps its split, or it would be validated on rows that it has seen.
+                split = {"split_seed": result.state.get("split_seed", int(self.seed))}
+                objective, held_out = self._split(stack, split["split_seed"])
                 method = begin(objective, backend, result)
                 judge = Evaluator(held_out, backend, stack) if held_out else None
-                return self._loop(method, _Record(backend, result, judge))
+                return self._loop(method, _Record(backend, result, judge, split))
 
     def _check(self) -> None:
         whole_number("seed", self.seed, least=0)
@@ -100,7 +106,7 @@ class Run:
         start = start.moved(lambda array: backend.floats(array, copy=True))
         return backend, replace(start, stopped=Stop.RUNNING, posterior=None)
 
-    def _split(self, stack: tuple[int, ...]) -> tuple[Objective, Objective | None]:
+    def _split(self, stack: tuple[int, ...], seed: int) -> tuple[Objective, Objective | None]:
         """The objectives to train on and to validate on."""
         objective, validation = self.objective, self.validation
         if validation is None:
@@ -110,7 +116,7 @@ class Run:
             count = objective.data.local_count
             if count < 2:
                 raise unexpected("x", "at least two rows, to hold some out", count)
-            order = np.random.default_rng(self.seed).permutation(count)
+            order = np.random.default_rng(seed).permutation(count)
             held = min(max(1, round(share * count)), count - 1)
             return objective.subset(np.sort(order[held:])), objective.subset(np.sort(order[:held]))
         if isinstance(validation, Objective):
@@ -126,13 +132,16 @@ class Run:
             except ValueError as error:
                 raise ValueError(f"validation: {error}") from None
         else:
-            raise unexpected("validation", "(x, y), an Objective or a fraction", repr(validation))
+            expected = "(x, y), a fraction or an Objective, such as one from_batches"
+            raise unexpected("validation", expected, reprlib.repr(validation))
         return objective, validation.replace(data=objective.data.spread(validation.data))
 
     def _loop(self, method: Method, record: "_Record") -> Result:
         data = self.objective.data
         # One process speaks and writes for all. Any of them may ask to stop.
         checkpoint = self.checkpoint if data.rank == 0 else None
+        if checkpoint:
+            checkpoint.begin(record.result)
         bar = Progress(self.progress if data.rank == 0 else False, self.iterations, self.unit)
         has_callback = data.anywhere(self.callback is not None)
         done, stopped = 0, None
@@ -159,9 +168,9 @@ class Run:
             if checkpoint:
                 checkpoint.offer(result)
             return result
-        except KeyboardInterrupt as interrupt:
+        except BaseException as error:
             result = replace(record.result, stopped=Stop.INTERRUPTED)
-            interrupt.result = result  # type: ignore[attr-defined]
+            vars(error).setdefault("result", result)
             if checkpoint:
                 checkpoint.offer(result)
             raise
@@ -178,8 +187,10 @@ def _asks_to_stop(callback: Callback | None, result: Result) -> bool:
 class _Record:
     """The history, and each member's best parameters."""
 
-    def __init__(self, backend: Backend, start: Result, judge: Evaluator | None) -> None:
-        self.backend, self.result, self.judge = backend, start, judge
+    def __init__(
+        self, backend: Backend, start: Result, judge: Evaluator | None, state: dict[str, Any]
+    ) -> None:
+        self.backend, self.result, self.judge, self._state = backend, start, judge, state
         self.latest: dict[str, float] = {}
         shape = (start.iterations, *start.params.shape[:-1])
         names = dict.fromkeys([*start.history, *["validation_loss"] * (judge is not None)])
@@ -214,7 +225,8 @@ class _Record:
             self._rows[name][done] = losses.get(name, np.nan)
         self.latest = {name: float(loss.sum()) / loss.size for name, loss in losses.items()}
         history = {name: rows[: done + 1] for name, rows in self._rows.items()}
-        self.result = Result(self.result.net, params, history, Stop.RUNNING, iteration.state)
+        state = iteration.state | self._state
+        self.result = Result(self.result.net, params, history, Stop.RUNNING, state)
         return self.result
 
 

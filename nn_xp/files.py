@@ -122,6 +122,13 @@ class Checkpoint:
             raise unexpected(str(self.path), f"a run of {wanted}", f"one of {found}")
         return result.moved(backend_of(params).move)
 
+    def begin(self, start: Result) -> None:
+        if not start.iterations and self.path.exists():
+            raise FileExistsError(
+                f"a new run would overwrite {self.path}: start from "
+                "checkpoint.resume(net, params), or delete the file"
+            )
+
     def offer(self, result: Result) -> None:
         if result.stopped is not Stop.RUNNING or time.monotonic() >= self._due:
             if result.iterations:  # A run that did nothing must not replace one that did.

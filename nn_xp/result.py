@@ -21,7 +21,7 @@ class Stop(StrEnum):
     PRECISION = "no step lowers the loss at this precision"
     PATIENCE = "the validation loss stopped improving"
     CALLBACK = "the callback asked to stop"
-    INTERRUPTED = "it was interrupted"
+    INTERRUPTED = "Ctrl-C or an exception ended it"
 
 
 def map_arrays(function: Callable[[Array], Array], tree: Any) -> Any:

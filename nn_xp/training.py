@@ -1,6 +1,7 @@
 """Minibatch training."""
 
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -60,7 +61,7 @@ def train(
         checkpoint: A `Checkpoint`, to keep the run in a file.
         progress: Whether to show a bar. None shows one on a terminal when the run is long.
 
-    Ctrl-C raises `KeyboardInterrupt`, whose `result` attribute holds the finished epochs.
+    An exception that ends the run, Ctrl-C included, has the finished epochs as its `result`.
     """
     run = Run(
         *(objective, params, whole_number("epochs", epochs, least=0), "epochs", seed),
@@ -145,6 +146,7 @@ class _Epochs:
         schedule = recipe.optimizer.rate
         # Summed in two stages, since a million small costs would be lost in one float32 sum.
         total, recent = backend.zeros(self.evaluator.stack), backend.zeros(self.evaluator.stack)
+        rates = 0.0
         for index, step in enumerate(steps):
             rate = schedule(done + index / self.steps_per_epoch) if callable(schedule) else schedule
             if not 0 <= rate < math.inf:
@@ -154,12 +156,20 @@ class _Epochs:
             else:
                 cost, gradient = self._own_gradient(step)
             recent += cost
+            rates += float(rate)
             self._update(gradient, float(rate))
             if self.count % _CHORE_INTERVAL == 0:
                 total, recent = total + recent, backend.zeros(self.evaluator.stack)
                 self._flush_subnormals()
                 report(index / self.steps_per_epoch)
         loss = to_numpy((total + recent) / data.count + self.evaluator.penalty(self.params))
+        if callable(schedule):
+            data.agree(None, {"the schedule's rates": rates})
+        if done and not rates:  # A warm-up starts at 0.
+            message = (
+                "the rate was 0 for a whole epoch: a schedule counts from the run's first epoch"
+            )
+            warnings.warn(f"{message}; pass a Result's .params to start it afresh", stacklevel=5)
         self._require_stable(loss, done + 1, rate)
 
         state = {

@@ -84,3 +84,23 @@ def test_a_checkpoint_resumes_on_the_device_of_the_parameters(on, tmp_path):
     other = nn.MLP((3, 2))
     with pytest.raises(ValueError, match=r"expected a run of MLP\(\(3, 2\)"):
         checkpoint.resume(other, other.init(0))
+
+
+def test_any_exception_keeps_the_finished_epochs(tmp_path):
+    net, params, x, y, _ = problem()
+    checkpoint = nn.Checkpoint(tmp_path / "run")
+    optimizer = nn.SGD(lambda epoch: 0.01 if epoch < 4 else 1e200)
+    with pytest.raises(nn.DivergenceError) as caught:
+        nn.train(
+            nn.Objective(net, x, y),
+            params,
+            optimizer,
+            epochs=9,
+            batch_size=4,
+            checkpoint=checkpoint,
+        )
+    assert caught.value.result.iterations == checkpoint.resume(net, params).iterations == 4
+
+    with pytest.raises(FileExistsError, match="a new run would overwrite"):
+        nn.train(nn.Objective(net, x, y), params, nn.Adam(), epochs=1, checkpoint=checkpoint)
+    assert checkpoint.resume(net, params).iterations == 4

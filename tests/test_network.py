@@ -108,3 +108,10 @@ print(*sys.modules)
 """
     heavy = {"cupy", "sklearn", "scipy", "numba", "mpi4py", "torch", "matplotlib", "tqdm"}
     assert not heavy & set(run_python("-c", script).split())
+
+
+@pytest.mark.parametrize("cost", ["squared_error", nn.huber(0.3)])
+def test_an_objective_pickles(cost):
+    net, params, x, y, _ = problem()
+    objective = nn.Objective(net, x, y, cost)
+    assert pickle.loads(pickle.dumps(objective)).value(params) == objective.value(params)

@@ -84,3 +84,8 @@ def test_a_memory_map_trains_in_memory_that_does_not_grow(tmp_path):
         )
 
     assert peak(2_000_000) < 1.2 * peak(200_000)
+
+
+def test_an_empty_batch_is_passed_over():
+    stream = nn.Objective.from_batches(NET, [(X[:0], Y[:0]), *BATCHES])
+    np.testing.assert_allclose(stream.value(PARAMS), nn.Objective(NET, X, Y).value(PARAMS))

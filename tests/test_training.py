@@ -236,3 +236,17 @@ def test_the_plot_shows_both_curves():
     lines = {line.get_label(): line.get_ydata() for line in nn.plot_history(result).lines}
     np.testing.assert_array_equal(lines["loss"], result.history["loss"])
     np.testing.assert_array_equal(lines["validation loss"], result.history["validation_loss"])
+
+
+def test_a_resumed_run_keeps_its_validation_split():
+    net, params, x, y, _ = problem()
+    options = {"optimizer": nn.SGD(0.1), "epochs": 2, "validation": 0.3}
+    first = nn.train(nn.Objective(net, x, y), params, seed=5, **options)
+    same, other = (nn.train(nn.Objective(net, x, y), first, seed=s, **options) for s in (5, 0))
+    np.testing.assert_equal(same.history, other.history)
+
+
+def test_a_schedule_that_has_run_out_warns():
+    net, params, x, y, _ = problem()
+    with pytest.warns(UserWarning, match="rate was 0 for a whole epoch"):
+        nn.train(nn.Objective(net, x, y), params, nn.Adam(nn.CosineDecay(0.1, 1)), epochs=2)

@@ -2,7 +2,8 @@
 
 from .base import Array, Backend, Kernel, Masks, Namespace, precision_of, to_numpy
 from .fusion import planned_steps
-from .lookup import HOST, backend_named, backend_of, devices, is_array, to_device
+from .host import HOST
+from .lookup import backend_named, backend_of, devices, is_array, to_device
 
 __all__ = [
     "HOST",

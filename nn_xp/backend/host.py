@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from .base import Array, InPlaceBackend, Kernel, Shape, to_numpy
+from .base import Array, Backend, InPlaceBackend, Kernel, Shape, to_numpy
 from .fusion import HostKernel
 
 _CLIP_PAYS_FROM = 4096
@@ -34,6 +34,9 @@ class NumPyBackend(InPlaceBackend):
     place = "numpy on cpu"
     widest = "float64"
     matmul = staticmethod(np.matmul)  # type: ignore[assignment]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _host_backend, (self.precision,)  # Its namespace is a module, which does not pickle.
 
     def move(self, array: Array) -> Array:
         return array if type(array) is np.ndarray else to_numpy(array)
@@ -73,3 +76,10 @@ class NumPyBackend(InPlaceBackend):
             partial(function, _KERNEL_NAMESPACE, *constants),
             lambda xp, *arguments: function(xp, *constants, *arguments),
         )
+
+
+HOST: Backend = NumPyBackend(np, "cpu", "float64")
+
+
+def _host_backend(precision: str) -> Backend:
+    return HOST.at(precision)

@@ -9,9 +9,7 @@ import array_api_compat as compat
 import numpy as np
 
 from .base import Array, Backend, Namespace
-from .host import NumPyBackend
-
-HOST: Backend = NumPyBackend(np, "cpu", "float64")
+from .host import HOST
 
 
 def is_array(value: object) -> bool:

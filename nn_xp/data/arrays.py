@@ -52,10 +52,14 @@ class ArrayData(Data):
         self.picks: Array = None  # The rows in use, if not all: (count,) or (members, count).
 
     def subset(self, rows: Any) -> "ArrayData":
-        rows = to_numpy(rows) if is_array(rows) else np.asarray(rows)
-        if rows.dtype.kind not in "iu" or rows.ndim not in (1, 2) or not rows.size or self.members:
-            expected = "row numbers of shape (count,) or (members, count), from data with one set"
+        rows = to_numpy(as_array("rows", rows))
+        if rows.dtype.kind not in "iu" or rows.ndim not in (1, 2) or not rows.size:
+            expected = (
+                "row numbers (np.flatnonzero of a mask) of shape (count,) or (members, count)"
+            )
             raise unexpected("rows", expected, f"{rows.dtype} of shape {rows.shape}")
+        if self.members:
+            raise unexpected("objective", "one set of rows to pick from", "one for each member")
         for extreme in rows.min(), rows.max():
             if not 0 <= extreme < self.count:
                 raise unexpected("rows", f"numbers from 0 to {self.count - 1}", extreme)

@@ -45,6 +45,8 @@ class StreamData(Data):
                 found = f"{type(batch).__name__}{size}"
                 raise unexpected(name, "(x, y) or (x, y, sample_weight)", found)
             x, y, weights = (*batch, None)[:3]
+            if all(tuple(getattr(array, "shape", ()))[:1] == (0,) for array in (x, y)):
+                continue  # A chunk that a filter has emptied.
             try:
                 part = ArrayData(x, y, weights, self._sizes, self._cost)
             except ValueError as error:
