@@ -8,7 +8,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from .backend import HOST, Array, Backend, backend_of, is_array, precision_of, to_numpy
+from .backend import HOST, Array, Backend, backend_of, is_array, precision_of, row_blocks, to_numpy
 
 
 def unexpected(name: str, expected: str, found: object) -> ValueError:
@@ -85,12 +85,10 @@ def require_finite(name: str, array: Array) -> None:
     if precision_of(array) is None or backend.all_finite(array):
         return
     rows = max(1, backend.block_size * array.shape[0] // math.prod(array.shape))
-    for start in range(0, array.shape[0], rows):
-        with backend.active():
-            block = to_numpy(array[start : min(start + rows, array.shape[0]), ...])
+    for index, block in enumerate(map(to_numpy, row_blocks(array, rows))):
         for first, *rest in np.argwhere(~np.isfinite(block))[:1].tolist():
             value = "NaN" if np.isnan(block[first, *rest]) else "infinity"
-            raise unexpected(name, "finite numbers", f"{value} at {[start + first, *rest]}")
+            raise unexpected(name, "finite numbers", f"{value} at {[index * rows + first, *rest]}")
 
 
 def require_inputs(x: Array, columns: int) -> None:

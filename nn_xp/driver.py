@@ -3,16 +3,17 @@
 import reprlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from .backend import Array, Backend, to_numpy
+from .backend import Array, Backend
 from .checks import number, unexpected, whole_number
 from .data import ArrayData
 from .evaluation import Evaluator
 from .objective import Objective
 from .progress import Progress
+from .record import Iteration, Record
 from .result import Result, Stop
 
 Validation: TypeAlias = Objective | tuple[Array, ...] | float | None
@@ -25,14 +26,6 @@ class Saver(Protocol):
 
     def offer(self, result: Result) -> None:
         """Take the result of an iteration, or the last one if it says why the run stopped."""
-
-
-class Iteration(NamedTuple):
-    """The outcome of an epoch or a solver's step. Nothing overwrites its arrays."""
-
-    params: Array
-    loss: Array  # On the host.
-    state: dict[str, Any]
 
 
 class Method(Protocol):
@@ -76,7 +69,7 @@ class Run:
                 objective, held_out = self._split(stack, split["split_seed"])
                 method = begin(objective, backend, result)
                 judge = Evaluator(held_out, backend, stack) if held_out else None
-                return self._loop(method, _Record(backend, result, judge, split))
+                return self._loop(method, Record(backend, result, judge, split))
 
     def _check(self) -> None:
         whole_number("seed", self.seed, least=0)
@@ -136,7 +129,7 @@ class Run:
             raise unexpected("validation", expected, reprlib.repr(validation))
         return objective, validation.replace(data=objective.data.spread(validation.data))
 
-    def _loop(self, method: Method, record: "_Record") -> Result:
+    def _loop(self, method: Method, record: Record) -> Result:
         data = self.objective.data
         # One process speaks and writes for all. Any of them may ask to stop.
         checkpoint = self.checkpoint if data.rank == 0 else None
@@ -182,52 +175,6 @@ def _asks_to_stop(callback: Callback | None, result: Result) -> bool:
     # Only True stops, so that a callback that ends in `file.write(...)` does not.
     answer = callback(result) if callback else None
     return bool(answer) if "bool" in str(getattr(answer, "dtype", "")) else answer is True
-
-
-class _Record:
-    """The history, and each member's best parameters."""
-
-    def __init__(
-        self, backend: Backend, start: Result, judge: Evaluator | None, state: dict[str, Any]
-    ) -> None:
-        self.backend, self.result, self.judge, self._state = backend, start, judge, state
-        self.latest: dict[str, float] = {}
-        shape = (start.iterations, *start.params.shape[:-1])
-        names = dict.fromkeys([*start.history, *["validation_loss"] * (judge is not None)])
-        self._rows = {
-            name: np.reshape(start.history.get(name, np.full(shape, np.nan)), shape)
-            for name in names
-        }
-        self._best_loss, self._best_at = np.full(shape[1:], np.inf), np.full(shape[1:], shape[0])
-        if judge is not None and start.iterations:
-            # A resumed run's best is judged again, since the validation set may be another now.
-            past = np.nan_to_num(self._rows["validation_loss"], nan=np.inf)
-            self._best_loss = to_numpy(judge.mean_cost(start.params))
-            same = np.isclose(self._best_loss, past.min(axis=0), rtol=1e-6, atol=0)
-            self._best_at = np.where(same, past.argmin(axis=0) + 1, start.iterations)
-
-    def since_best(self) -> int:
-        """The iterations since any member improved."""
-        return self.result.iterations - int(self._best_at.max())
-
-    def add(self, iteration: Iteration) -> Result:
-        done, params, losses = self.result.iterations, iteration.params, {"loss": iteration.loss}
-        if self.judge is not None:
-            losses["validation_loss"] = loss = to_numpy(self.judge.mean_cost(params))
-            better = np.asarray(loss < self._best_loss)
-            self._best_loss = np.where(better, loss, self._best_loss)
-            self._best_at = np.where(better, done + 1, self._best_at)
-            keep = self.backend.move(better[..., None])
-            params = self.backend.xp.where(keep, params, self.result.params)
-        for name, rows in self._rows.items():
-            if done == len(rows):  # Doubling keeps a long run linear. Earlier results hold views.
-                self._rows[name] = np.concat([rows, np.empty((done + 8, *rows.shape[1:]))])
-            self._rows[name][done] = losses.get(name, np.nan)
-        self.latest = {name: float(loss.sum()) / loss.size for name, loss in losses.items()}
-        history = {name: rows[: done + 1] for name, rows in self._rows.items()}
-        state = iteration.state | self._state
-        self.result = Result(self.result.net, params, history, Stop.RUNNING, state)
-        return self.result
 
 
 def resumed_state(start: Result, method: str) -> dict[str, Any]:

@@ -8,9 +8,10 @@ import numpy as np
 
 from .backend import Array, Backend
 from .checks import number, unexpected, whole_number
-from .driver import Callback, Iteration, Run, Saver, Validation, resumed_state
+from .driver import Callback, Run, Saver, Validation, resumed_state
 from .objective import Objective
 from .posterior import Posterior
+from .record import Iteration
 from .result import Result, Stop
 from .solvers.base import Problem, Solver
 
@@ -36,8 +37,16 @@ def minimize(
     other arguments, and Ctrl-C, work as in `train`, with steps for epochs.
     """
     run = Run(
-        *(objective, params, whole_number("max_steps", max_steps, least=0), "steps", seed),
-        *(validation, patience, callback, checkpoint, progress),
+        objective,
+        start=params,
+        iterations=whole_number("max_steps", max_steps, least=0),
+        unit="steps",
+        seed=seed,
+        validation=validation,
+        patience=patience,
+        callback=callback,
+        checkpoint=checkpoint,
+        progress=progress,
     )
     if not isinstance(solver, Solver):
         expected = "one such as LBFGS() or LevenbergMarquardt(); SGD and Adam go to train"

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from .activations import ACTIVATIONS, SOFTMAX, Activation, as_activation
-from .backend import HOST, Array, backend_of, is_array, precision_of
+from .backend import HOST, Array, backend_of, is_array, precision_of, row_blocks
 from .backprop import Pass, rows_per_chunk, split
 from .checks import (
     as_array,
@@ -156,12 +156,11 @@ class MLP:
         require_place("x", rows, home, "params")
         require_finite("x", rows)
         backend = common_precision(home, stated_precision(params, flat), stated_precision(x, rows))
-        stack, count = tuple(flat.shape[:-1]), rows.shape[0]
+        stack = tuple(flat.shape[:-1])
         step = rows_per_chunk(backend, math.prod(stack) * (sum(self.sizes) + extra_width))
         with backend.active():
             layers, parts = split(backend.xp, self.sizes, backend.floats(flat)), []
-            for start in range(0, count, step):
-                chunk = rows[start : min(start + step, count), :]
+            for chunk in row_blocks(rows, step):
                 state = Pass(self, backend, (*stack, chunk.shape[0]))
                 z = state.forward(layers, backend.with_ones(chunk))
                 if not backend.all_finite(z):

@@ -152,7 +152,12 @@ class Adam:
         first_terms = (1 - beta1**count) / (1 - beta1)
         root_terms = math.sqrt((1 - beta2**count) / (1 - beta2))
         params, moments["first"], moments["second"] = backend.fuse(_adam, self.weight_decay > 0)(
-            *(params, moments["first"], moments["second"], gradient, beta1, beta2),
+            params,
+            moments["first"],
+            moments["second"],
+            gradient,
+            beta1,
+            beta2,
             rate * root_terms / first_terms,
             float(self.eps) * root_terms,
             1 - rate * float(self.weight_decay),

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from .backend import Array, backend_of, precision_of
+from .backend import Array, backend_of, precision_of, row_blocks
 from .backprop import rows_per_chunk
 from .checks import as_array, common_precision, require_finite, require_inputs, stated_precision
 from .network import MLP
@@ -39,8 +39,7 @@ class Posterior:
         step = rows_per_chunk(backend, members * self.net.sizes[-1] * self.net.n_params)
         parts = []
         with backend.active():
-            for start in range(0, x.shape[0], step):
-                chunk = x[start : min(start + step, x.shape[0]), :]
+            for chunk in row_blocks(x, step):
                 jacobian = self.net.jacobian(self.params, chunk, wrt="params")
                 flat = xp.reshape(jacobian, (*self.params.shape[:-1], -1, self.net.n_params))
                 spread = flat @ xp.astype(self.root, flat.dtype, copy=False)

@@ -10,10 +10,11 @@ import numpy as np
 from .backend import Array, Backend, Namespace, planned_steps, to_numpy
 from .checks import number, unexpected, whole_number
 from .data import Step, StepData
-from .driver import Callback, Iteration, Run, Saver, Validation, resumed_state
+from .driver import Callback, Run, Saver, Validation, resumed_state
 from .evaluation import Evaluator
 from .objective import Objective, backpropagation
 from .optimizers import Optimizer
+from .record import Iteration
 from .result import Result
 
 # Steps between the chores that need not be done in each one.
@@ -64,8 +65,16 @@ def train(
     An exception that ends the run, Ctrl-C included, has the finished epochs as its `result`.
     """
     run = Run(
-        *(objective, params, whole_number("epochs", epochs, least=0), "epochs", seed),
-        *(validation, patience, callback, checkpoint, progress),
+        objective,
+        start=params,
+        iterations=whole_number("epochs", epochs, least=0),
+        unit="epochs",
+        seed=seed,
+        validation=validation,
+        patience=patience,
+        callback=callback,
+        checkpoint=checkpoint,
+        progress=progress,
     )
     if isinstance(optimizer, type) or not hasattr(optimizer, "rate"):
         expected = "SGD(...) or Adam(...); solvers go to minimize"

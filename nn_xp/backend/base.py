@@ -5,7 +5,7 @@ NumPy and CuPy override these methods to work in place. So `out` is always a hin
 """
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
@@ -38,6 +38,13 @@ def precision_of(array: Array) -> str | None:
         is_float = xp.isdtype(array.dtype, "real floating")
         bits = xp.finfo(array.dtype).bits if is_float else 0
     return None if not is_float else "float64" if bits > 32 else "float32"
+
+
+def row_blocks(array: Array, rows: int) -> Iterator[Array]:
+    """The array, this many rows at a time."""
+    count = array.shape[0]
+    # The standard does not allow a slice to reach past the end.
+    return (array[start : min(start + rows, count), ...] for start in range(0, count, rows))
 
 
 class Backend:

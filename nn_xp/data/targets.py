@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator
 
-from ..backend import Array, Backend, precision_of
+from ..backend import Array, Backend, precision_of, row_blocks
 from ..checks import as_array, require_finite, require_place, unexpected
 from ..costs import Cost
 
 
 def _blocks(home: Backend, array: Array) -> Iterator[Array]:
     """The array as floats, a block at a time: it may be a file that is larger than the memory."""
-    count = array.shape[0]
     rows = max(1, home.block_size // (array.shape[1] if array.ndim == 2 else 1))
-    for start in range(0, count, rows):
-        yield home.floats(array[start : min(start + rows, count), ...])
+    return map(home.floats, row_blocks(array, rows))
 
 
 def _require_range(

@@ -22,7 +22,8 @@ from ..objective import Objective
 from ..result import Result
 from ..training import DivergenceError
 from . import recipe
-from .encoding import EncodedRows, Encoder, fit_encoder
+from .encoded_rows import EncodedRows
+from .encoding import Encoder, fit_encoder
 from .settings import FULL_BATCH, Settings
 from .tables import Table, as_frame, read_table
 
@@ -170,7 +171,11 @@ class MLPEstimator(Settings, BaseEstimator, ABC):  # type: ignore[misc]
             )
         params = self._place(objective, params)
         result = recipe.fit(
-            *(self, self.encoder_, objective, params, warm),
+            self,
+            self.encoder_,
+            objective,
+            params,
+            warm,
             validation=validation,
             patience=self.n_iter_no_change if validation else None,
             seed=self._seed + self.n_iter_,
@@ -284,7 +289,11 @@ class MLPEstimator(Settings, BaseEstimator, ABC):  # type: ignore[misc]
             else self.alpha
         )
         return Objective(
-            *(self.net_, x, home.move(y), self._cost(), l2),
+            self.net_,
+            x,
+            home.move(y),
+            self._cost(),
+            l2,
             penalize_bias=self.solver == "bayesian",
             sample_weight=weights,
             device=device,

@@ -15,7 +15,7 @@ from ..backend import Array, Backend, to_numpy
 from ..checks import number, require_finite, unexpected
 from ..output import settle
 from .base import MLPEstimator, Rows, on_host
-from .encoding import EncodedRows
+from .encoded_rows import EncodedRows
 
 
 def _log_of_mean(backend: Backend, logs: Array) -> Array:

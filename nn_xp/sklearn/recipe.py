@@ -24,7 +24,7 @@ T = TypeVar("T")
 _LARGE = 30_000  # Rows, from which a wider network pays.
 _MAX_BINS, _MAX_PIECES, _ROWS_PER_BIN = 24, 768, 30
 _PIECE_FACTOR = 0.4
-_STEPS = 3000
+_STEPS = 2700
 _MAX_HELD_OUT = 20_000
 _MIN_ROWS_TO_HOLD_OUT = 10
 
@@ -150,7 +150,7 @@ def fit(
     options = _minibatch_options(settings, rows)
     per_epoch = math.ceil(rows / options["batch_size"])
     # Small tables overfit long before the usual steps are up, and large ones need more.
-    epochs = max(min(60, _STEPS / per_epoch), 400 / per_epoch, min(20, 5000 / math.sqrt(rows)))
+    epochs = max(min(50, _STEPS / per_epoch), 400 / per_epoch, min(20, 5000 / math.sqrt(rows)))
     epochs = _or(settings.max_iter, math.ceil(min(epochs, 400)))
     gated = settings.solver == "adam" and encoder.kind is not None
     rate = 2.5e-2 * min(1.0, 96 / max(net.sizes[1:-1], default=1)) if gated else 3e-3

@@ -12,7 +12,7 @@ from ..backend import HOST, Array, to_numpy
 from ..checks import as_array, choices, require_finite, unexpected
 from ..costs import Cost
 from .base import MLPEstimator, Rows, on_host
-from .encoding import EncodedRows
+from .encoded_rows import EncodedRows
 
 _LOSSES = ("squared_error", "absolute_error", "huber", "quantile", "poisson")
 _FAR = 1e4
