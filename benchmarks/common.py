@@ -19,7 +19,8 @@ from threadpoolctl import threadpool_info
 def hardware() -> str:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    blas = next((pool for pool in threadpool_info() if pool["user_api"] == "blas"), {})
+    pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
+    blas = max(pools, key=lambda pool: "numpy" in pool["filepath"], default={})  # Not SciPy's.
     return (
         f"{model[1] if model else platform.processor()}, {os.cpu_count()} cores; "
         f"NumPy {np.__version__} on {blas.get('internal_api')} {blas.get('version')}, "
