@@ -120,7 +120,8 @@ def test_thousands_of_distinct_values_make_few_inputs():
     frame = pd.DataFrame(
         {"id": [f"id{i}" for i in range(20_000)], "town": [f"t{i % 4000}" for i in range(20_000)]}
     )
-    assert quick(max_iter=1).fit(frame, np.arange(20_000)).net_.sizes[0] <= 513
+    with pytest.warns(UserWarning, match="column 'id' is all but ignored"):
+        assert quick(max_iter=1).fit(frame, np.arange(20_000)).net_.sizes[0] <= 513
 
 
 @pytest.mark.parametrize("form", [scipy.sparse.csr_matrix, scipy.sparse.coo_array])
@@ -215,3 +216,8 @@ def test_codes_match_whether_they_were_read_as_text_or_as_numbers():
 def test_intervals_are_categories():
     frame = pd.DataFrame({"bin": pd.qcut(Y, 4)})
     assert quick(max_iter=30).fit(frame, Y).score(frame, Y) > 0.8
+
+
+def test_digits_with_a_leading_zero_are_codes():
+    model = quick().fit(pd.DataFrame({"zip": ["00501", "10001"] * 100}), Y)
+    assert model.encoder_.categories == [["00501", "10001"]]

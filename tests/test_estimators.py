@@ -127,7 +127,9 @@ def test_every_solver_reports_stops_early_and_keeps_the_float_type(on, solver, c
         {"solver": "adam", "tol": 1e-3},
         {"solver": "adam", "momentum": 0.9},
         {"early_stopping": False, "n_iter_no_change": 3},
+        {"solver": "bayesian", "n_iter_no_change": 3},
         {"quantile": 0.9},
+        {"loss": "quantile", "quantile": 2},
         {"solver": "newton"},
         {"loss": "mse"},
         {"max_iter": 0},
@@ -284,3 +286,17 @@ def test_only_the_proportions_of_the_weights_matter():
     np.testing.assert_allclose(
         model.fit(X, Y, np.full(200, 1e-8)).predict(X), model.fit(X, Y).predict(X), atol=1e-6
     )
+
+
+@pytest.mark.parametrize("rate", [20, 1000])
+def test_bayesian_counts_have_their_own_noise(rate):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1300, 2))
+    truth = rate * np.exp(0.1 * x[:, 0])
+    counts = rng.poisson(truth)
+    model = MLPRegressor((3,), solver="bayesian", loss="poisson", random_state=0).fit(
+        x[:300], counts[:300]
+    )
+    mean, std = model.predict(x[300:], return_std=True)
+    assert model.score(x, truth) > 0.8
+    assert 0.90 <= np.mean(np.abs(mean - counts[300:]) < 1.96 * std) <= 0.98

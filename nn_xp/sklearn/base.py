@@ -1,5 +1,6 @@
 """What the classifier and the regressor share: from a table to an objective, and back."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
@@ -125,8 +126,8 @@ class MLPEstimator(Settings, BaseEstimator, ABC):  # type: ignore[misc]
         sample_weight_val: Any = None,
     ) -> Self:
         """Train. With `X_val` and `y_val`, those choose the best epoch and no rows are held out."""
-        if (X_val is None) != (y_val is None):
-            raise unexpected("X_val and y_val", "both or neither", "one")
+        if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
+            raise unexpected("X_val and y_val", "both, for a validation set", "one missing")
         if X_val is not None and self.early_stopping is False:
             raise unexpected("early_stopping", "True or None with a validation set", False)
         given = None if X_val is None else (X_val, y_val, sample_weight_val)
@@ -161,9 +162,9 @@ class MLPEstimator(Settings, BaseEstimator, ABC):  # type: ignore[misc]
             if split:
                 held_out, picks = rows, split[1]
                 objective, validation = objective.subset(split[0]), objective.subset(picks)
-        if validation is None and self.n_iter_no_change and self.early_stopping is False:
+        if validation is None and self.n_iter_no_change and not recipe.holds_out(self, math.inf):
             raise unexpected(
-                "n_iter_no_change", "None with early_stopping=False", self.n_iter_no_change
+                "n_iter_no_change", "None without early stopping", self.n_iter_no_change
             )
         if validation:
             validation = validation.replace(
@@ -235,6 +236,9 @@ class MLPEstimator(Settings, BaseEstimator, ABC):  # type: ignore[misc]
             "activation": tuple({f.name for f in each.activation} for each in (net, asked)),
             "n_networks": (len(self.result_.params), self.n_networks),
         }
+        if self.encoding not in ("auto", self.encoder_.kind):
+            expected = f"{self.encoder_.kind!r}, to go on from the fitted weights"
+            raise unexpected("encoding", expected, repr(self.encoding))
         for name, (wanted, found) in fitted_and_asked.items():
             if getattr(self, name) is not None and wanted != found:
                 raise unexpected(name, f"{wanted}, to go on from the fitted weights", found)

@@ -4,6 +4,7 @@ The inputs are, in this order: each number scaled; its piecewise-linear pieces; 
 column that had gaps; and one for each kept category.
 """
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -108,13 +109,17 @@ def _kept_categories(table: Table, rows: Array) -> list[list[str | None]]:
     """The commonest values of each column. The others, like unseen ones, set no flag."""
     most = min(_MAX_CATEGORIES, max(8, _MAX_CATEGORY_FLAGS // max(len(table.categories), 1)))
     kept = []
-    for distinct, codes in table.categories.values():
+    for column, (distinct, codes) in table.categories.items():
         counts = np.bincount(codes[rows], minlength=len(distinct))
         least = 1 if np.count_nonzero(counts) <= min(_FEW_CATEGORIES, len(rows) // 2 + 1) else 3
-        common = [
-            distinct[i] for i in np.argsort(-counts, kind="stable")[:most] if counts[i] >= least
-        ]
-        kept.append(sorted(common, key=lambda value: value or "") or [None])
+        common = [i for i in np.argsort(-counts, kind="stable")[:most] if counts[i] >= least]
+        if counts[common].sum() < len(rows) / 10:
+            warnings.warn(
+                f"X, column {table.names[column]} is all but ignored, since its values, such as "
+                f"{distinct[0]!r}, hardly repeat. Derive numbers from it, or drop it",
+                stacklevel=2,
+            )
+        kept.append(sorted((distinct[i] for i in common), key=lambda text: text or "") or [None])
     return kept
 
 

@@ -73,7 +73,7 @@ def initial_params(settings: Settings, net: MLP, encoder: Encoder, rows: int, se
     return params
 
 
-def holds_out(settings: Settings, rows: int) -> bool:
+def holds_out(settings: Settings, rows: float) -> bool:
     default = settings.solver != "bayesian" and rows >= _MIN_ROWS_TO_HOLD_OUT
     return _or(settings.early_stopping, default)
 

@@ -9,7 +9,7 @@ from sklearn.metrics import r2_score
 
 from .. import costs
 from ..backend import HOST, Array, to_numpy
-from ..checks import as_array, choices, require_finite, unexpected
+from ..checks import as_array, choices, number, require_finite, unexpected
 from ..costs import Cost
 from .base import MLPEstimator, Rows, on_host
 from .encoded_rows import EncodedRows
@@ -57,7 +57,11 @@ class MLPRegressor(RegressorMixin, MLPEstimator):  # type: ignore[misc]
             raise unexpected("quantile", "None unless loss='quantile'", self.quantile)
 
     def _cost(self) -> str | Cost:
-        return self.loss if self.quantile is None else costs.quantile(self.quantile)
+        return (
+            self.loss
+            if self.quantile is None
+            else costs.quantile(number("quantile", self.quantile, below=1, positive=True))
+        )
 
     def _rows(self, X: Any, y: Any, sample_weight: Any, fresh: bool) -> Rows:
         rows = super()._rows(X, y, sample_weight, fresh)
@@ -86,7 +90,9 @@ class MLPRegressor(RegressorMixin, MLPEstimator):  # type: ignore[misc]
         scale = np.where(
             scale > 4 * HOST.eps * np.abs(centre) + HOST.tiny, scale, np.maximum(np.abs(centre), 1)
         )
-        if self.encoding is None or output not in (None, "exp", "softplus"):
+        # The evidence takes the noise of counts from their size.
+        keeps_counts = self.solver == "bayesian" and name == "poisson"
+        if self.encoding is None or keeps_counts or output not in (None, "exp", "softplus"):
             centre, scale = 0 * centre, np.ones_like(scale)
         self._target, self._noise = TargetScale(centre, scale, rows.y.ndim == 1), None
         return y.shape[1], output or "identity"
@@ -160,7 +166,10 @@ class MLPRegressor(RegressorMixin, MLPEstimator):  # type: ignore[misc]
                 if posterior
                 else home.floats(np.array(self._noise) ** 2)
             )
-            return home.xp.sqrt(own + self.net_(params, x).var(axis=0))
+            outputs = self.net_(params, x)
+            if posterior and self.loss == "poisson":
+                own = own + outputs.mean(axis=0)  # A count's variance is its mean.
+            return home.xp.sqrt(own + outputs.var(axis=0))
 
         return self._map(inputs, work)
 

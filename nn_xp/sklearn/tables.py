@@ -165,7 +165,8 @@ def _parse(name: str, distinct: list[str | None], required: bool) -> Array | Non
     numbers = list(map(as_number, distinct))
     words = [text or "" for text, number in zip(distinct, numbers, strict=True) if number is None]
     if not words:
-        return np.array(numbers)
+        has_codes = not required and any(re.fullmatch(r"0\d+", text or "") for text in distinct)
+        return None if has_codes else np.array(numbers)
     if required:
         raise unexpected(name, "numbers, as in fit", repr(words[0]))
     others = [word for word in words if not _FORMATTED.fullmatch(word)]
