@@ -123,9 +123,13 @@ class Checkpoint:
         return result.moved(backend_of(params).move)
 
     def begin(self, start: Result) -> None:
-        if not start.iterations and self.path.exists():
+        if not self.path.exists():
+            return
+        with archive.reading(self.path) as tree:
+            saved = tree.get("run", {}).get("history", {}).get("loss")
+        if saved is None or not np.array_equal(saved, start.history["loss"][: len(saved)]):
             raise FileExistsError(
-                f"a new run would overwrite {self.path}: start from "
+                f"this run would overwrite another in {self.path}: start from "
                 "checkpoint.resume(net, params), or delete the file"
             )
 

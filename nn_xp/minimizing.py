@@ -62,7 +62,7 @@ class _Steps:
         self, solver: Solver, tol: float, objective: Objective, backend: Backend, start: Result
     ) -> None:
         self.solver, self.tol, self.xp = solver, tol, backend.xp
-        self.name, self.stack = type(solver).__name__, tuple(start.params.shape[:-1])
+        self.name, self.stack = solver.name, tuple(start.params.shape[:-1])
         state = resumed_state(start, self.name)
         starts = self._unstack(state.get("params", start.params))
         self.memories = list(state.get("memories", [{}] * len(starts)))

@@ -20,7 +20,7 @@ class Posterior:
     l2: Array
     """The L2 strength that the evidence chose."""
     noise: Array
-    """The targets' standard deviation around the true function; 0 for classification."""
+    """The targets' deviation around the true function, for `squared_error`; otherwise 0."""
     effective_parameters: Array
     """How many parameters the data determine."""
 

@@ -108,3 +108,10 @@ def test_weights_that_sum_to_one_are_refused():
     objective = nn.Objective(net, x, y, sample_weight=np.full(50, 0.02))
     with pytest.raises(ValueError, match="sample_weight: expected counts"):
         nn.minimize(objective, net.init(0), BAYESIAN)
+
+
+def test_the_two_modes_do_not_go_on_from_each_other():
+    net, (x, y) = nn.MLP((1, 4, 1), "tanh"), noisy_curve(50, 0)
+    plain = nn.minimize(nn.Objective(net, x, y), net.init(0), nn.LevenbergMarquardt(), max_steps=2)
+    with pytest.raises(ValueError, match=r"bayesian=False\); pass its \.params"):
+        nn.minimize(nn.Objective(net, x, y), plain, BAYESIAN)

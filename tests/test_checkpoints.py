@@ -101,6 +101,9 @@ def test_any_exception_keeps_the_finished_epochs(tmp_path):
         )
     assert caught.value.result.iterations == checkpoint.resume(net, params).iterations == 4
 
-    with pytest.raises(FileExistsError, match="a new run would overwrite"):
+    with pytest.raises(FileExistsError, match="would overwrite another"):
         nn.train(nn.Objective(net, x, y), params, nn.Adam(), epochs=1, checkpoint=checkpoint)
+    other = nn.train(nn.Objective(net, x, y), params, nn.Adam(), epochs=9)
+    with pytest.raises(FileExistsError, match="would overwrite another"):
+        nn.train(nn.Objective(net, x, y), other, nn.Adam(), epochs=1, checkpoint=checkpoint)
     assert checkpoint.resume(net, params).iterations == 4

@@ -48,6 +48,11 @@ def dot(a: Array, b: Array) -> float:
 
 
 class Solver(ABC):
+    @property
+    def name(self) -> str:
+        """Solvers of one name can go on from each other's memory."""
+        return type(self).__name__
+
     def start(self, problem: Problem, params: Array, memory: Memory) -> Point:
         """The point to step from. `memory` is empty unless the run is resumed."""
         return problem.at(params)

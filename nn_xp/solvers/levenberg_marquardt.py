@@ -31,6 +31,10 @@ class LevenbergMarquardt(Solver):
 
     bayesian: bool = False
 
+    @property
+    def name(self) -> str:
+        return f"LevenbergMarquardt(bayesian={bool(self.bayesian)})"
+
     def start(self, problem: Problem, params: Array, memory: Memory) -> Point:
         net, cost = problem.objective.net, problem.objective.cost
         if net.n_params > MAX_PARAMETERS:
