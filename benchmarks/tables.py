@@ -146,7 +146,7 @@ def rules(rows: int, seed: int = 0) -> list[Any]:
 
 def generated(million: bool) -> None:
     rows = []
-    for count in 20, 500, 5000, 50_000:
+    for count in 20, 100, 200, 500, 5000, 50_000:
         every = [rules(count, seed) for seed in range(3 if count < 50_000 else 1)]
         errors = [
             statistics.mean(assess(make, split, False)[0] for split in every)

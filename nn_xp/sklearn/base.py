@@ -24,7 +24,7 @@ from ..result import Result
 from ..training import DivergenceError
 from . import recipe
 from .encoded_rows import EncodedRows
-from .encoding import Encoder, fit_encoder
+from .encoding import Encoder, fit_encoder, with_jumps
 from .settings import FULL_BATCH, Settings
 from .tables import Table, as_frame, read_table
 
@@ -219,7 +219,8 @@ class MLPEstimator(Settings, BaseEstimator, ABC):  # type: ignore[misc]
         self._seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         outputs, output = self._learn_targets(rows, classes)
         bins = recipe.bin_count(count, len(rows.table.numeric))
-        self.encoder_ = fit_encoder(rows.table, rows.used, recipe.encoding_kind(self), bins)
+        encoder = fit_encoder(rows.table, rows.used, recipe.encoding_kind(self), bins)
+        self.encoder_ = with_jumps(encoder, rows.table, rows.used, self._targets(rows)[0])
         if not whole:  # What is constant in a first batch may vary in the next.
             self.encoder_ = replace(self.encoder_, constant=np.zeros_like(self.encoder_.constant))
         net = recipe.network(self, count, len(self.encoder_.sources), outputs, output)

@@ -42,6 +42,8 @@ class EncodedRows(LazyRows):
         self._start, self._steepness = home.floats(encoder.piece_start), home.floats(1 / widths)
         # Every piece is 0 at the centre, which is also what a gap becomes.
         self._at_centre = home.floats(np.clip(-encoder.piece_start / widths, 0, 1))
+        self._jump_column = home.move(encoder.jump_column)
+        self._jump_at = home.floats(encoder.jump_at)
         self._flags = []  # For each column of categories, every row's flag, or -1.
         for (column, (distinct, codes)), kept in zip(
             table.categories.items(), encoder.categories, strict=True
@@ -74,7 +76,9 @@ class EncodedRows(LazyRows):
         home, xp, (z, gaps) = self.home, self.home.xp, self._scaled(rows)
         pieces = self._ramps(z).clip(0.0, 1.0)
         pieces -= self._at_centre
-        parts = [z / self._squeeze(z), pieces, home.floats(gaps[:, self._gap_column])]
+        steps = home.floats(xp.take(z, self._jump_column, axis=1) > self._jump_at)
+        steps -= home.floats(self._jump_at < 0)  # Like a piece, it is 0 at the centre.
+        parts = [z / self._squeeze(z), pieces, steps, home.floats(gaps[:, self._gap_column])]
         for flags, kept in zip(self._flags, self.encoder.categories, strict=True):
             parts.append(home.one_hot(flags[rows], len(kept)))
         return xp.concat(parts, axis=1)

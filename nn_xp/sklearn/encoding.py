@@ -1,12 +1,12 @@
 """Learn how a table's columns become a network's inputs.
 
-The inputs are, in this order: each number scaled; its piecewise-linear pieces; a flag for each
-column that had gaps; and one for each kept category.
+The inputs are, in this order: each number scaled; its piecewise-linear pieces; a step for each
+jump of the target; a flag for each column that had gaps; and one for each kept category.
 """
 
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -14,12 +14,14 @@ import numpy as np
 
 from ..backend import Array, is_array, to_numpy
 from ..checks import unexpected
+from .jumps import find_jumps
 from .tables import Table
 
 FAR = 1e9  # Scaled numbers are held within this, so that their squares fit in float32.
 _SAMPLE_ROWS, _SAMPLE_CELLS = 100_000, 2**24
 _MAX_CATEGORIES, _MAX_CATEGORY_FLAGS, _FEW_CATEGORIES = 512, 4096, 64
 BLOCK_CELLS = 2**20
+NUMBER, PIECE, JUMP, FLAG = range(4)
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Encoder:
     piece_column: Array  # These three have one for each piece; the ends are in scaled units.
     piece_start: Array
     piece_stop: Array
+    jump_column: Array  # These two have one for each jump; the threshold is in scaled units.
+    jump_at: Array
     gap_column: Array
     category_column: list[int]  # Among all the columns.
     categories: list[list[str | None]]
@@ -42,12 +46,14 @@ class Encoder:
         """For each input, a number that it shares with the others from its column."""
         numbers, sizes = np.arange(len(self.centre)), list(map(len, self.categories))
         flags = len(numbers) + np.repeat(np.arange(len(sizes)), sizes)
-        return np.concat([numbers, self.piece_column, self.gap_column, flags]).astype(np.int64)
+        parts = [numbers, self.piece_column, self.jump_column, self.gap_column, flags]
+        return np.concat(parts).astype(np.int64)
 
     @property
-    def is_piece(self) -> Array:
-        after_numbers = np.arange(len(self.sources)) - len(self.centre)
-        return (after_numbers >= 0) & (after_numbers < len(self.piece_column))
+    def roles(self) -> Array:
+        """For each input, whether it is a NUMBER, PIECE, JUMP or FLAG."""
+        counts = [len(self.centre), len(self.piece_column), len(self.jump_column)]
+        return np.repeat([NUMBER, PIECE, JUMP, FLAG], [*counts, len(self.sources) - sum(counts)])
 
 
 def dense(numbers: Any, rows: Array | slice) -> Array:
@@ -75,12 +81,17 @@ def find_gaps(table: Table, allow_gaps: bool) -> Array:
     return gaps
 
 
+def _sample(rows: Array, width: int) -> Array:
+    size = min(_SAMPLE_ROWS, max(2000, _SAMPLE_CELLS // max(width, 1)))
+    if len(rows) <= size:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, size, replace=False))
+
+
 def _sampled_columns(table: Table, rows: Array) -> Iterator[Array]:
     """Each column of numbers, sorted and without gaps, over a bounded sample of `rows`."""
     width = table.numbers.shape[1]
-    size = min(_SAMPLE_ROWS, max(2000, _SAMPLE_CELLS // max(width, 1)))
-    if len(rows) > size:
-        rows = np.sort(np.random.default_rng(0).choice(rows, size, replace=False))
+    rows = _sample(rows, width)
     sample = table.numbers[table.home.move(rows)]
     sample = sample if is_array(sample) else sample.tocsc()
     step = max(1, BLOCK_CELLS // len(rows))
@@ -125,7 +136,7 @@ def _kept_categories(table: Table, rows: Array) -> list[list[str | None]]:
 
 def identity_encoder(columns: int) -> Encoder:
     none, zeros = np.zeros(0, dtype=np.int64), np.zeros(columns)
-    return Encoder(None, zeros, zeros + 1, zeros > 0, none, none, none, none, [], [])
+    return Encoder(None, zeros, zeros + 1, zeros > 0, none, none, none, none, none, none, [], [])
 
 
 def fit_encoder(table: Table, rows: Array, kind: str | None, bins: int) -> Encoder:
@@ -160,7 +171,23 @@ def fit_encoder(table: Table, rows: Array, kind: str | None, bins: int) -> Encod
         piece_column=column.astype(np.int64),
         piece_start=start.copy(),
         piece_stop=stop.copy(),
+        jump_column=np.zeros(0, dtype=np.int64),
+        jump_at=np.zeros(0),
         gap_column=np.flatnonzero(gaps),
         category_column=list(table.categories),
         categories=_kept_categories(table, rows),
     )
+
+
+def with_jumps(encoder: Encoder, table: Table, rows: Array, y: Array) -> Encoder:
+    """Add steps where `y`, labels or a scaled matrix, jumps. Only a table with pieces gets any."""
+    if not len(encoder.piece_column):
+        return encoder
+    outputs = y.shape[1] if y.ndim == 2 else int(y.max()) + 1
+    rows = _sample(rows, len(encoder.centre) * (3 + outputs))
+    with table.home.active():
+        numbers = to_numpy(dense(table.numbers, table.home.move(rows)))
+        z = np.nan_to_num((numbers - encoder.centre) / encoder.scale).clip(-FAR, FAR)
+    targets = y[rows] if y.ndim == 2 else y[rows, None] == np.unique(y[rows])
+    column, at = np.reshape(find_jumps(z.astype(np.float32), 1.0 * targets), (-1, 2)).T
+    return replace(encoder, jump_column=column.astype(np.int64), jump_at=at.copy())

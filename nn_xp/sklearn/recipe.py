@@ -15,7 +15,7 @@ from ..optimizers import SGD, Adam, Optimizer
 from ..result import Result
 from ..schedules import CosineDecay, Schedule
 from ..training import train
-from .encoding import Encoder
+from .encoding import FLAG, JUMP, NUMBER, PIECE, Encoder
 from .gates import GatedAdam
 from .settings import FULL_BATCH, Settings
 
@@ -23,7 +23,8 @@ T = TypeVar("T")
 
 _LARGE = 30_000  # Rows, from which a wider network pays.
 _MAX_BINS, _MAX_PIECES, _ROWS_PER_BIN = 24, 768, 30
-_PIECE_FACTOR = 0.4
+# How fast the weights of each kind of input move. Pieces are many; jumps are few and proven.
+_PACE = {NUMBER: 1.0, PIECE: 0.4, JUMP: 2.4, FLAG: 1.0}
 _STEPS = 2700
 _MAX_HELD_OUT = 20_000
 _MIN_ROWS_TO_HOLD_OUT = 10
@@ -63,9 +64,9 @@ def initial_params(settings: Settings, net: MLP, encoder: Encoder, rows: int, se
         members = 1
     params = net.init(seed, members=_or(settings.n_networks, members))
     first, last = net.layers(params)[0][:, 1:], net.layers(params)[-1]
-    # An input that never varied must not sway predictions later. Pieces start out of the way too,
-    # so that the first fit is smooth.
-    live = ~encoder.is_piece
+    # An input that never varied must not sway predictions later. Pieces and jumps start out of the
+    # way too, so that the first fit is smooth.
+    live = np.isin(encoder.roles, (NUMBER, FLAG))
     live[: len(encoder.constant)] = ~encoder.constant
     first *= live[:, None] * math.sqrt(len(live) / max(live.sum(), 1))
     if settings.solver not in FULL_BATCH:
@@ -112,13 +113,11 @@ def _optimizer(settings: Settings, rate: float | Schedule, weight_decay: float) 
 
 
 def _gated(adam: Adam, encoder: Encoder, net: MLP) -> GatedAdam:
-    sources = 2 * encoder.sources + encoder.is_piece
-    groups = np.concat([[0], np.cumsum(np.diff(sources) != 0)])
+    roles = encoder.roles
+    groups = np.concat([[0], np.cumsum((np.diff(encoder.sources) != 0) | (np.diff(roles) != 0))])
     # Adam moves each weight equally fast, so many columns together would move a unit too far.
     calm = min(1.0, math.sqrt(64 / (encoder.sources.max() + 1)))
-    return GatedAdam(
-        adam, groups, calm * np.where(encoder.is_piece, _PIECE_FACTOR, 1.0), net.sizes[1]
-    )
+    return GatedAdam(adam, groups, calm * np.array([_PACE[role] for role in roles]), net.sizes[1])
 
 
 def _minibatch_options(settings: Settings, rows: int) -> dict[str, Any]:
