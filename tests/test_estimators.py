@@ -300,3 +300,16 @@ def test_bayesian_counts_have_their_own_noise(rate):
     mean, std = model.predict(x[300:], return_std=True)
     assert model.score(x, truth) > 0.8
     assert 0.90 <= np.mean(np.abs(mean - counts[300:]) < 1.96 * std) <= 0.98
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"solver": "lm", "loss": "quantile"}, "^loss: .*'huber'.* with solver='lm'"),
+        ({"solver": "bayesian", "loss": "huber"}, "^loss: .* with solver='bayesian'"),
+        ({"solver": "lm", "hidden_layer_sizes": (99, 99)}, "^hidden_layer_sizes: .*'lbfgs'"),
+    ],
+)
+def test_a_solvers_refusal_names_the_estimators_settings(settings, message):
+    with pytest.raises(ValueError, match=message):
+        MLPRegressor(**settings).fit(X, Y)

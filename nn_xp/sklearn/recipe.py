@@ -7,13 +7,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..backend import Array
-from ..checks import whole_number
+from ..checks import unexpected, whole_number
 from ..minimizing import minimize
 from ..network import MLP
 from ..objective import Objective
 from ..optimizers import SGD, Adam, Optimizer
 from ..result import Result
 from ..schedules import CosineDecay, Schedule
+from ..solvers.levenberg_marquardt import MAX_PARAMETERS
 from ..training import train
 from .encoding import FLAG, JUMP, NUMBER, PIECE, Encoder
 from .gates import GatedAdam
@@ -53,9 +54,14 @@ def network(settings: Settings, rows: int, inputs: int, outputs: int, output: st
     listed = sizes if isinstance(sizes, Iterable) else [sizes]
     hidden = [whole_number("hidden_layer_sizes", size) for size in listed]
     activation = _or(settings.activation, "tanh" if settings.solver in FULL_BATCH else "relu")
-    return MLP(
+    net = MLP(
         (inputs, *hidden, outputs), "sigmoid" if activation == "logistic" else activation, output
     )
+    if settings.solver in ("lm", "bayesian") and net.n_params > MAX_PARAMETERS:
+        expected = f"at most {MAX_PARAMETERS:,} parameters with solver={settings.solver!r}"
+        found = f"{net.n_params:,} for {inputs:,} encoded inputs; use solver='lbfgs'"
+        raise unexpected("hidden_layer_sizes", expected, found)
+    return net
 
 
 def initial_params(settings: Settings, net: MLP, encoder: Encoder, rows: int, seed: int) -> Array:

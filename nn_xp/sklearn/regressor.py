@@ -15,6 +15,10 @@ from .base import MLPEstimator, Rows, on_host
 from .encoded_rows import EncodedRows
 
 _LOSSES = ("squared_error", "absolute_error", "huber", "quantile", "poisson")
+_LOSSES_FOR = {
+    "lm": ("squared_error", "huber", "poisson"),
+    "bayesian": ("squared_error", "poisson"),
+}
 _FAR = 1e4
 _NORMAL_95 = 1.959964
 
@@ -51,8 +55,10 @@ class MLPRegressor(RegressorMixin, MLPEstimator):  # type: ignore[misc]
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        if not isinstance(self.loss, Cost) and self.loss not in _LOSSES:
-            raise unexpected("loss", f"a Cost or {choices(_LOSSES)}", repr(self.loss))
+        losses = _LOSSES_FOR.get(self.solver, _LOSSES)
+        if not isinstance(self.loss, Cost) and self.loss not in losses:
+            expected = f"a Cost or {choices(losses)} with solver={self.solver!r}"
+            raise unexpected("loss", expected, repr(self.loss))
         if self.quantile is not None and self.loss != "quantile":
             raise unexpected("quantile", "None unless loss='quantile'", self.quantile)
 
