@@ -83,3 +83,9 @@ def test_a_value_midway_across_a_jump_falls_on_one_side_in_both_float_types():
     around = model.predict([[0.5 - 1e-6], [0.5 + 1e-6]])
     assert len(jumps(model)[0]) == 1
     np.testing.assert_allclose(around, model.predict(np.float32([[0.5]]))[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(60, 5), (300, 1000)])
+def test_a_short_or_wide_table_has_jumps_though_it_has_no_bins(shape):
+    x = np.random.default_rng(0).normal(size=shape)
+    assert jumps(MLPRegressor(**QUICK).fit(x, x[:, 3] > 0.2))[0].tolist() == [3]

@@ -20,6 +20,7 @@ from .tables import Table
 FAR = 1e9  # Scaled numbers are held within this, so that their squares fit in float32.
 _SAMPLE_ROWS, _SAMPLE_CELLS = 100_000, 2**24
 _MAX_CATEGORIES, _MAX_CATEGORY_FLAGS, _FEW_CATEGORIES = 512, 4096, 64
+_MAX_COLUMNS_FOR_JUMPS = 2048  # Their sample of rows is made dense.
 BLOCK_CELLS = 2**20
 NUMBER, PIECE, JUMP, FLAG = range(4)
 
@@ -180,14 +181,16 @@ def fit_encoder(table: Table, rows: Array, kind: str | None, bins: int) -> Encod
 
 
 def with_jumps(encoder: Encoder, table: Table, rows: Array, y: Array) -> Encoder:
-    """Add steps where `y`, labels or a scaled matrix, jumps. Only a table with pieces gets any."""
-    if not len(encoder.piece_column):
+    """Add steps where `y`, labels or a scaled matrix, jumps."""
+    if encoder.kind != "robust" or not 0 < len(encoder.centre) <= _MAX_COLUMNS_FOR_JUMPS:
         return encoder
     outputs = y.shape[1] if y.ndim == 2 else int(y.max()) + 1
     rows = _sample(rows, len(encoder.centre) * (3 + outputs))
+    z = np.empty((len(rows), len(encoder.centre)), np.float32)
     with table.home.active():
-        numbers = to_numpy(dense(table.numbers, table.home.move(rows)))
-        z = np.nan_to_num((numbers - encoder.centre) / encoder.scale).clip(-FAR, FAR)
+        for part in np.array_split(np.arange(len(rows)), 1 + z.size // table.home.block_size):
+            numbers = to_numpy(dense(table.numbers, table.home.move(rows[part])))
+            z[part] = np.nan_to_num((numbers - encoder.centre) / encoder.scale).clip(-FAR, FAR)
     targets = y[rows] if y.ndim == 2 else y[rows, None] == np.unique(y[rows])
-    column, at = np.reshape(find_jumps(z.astype(np.float32), 1.0 * targets), (-1, 2)).T
+    column, at = np.reshape(find_jumps(z, 1.0 * targets), (-1, 2)).T
     return replace(encoder, jump_column=column.astype(np.int64), jump_at=at.copy())
