@@ -43,9 +43,12 @@ def test_a_smooth_target_has_no_jumps(y):
     assert not len(jumps(MLPRegressor(**QUICK).fit(X, y))[0])
 
 
-def test_rows_of_no_weight_make_no_jumps():
+@pytest.mark.parametrize("slight", [0, 1e-9])
+def test_rows_of_next_to_no_weight_make_no_jumps(slight):
     counts = np.arange(len(X)) % 2
-    model = MLPRegressor(**QUICK).fit(X, np.where(counts, NOISE, RULES), sample_weight=counts)
+    model = MLPRegressor(**QUICK).fit(
+        X, np.where(counts, NOISE, RULES), sample_weight=counts + slight
+    )
     assert not len(jumps(model)[0])
 
 
@@ -89,3 +92,40 @@ def test_a_value_midway_across_a_jump_falls_on_one_side_in_both_float_types():
 def test_a_short_or_wide_table_has_jumps_though_it_has_no_bins(shape):
     x = np.random.default_rng(0).normal(size=shape)
     assert jumps(MLPRegressor(**QUICK).fit(x, x[:, 3] > 0.2))[0].tolist() == [3]
+
+
+@pytest.mark.parametrize("loss", ["absolute_error", "huber", "quantile"])
+def test_an_outlier_hides_no_jump(loss):
+    y = RULES + NOISE + 1e4 * (np.arange(len(X)) == 0)
+    assert set(jumps(MLPRegressor(loss=loss, **QUICK).fit(X, y))[0]) == {0, 1, 2}
+
+
+def test_a_trend_hides_no_jump():
+    y = 2 * (X[:, 0] > 0.5) + 4 * (X[:, 2] + X[:, 3]) + NOISE
+    model = MLPRegressor(random_state=0).fit(X, y)
+    heights = {}
+    for column, at in zip(*jumps(model), strict=True):
+        below, above = X.copy(), X.copy()
+        below[:, column], above[:, column] = at - 1e-4, at + 1e-4
+        heights[column, round(at, 2)] = np.mean(model.predict(above) - model.predict(below))
+    assert heights.pop((0, 0.5)) == pytest.approx(2, abs=0.1)
+    assert all(abs(height) < 0.1 for height in heights.values())
+
+
+def test_each_of_many_rules_is_found():
+    model = MLPRegressor(**QUICK).fit(X, (X[:, :10] > 0.3).sum(axis=1) + NOISE)
+    assert set(jumps(model)[0]) == set(range(10))
+
+
+@pytest.mark.parametrize("levels", [4, 5, 8])
+def test_every_step_of_a_staircase_is_found(levels):
+    x = np.random.default_rng(0).uniform(0, levels, size=(3000, 3))
+    at = jumps(MLPRegressor(**QUICK).fit(x, np.floor(x[:, 0])))[1]
+    assert at == pytest.approx(range(1, levels), abs=0.02)
+
+
+@pytest.mark.parametrize("rows", [20, 100])
+def test_chance_seldom_makes_a_jump_in_a_small_table(rows):
+    tables = np.random.default_rng(0).normal(size=(20, rows, 31))
+    models = [MLPClassifier(**QUICK).fit(table[:, 1:], table[:, 0] > 0) for table in tables]
+    assert sum(len(jumps(model)[0]) for model in models) <= 1

@@ -220,7 +220,7 @@ class MLPEstimator(Settings, BaseEstimator, ABC):  # type: ignore[misc]
         outputs, output = self._learn_targets(rows, classes)
         bins = recipe.bin_count(count, len(rows.table.numeric))
         encoder = fit_encoder(rows.table, rows.used, recipe.encoding_kind(self), bins)
-        self.encoder_ = with_jumps(encoder, rows.table, rows.used, self._targets(rows)[0])
+        self.encoder_ = with_jumps(encoder, rows.table, *self._targets(rows))
         if not whole:  # What is constant in a first batch may vary in the next.
             self.encoder_ = replace(self.encoder_, constant=np.zeros_like(self.encoder_.constant))
         net = recipe.network(self, count, len(self.encoder_.sources), outputs, output)

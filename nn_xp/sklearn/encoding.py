@@ -21,6 +21,7 @@ FAR = 1e9  # Scaled numbers are held within this, so that their squares fit in f
 _SAMPLE_ROWS, _SAMPLE_CELLS = 100_000, 2**24
 _MAX_CATEGORIES, _MAX_CATEGORY_FLAGS, _FEW_CATEGORIES = 512, 4096, 64
 _MAX_COLUMNS_FOR_JUMPS = 2048  # Their sample of rows is made dense.
+_NEGLIGIBLE_WEIGHT = 0.01
 BLOCK_CELLS = 2**20
 NUMBER, PIECE, JUMP, FLAG = range(4)
 
@@ -180,11 +181,16 @@ def fit_encoder(table: Table, rows: Array, kind: str | None, bins: int) -> Encod
     )
 
 
-def with_jumps(encoder: Encoder, table: Table, rows: Array, y: Array) -> Encoder:
+def with_jumps(encoder: Encoder, table: Table, y: Array, weights: Array) -> Encoder:
     """Add steps where `y`, labels or a scaled matrix, jumps."""
     if encoder.kind != "robust" or not 0 < len(encoder.centre) <= _MAX_COLUMNS_FOR_JUMPS:
         return encoder
     outputs = y.shape[1] if y.ndim == 2 else int(y.max()) + 1
+    rows = np.arange(len(y))
+    if weights is not None:
+        rows = rows[weights > _NEGLIGIBLE_WEIGHT * weights.mean()]
+    if not len(rows):  # The objective will refuse these weights.
+        return encoder
     rows = _sample(rows, len(encoder.centre) * (3 + outputs))
     z = np.empty((len(rows), len(encoder.centre)), np.float32)
     with table.home.active():
