@@ -68,20 +68,23 @@ def _splits_at_jumps(z: Array, y: Array, reach: float) -> Iterator[tuple[int, fl
             yield column, low + _OFF_CENTRE * (high - low), rows
 
 
+def _unexplained(y: Array, columns: list[Array]) -> Array:
+    design = np.column_stack(columns)
+    return y - design @ np.linalg.lstsq(design, y)[0]
+
+
 def find_jumps(z: Array, y: Array) -> list[tuple[int, float]]:
     """Columns and thresholds, in order, for a float32 matrix `z` and targets of about unit size."""
     y = y.clip(-_OUTLIER, _OUTLIER)
     # Trends and large jumps hide smaller ones, so later trees get what those leave unexplained.
     known = [np.ones(len(z)), *(z.T.clip(-_OUTLIER, _OUTLIER) if len(z) > 4 * z.shape[1] else ())]
-    jumps, rest = set(), y
+    jumps = set()
     for tree, reach in enumerate(_REACHES):
-        found = list(_splits_at_jumps(z, rest, reach))
+        found = list(_splits_at_jumps(z, _unexplained(y, known) if tree else y, reach))
         if tree and not found:
             break
         for column, threshold, rows in found:
             jumps.add((column, threshold))
             above, inside = z[:, column] > threshold, np.bincount(rows, minlength=len(z)) > 0
             known += [above, inside & above, inside & ~above]
-        design = np.column_stack(known)
-        rest = y - design @ np.linalg.lstsq(design, y)[0]
     return sorted(jumps)

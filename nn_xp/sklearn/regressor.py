@@ -8,16 +8,18 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from .. import costs
+from ..activations import ACTIVATIONS
 from ..backend import HOST, Array, to_numpy
 from ..checks import as_array, choices, number, require_finite, unexpected
 from ..costs import Cost
+from ..solvers.levenberg_marquardt import LIKELIHOODS
 from .base import MLPEstimator, Rows, on_host
 from .encoded_rows import EncodedRows
 
 _LOSSES = ("squared_error", "absolute_error", "huber", "quantile", "poisson")
-_LOSSES_FOR = {
-    "lm": ("squared_error", "huber", "poisson"),
-    "bayesian": ("squared_error", "poisson"),
+_LOSSES_FOR = {  # Every one of these losses accepts the output "exp".
+    "lm": tuple(name for name in _LOSSES if costs.cost_for(ACTIVATIONS["exp"], name).curvature),
+    "bayesian": tuple(name for name in _LOSSES if name in LIKELIHOODS),
 }
 _FAR = 1e4
 _NORMAL_95 = 1.959964

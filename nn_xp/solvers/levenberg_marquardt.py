@@ -12,7 +12,7 @@ from .base import Memory, Point, Problem, Solver, dot
 from .evidence import first_guesses, fits_noise, weigh_evidence
 
 MAX_PARAMETERS = 5000
-_LIKELIHOODS = ("squared_error", "binary_cross_entropy", "cross_entropy", "poisson")
+LIKELIHOODS = ("squared_error", "binary_cross_entropy", "cross_entropy", "poisson")
 _MAX_TRIALS = 30
 # The evidence is meaningless until the network roughly fits: it would take the signal for noise.
 _STEPS_BEFORE_EVIDENCE = 10
@@ -41,8 +41,8 @@ class LevenbergMarquardt(Solver):
             expected = f"at most {MAX_PARAMETERS:,} parameters for LevenbergMarquardt"
             raise unexpected("net", expected, f"{net.n_params:,}; use L-BFGS, LBFGS()")
         curvature_of(cost, "LevenbergMarquardt (LBFGS and Rprop do not)")
-        if self.bayesian and cost.name not in _LIKELIHOODS:
-            expected = f"one of {_LIKELIHOODS} with bayesian=True"
+        if self.bayesian and cost.name not in LIKELIHOODS:
+            expected = f"one of {LIKELIHOODS} with bayesian=True"
             raise unexpected("cost", expected, repr(cost.name))
         if self.bayesian and problem.objective.data.weight < 1.5:
             expected = "counts of observations with bayesian=True, two or more in all"
