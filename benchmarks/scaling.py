@@ -1,7 +1,6 @@
 """Stacks, numerical gradients, late epochs, a million rows, and what Numba costs a small fit."""
 
 import json
-import statistics
 import sys
 import time
 import tracemalloc
@@ -78,11 +77,12 @@ def fit_seconds(steps: int) -> float:
 
 
 def numba_cost(steps: int) -> list[object]:
+    """The fastest of each kind's runs: on a busy machine, medians of equal work differ by 15%."""
     runs = [
         [in_process("scaling.py", steps, NN_XP_NUMBA=policy) for policy in ("never", "auto")]
-        for _ in range(7 if steps < 50_000 else 3)
+        for _ in range(21 if steps < 50_000 else 3)
     ]
-    without, installed = map(statistics.median, zip(*runs, strict=True))
+    without, installed = map(min, zip(*runs, strict=True))
     return [f"{steps:,}", without, installed, installed / without]
 
 

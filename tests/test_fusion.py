@@ -1,6 +1,7 @@
-"""Numba's loops give the same bits as plain NumPy."""
+"""Numba's loops give the same bits as plain NumPy, and are compiled only when that pays."""
 
 from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -74,3 +75,41 @@ def test_training_agrees(on, both_ways, members):
     np.testing.assert_array_equal(
         *both_ways(lambda: nn.train(objective, params, nn.Adam(), **options).params)
     )
+
+
+@pytest.fixture
+def automatic(monkeypatch):
+    def multiply_add(xp, a, b):
+        return (a * b + b,)
+
+    monkeypatch.setattr(fusion, "_numba_policy", lambda: "auto")
+    kernel = fusion.HostKernel(partial(multiply_add, np), multiply_add)
+    return kernel, np.ones(100), np.zeros(100)
+
+
+def test_a_small_fit_neither_compiles_nor_keeps_deciding(automatic):
+    kernel, a, b = automatic
+    kernel._compile_if_due = Mock(wraps=kernel._compile_if_due)
+    with fusion.planned_steps(1000):
+        for _ in range(1000):
+            kernel(a, b)
+    assert not kernel._loops
+    assert 1 < kernel._compile_if_due.call_count < 20
+
+
+def test_a_long_plan_compiles_at_once(automatic):
+    kernel, a, b = automatic
+    with fusion.planned_steps(10**8):
+        kernel(a, b)
+    assert kernel._loops
+
+
+def test_unplanned_work_compiles_once_it_has_lost_the_price(automatic, monkeypatch):
+    kernel, a, b = automatic
+    prices = {"_COMPILE_PRICE": 1000, "_SAVED_PER_CALL": 1, "_SAVED_PER_ENTRY": 0}
+    for name, price in prices.items():
+        monkeypatch.setattr(fusion, name, price)
+    for calls, compiled in (900, False), (200, True):
+        for _ in range(calls):
+            kernel(a, b)
+        assert bool(kernel._loops) == compiled

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from importlib.util import find_spec
+from itertools import cycle
 
 import numpy as np
 
@@ -24,6 +25,8 @@ _IMPORT_PRICE = 1.5
 _COMPILE_PRICE = 0.4
 _SAVED_PER_CALL = 0.4e-6
 _SAVED_PER_ENTRY = 0.1e-9
+# Deciding at every call would add a tenth to a small step. A prime, so that each layer has a turn.
+_CALLS_PER_DECISION = 61
 
 _steps_ahead: ContextVar[int] = ContextVar("steps_ahead", default=0)
 
@@ -72,6 +75,10 @@ def _aligned(arguments: tuple[Array, ...]) -> bool:
     return True
 
 
+def _loop_key(arguments: tuple[Array, ...]) -> tuple[int, ...]:
+    return (arguments[0].ndim, *[type(a) is float for a in arguments])
+
+
 class HostKernel:
     """One elementwise function, with the loops that have been compiled from it."""
 
@@ -82,21 +89,23 @@ class HostKernel:
         self._trace: Trace | None = None
         self._loops: dict[tuple[int, ...], Callable[..., int]] = {}
         self._seconds_lost = 0.0
+        self._decision_turns = cycle(
+            [True] + [_numba_policy() == "always"] * (_CALLS_PER_DECISION - 1)
+        )
 
     def __call__(self, *arguments: Array) -> tuple[Array, ...]:
         first = arguments[0]
         if self._may_compile:
-            key = (first.ndim, *[type(a) is float for a in arguments])
-            loop = self._loops.get(key) or self._compile_if_due(key, arguments)
+            loop = self._loops.get(_loop_key(arguments)) if self._loops else None
+            if not loop and next(self._decision_turns):
+                loop = self._compile_if_due(arguments)
             if loop and _aligned(arguments):
                 return arguments[: loop(*arguments)]
         if first.size > 2 * _PIECE and _aligned(arguments):
             return arguments[: _in_pieces(self._plain, arguments)]
         return write_back(self._plain, *arguments)
 
-    def _compile_if_due(
-        self, key: tuple[int, ...], arguments: tuple[Array, ...]
-    ) -> Callable[..., int] | None:
+    def _compile_if_due(self, arguments: tuple[Array, ...]) -> Callable[..., int] | None:
         self._trace = self._trace or trace(self._traceable, arguments)
         if self._trace is None:
             self._may_compile = False
@@ -104,7 +113,7 @@ class HostKernel:
         first = arguments[0]
         calls = len(self._trace.lines)  # Of NumPy's functions, which also fill a temporary or two.
         saving = (calls - 1) * _SAVED_PER_CALL + (calls + 2) * _SAVED_PER_ENTRY * first.size
-        self._seconds_lost += saving
+        self._seconds_lost += saving * _CALLS_PER_DECISION
         at_stake = self._seconds_lost + saving * _steps_ahead.get()
         price = _COMPILE_PRICE + (0 if "numba" in sys.modules else _IMPORT_PRICE)
         if (at_stake < price and _numba_policy() != "always") or not _aligned(arguments):
@@ -120,5 +129,6 @@ class HostKernel:
         if traced is None:
             return None
         self._seconds_lost = 0.0
-        self._loops[key] = compile_loop(traced, np.dtype(first.dtype).name, first.ndim)
-        return self._loops[key]
+        loop = compile_loop(traced, np.dtype(first.dtype).name, first.ndim)
+        self._loops[_loop_key(arguments)] = loop
+        return loop
