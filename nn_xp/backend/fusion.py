@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from importlib.util import find_spec
-from itertools import cycle
+from itertools import count
 
 import numpy as np
 
@@ -89,15 +89,14 @@ class HostKernel:
         self._trace: Trace | None = None
         self._loops: dict[tuple[int, ...], Callable[..., int]] = {}
         self._seconds_lost = 0.0
-        self._decision_turns = cycle(
-            [True] + [_numba_policy() == "always"] * (_CALLS_PER_DECISION - 1)
-        )
+        self._plain_calls = count()
+        self._calls_per_decision = 1 if _numba_policy() == "always" else _CALLS_PER_DECISION
 
     def __call__(self, *arguments: Array) -> tuple[Array, ...]:
         first = arguments[0]
         if self._may_compile:
             loop = self._loops.get(_loop_key(arguments)) if self._loops else None
-            if not loop and next(self._decision_turns):
+            if not loop and next(self._plain_calls) % self._calls_per_decision == 0:
                 loop = self._compile_if_due(arguments)
             if loop and _aligned(arguments):
                 return arguments[: loop(*arguments)]
@@ -113,7 +112,7 @@ class HostKernel:
         first = arguments[0]
         calls = len(self._trace.lines)  # Of NumPy's functions, which also fill a temporary or two.
         saving = (calls - 1) * _SAVED_PER_CALL + (calls + 2) * _SAVED_PER_ENTRY * first.size
-        self._seconds_lost += saving * _CALLS_PER_DECISION
+        self._seconds_lost += saving * self._calls_per_decision
         at_stake = self._seconds_lost + saving * _steps_ahead.get()
         price = _COMPILE_PRICE + (0 if "numba" in sys.modules else _IMPORT_PRICE)
         if (at_stake < price and _numba_policy() != "always") or not _aligned(arguments):
