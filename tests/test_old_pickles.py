@@ -1,0 +1,47 @@
+"""Estimators that release 0.1.0 pickled give the answers that they gave then, and train on."""
+
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ROOT
+
+FOLDER = ROOT / "tests" / "version_1"
+ANSWERS = json.loads((FOLDER / "answers.json").read_text())
+ROW = np.arange(160)
+X = pd.DataFrame(
+    {
+        "size": np.where(ROW % 17 == 0, np.nan, 10 * np.sin(ROW)),
+        "age": ROW % 23 * 1.0,
+        "colour": np.array(["red", "green", "blue"])[ROW % 3],
+    }
+)
+Y = np.nan_to_num(X["size"]) + 8 * (ROW % 23 > 11) + ROW % 3
+
+
+def unpickled(name):
+    return pickle.loads((FOLDER / f"{name}.pickle").read_bytes())
+
+
+@pytest.mark.parametrize("name", ["regressor", "bayesian", "huber"])
+def test_a_regressor_gives_its_old_intervals(name):
+    np.testing.assert_allclose(unpickled(name).predict(X[:3], return_std=True), ANSWERS[name])
+
+
+def test_a_classifier_gives_its_old_probabilities():
+    np.testing.assert_allclose(unpickled("classifier").predict_proba(X[:3]), ANSWERS["classifier"])
+
+
+def test_partial_fit_goes_on_with_its_old_moments():
+    model = unpickled("partial")
+    np.testing.assert_allclose(model.predict(X[:3]), ANSWERS["partial"])
+    found = model.partial_fit(X, Y).predict(X[:3])
+    np.testing.assert_allclose(found, ANSWERS["partial, one more epoch"], rtol=1e-5)
+
+
+def test_a_warm_start_improves_on_the_old_weights():
+    model = unpickled("regressor")
+    before = model.score(X, Y)
+    assert model.set_params(warm_start=True).fit(X, Y).score(X, Y) > before
