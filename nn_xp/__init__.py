@@ -1,21 +1,20 @@
 """Feed-forward networks with hand-derived derivatives, on NumPy and CuPy."""
 
 from .activations import Activation
-from .archive import FormatError
 from .backend import devices, to_device
 from .costs import Cost, huber, quantile
-from .files import Checkpoint, load, load_result, save
+from .files import Checkpoint, FormatError, load, load_result, save
+from .fitting.minimizing import minimize
+from .fitting.optimizers import SGD, Adam
+from .fitting.schedules import CosineDecay, StepDecay
+from .fitting.solvers import LBFGS, ConjugateGradient, LevenbergMarquardt, Rprop
+from .fitting.training import DivergenceError, train
 from .gradcheck import GradientCheck, check_gradient, numerical_gradient
-from .minimizing import minimize
 from .network import MLP
 from .objective import Objective, backpropagation
-from .optimizers import SGD, Adam
 from .plotting import plot_history
 from .posterior import Posterior
 from .result import Result, Stop
-from .schedules import CosineDecay, StepDecay
-from .solvers import LBFGS, ConjugateGradient, LevenbergMarquardt, Rprop
-from .training import DivergenceError, train
 
 __all__ = [
     "LBFGS",

@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils import estimator_checks
 
-from nn_xp import training
+from nn_xp.fitting import training
 from nn_xp.sklearn import MLPClassifier, MLPRegressor
 
 ESTIMATORS = [MLPClassifier(), MLPRegressor()]

@@ -6,9 +6,9 @@ import pytest
 from helpers import problem, ridge, toy
 
 import nn_xp as nn
-from nn_xp import progress
 from nn_xp.backend import backend_of
 from nn_xp.data.shuffling import random_order
+from nn_xp.fitting import progress
 
 QUICK = pytest.mark.libraries("numpy", "cupy")
 

@@ -1,7 +1,6 @@
 """The one seam between the mathematics and the array libraries."""
 
 from .base import Array, Backend, Kernel, Masks, Namespace, precision_of, row_blocks, to_numpy
-from .fusion import planned_steps
 from .host import HOST
 from .lookup import backend_named, backend_of, devices, is_array, to_device
 
@@ -16,7 +15,6 @@ __all__ = [
     "backend_of",
     "devices",
     "is_array",
-    "planned_steps",
     "precision_of",
     "row_blocks",
     "to_device",

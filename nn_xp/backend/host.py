@@ -6,10 +6,11 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from .base import Array, Backend, InPlaceBackend, Kernel, Shape, to_numpy
-from .fusion import HostKernel
+from .base import Array, Backend, InPlaceBackend, Kernel, Shape, to_numpy, write_back
 
 _CLIP_PAYS_FROM = 4096
+# Entries per piece, such that a chain's operands and temporaries stay in the L2 cache.
+_PIECE = 2**15
 
 
 def _maximum(a: Array, b: Array) -> Array:
@@ -28,6 +29,22 @@ def _minimum(a: Array, b: Array) -> Array:
 _KERNEL_NAMESPACE = SimpleNamespace(
     **vars(np) | {"maximum": _maximum, "minimum": _minimum, "astype": np.ndarray.astype}
 )
+
+
+def _in_pieces(function: Kernel, *arguments: Array) -> tuple[Array, ...]:
+    """Run a kernel's function over cache-sized pieces, if its arrays are large and alike."""
+    first = arguments[0]
+    if first.size <= 2 * _PIECE or first.strides[-1] != first.itemsize:
+        return write_back(function, *arguments)
+    whole = [
+        np.broadcast_to(a, first.shape) if 0 < np.size(a) - 1 < first.size - 1 else a
+        for a in arguments
+    ]
+    rows = _PIECE * len(first) // first.size
+    for start in range(0, len(first), rows or 1):
+        piece = slice(start, start + rows) if rows else start
+        written = _in_pieces(function, *(a[piece] if np.size(a) > 1 else a for a in whole))
+    return arguments[: len(written)]
 
 
 class NumPyBackend(InPlaceBackend):
@@ -72,10 +89,7 @@ class NumPyBackend(InPlaceBackend):
         return super().all_finite(a)
 
     def _fuse(self, function: Kernel, *constants: Hashable) -> Kernel:
-        return HostKernel(
-            partial(function, _KERNEL_NAMESPACE, *constants),
-            lambda xp, *arguments: function(xp, *constants, *arguments),
-        )
+        return partial(_in_pieces, partial(function, _KERNEL_NAMESPACE, *constants))
 
 
 HOST: Backend = NumPyBackend(np, "cpu", "float64")

@@ -15,9 +15,9 @@ from ..backend import Array, Backend, is_array, to_numpy
 from ..checks import unexpected
 from ..data import ArrayData, Batch, Data, Step
 from ..data.base import BatchSize
+from ..fitting.training import DivergenceError
 from ..objective import Objective
 from ..result import Result
-from ..training import DivergenceError
 from .team import OUT_OF_STEP, Team, abort
 
 

@@ -18,10 +18,10 @@ from ..backend import HOST, Array, backend_named, is_array, to_numpy
 from ..checks import unexpected
 from ..costs import Cost, cost_for
 from ..data.targets import checked_weights
+from ..fitting.training import DivergenceError
 from ..network import MLP
 from ..objective import Objective
 from ..result import Result
-from ..training import DivergenceError
 from . import recipe
 from .encoded_rows import EncodedRows
 from .encoding import Encoder, fit_encoder, with_jumps

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from .. import archive
 from ..activations import Activation
-from ..archive import FilePath, FormatError
 from ..checks import unexpected
 from ..costs import Cost
-from ..files import pack, unpack
+from ..files import archive
+from ..files.archive import FilePath, FormatError
+from ..files.networks import pack, unpack
 from .classifier import MLPClassifier
 from .encoding import Encoder
 from .regressor import MLPRegressor, TargetScale

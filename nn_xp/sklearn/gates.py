@@ -5,7 +5,7 @@ factors are trained and decay, which acts as a group lasso. The network only eve
 """
 
 from ..backend import Array, Backend
-from ..optimizers import Adam, Moments
+from ..fitting.optimizers import Adam, Moments
 
 _GATE_SPEED = 4.0  # The gates' rate over that of the weights.
 _GATE_ADAM = Adam(beta2=0.99, weight_decay=0.25)

@@ -8,14 +8,14 @@ import numpy as np
 
 from ..backend import Array
 from ..checks import unexpected, whole_number
-from ..minimizing import minimize
+from ..fitting.minimizing import minimize
+from ..fitting.optimizers import SGD, Adam, Optimizer
+from ..fitting.schedules import CosineDecay, Schedule
+from ..fitting.solvers.levenberg_marquardt import MAX_PARAMETERS
+from ..fitting.training import train
 from ..network import MLP
 from ..objective import Objective
-from ..optimizers import SGD, Adam, Optimizer
 from ..result import Result
-from ..schedules import CosineDecay, Schedule
-from ..solvers.levenberg_marquardt import MAX_PARAMETERS
-from ..training import train
 from .encoding import FLAG, JUMP, NUMBER, PIECE, Encoder
 from .gates import GatedAdam
 from .settings import FULL_BATCH, Settings

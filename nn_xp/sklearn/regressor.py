@@ -12,7 +12,7 @@ from ..activations import ACTIVATIONS
 from ..backend import HOST, Array, to_numpy
 from ..checks import as_array, choices, number, require_finite, unexpected
 from ..costs import Cost
-from ..solvers.levenberg_marquardt import LIKELIHOODS
+from ..fitting.solvers.levenberg_marquardt import LIKELIHOODS
 from .base import MLPEstimator, Rows, on_host
 from .encoded_rows import EncodedRows
 

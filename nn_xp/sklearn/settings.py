@@ -6,7 +6,7 @@ from typing import Any
 
 from ..activations import Activation
 from ..checks import choices, number, unexpected, whole_number
-from ..solvers import LBFGS, ConjugateGradient, LevenbergMarquardt, Rprop, Solver
+from ..fitting.solvers import LBFGS, ConjugateGradient, LevenbergMarquardt, Rprop, Solver
 
 FULL_BATCH: dict[str, Solver] = {
     "lbfgs": LBFGS(),

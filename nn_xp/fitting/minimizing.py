@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from .backend import Array, Backend
-from .checks import number, unexpected, whole_number
+from ..backend import Array, Backend
+from ..checks import number, unexpected, whole_number
+from ..objective import Objective
+from ..posterior import Posterior
+from ..result import Result, Stop
 from .driver import Callback, Run, Saver, Validation, resumed_state
-from .objective import Objective
-from .posterior import Posterior
 from .record import Iteration
-from .result import Result, Stop
 from .solvers.base import Problem, Solver
 
 

@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from ..backend import Array
-from ..evaluation import penalised
+from ...backend import Array
+from ...evaluation import penalised
 from .base import Problem
 
 _MAX_CHANGE = 2.0

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from .checks import number
+from ..checks import number
 
 Schedule: TypeAlias = Callable[[float], float]
 

@@ -12,7 +12,7 @@ import cupy
 import cupyx
 import numpy as np
 
-from .base import Array, InPlaceBackend, Kernel, Masks, Shape, to_numpy, write_back
+from ..base import Array, InPlaceBackend, Kernel, Masks, Shape, to_numpy, write_back
 from .cublas import stacked_matmul
 
 # SplitMix64 of the entry's index: one launch, and no generator to set up in each epoch.

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from ..activations import positive
-from ..checks import number
+from ...activations import positive
+from ...checks import number
 from .base import Memory, Point, Problem, Solver, dot
 
 _GROW, _SHRINK = 1.2, 0.5

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ..backend import Array
-from ..checks import whole_number
+from ...backend import Array
+from ...checks import whole_number
 from .base import Memory, Point, Problem, Solver, dot
 from .line_search import line_search, steepest_descent
 

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .backend import Array, Backend, Namespace, planned_steps, to_numpy
-from .checks import number, unexpected, whole_number
-from .data import Step, StepData
+from ..backend import Array, Backend, Namespace, to_numpy
+from ..checks import number, unexpected, whole_number
+from ..data import Step, StepData
+from ..evaluation import Evaluator
+from ..objective import Objective, backpropagation
+from ..result import Result
 from .driver import Callback, Run, Saver, Validation, resumed_state
-from .evaluation import Evaluator
-from .objective import Objective, backpropagation
 from .optimizers import Optimizer
 from .record import Iteration
-from .result import Result
 
 # Steps between the chores that need not be done in each one.
 _CHORE_INTERVAL = 64
@@ -91,9 +91,7 @@ def train(
         number("average", average, below=1),
     )
     settings = {"optimizer": optimizer, "batch_size": batch_size, "clip_norm": clip_norm}
-    sure_steps = min(epochs, patience or epochs) * objective.data.step_count(recipe.batch_size)
-    with planned_steps(sure_steps):
-        return run.go(settings | {"average": average}, lambda *start: _Epochs(recipe, *start))
+    return run.go(settings | {"average": average}, lambda *start: _Epochs(recipe, *start))
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ import math
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple, TypeAlias
 
-from ..backend import Array, Backend
-from ..evaluation import Evaluator
-from ..objective import Objective, backpropagation
+from ...backend import Array, Backend
+from ...evaluation import Evaluator
+from ...objective import Objective, backpropagation
 
 # What a solver carries from step to step: arrays, lists of them and numbers. Never changed.
 Memory: TypeAlias = dict[str, Any]

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from ..backend import Array
+from ...backend import Array
 from .base import Point, Problem, dot
 
 _DECREASE = 1e-4

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
-from .backend import Array, Backend, Namespace
-from .checks import number, unexpected
+from ..backend import Array, Backend, Namespace
+from ..checks import number, unexpected
 from .schedules import Schedule
 
 Moments: TypeAlias = dict[str, Array]

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..backend import Array
-from ..checks import unexpected
-from ..curvature import curvature_of, gauss_newton
+from ...backend import Array
+from ...checks import unexpected
+from ...curvature import curvature_of, gauss_newton
 from .base import Memory, Point, Problem, Solver, dot
 from .evidence import first_guesses, fits_noise, weigh_evidence
 

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .backend import Array, is_array, to_numpy
+from ..backend import Array, is_array, to_numpy
 
 FilePath: TypeAlias = str | os.PathLike[str]
 FORMAT_VERSION = 1

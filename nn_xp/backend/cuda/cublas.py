@@ -7,7 +7,7 @@ import cupy
 import numpy as np
 from cupy.cuda import cublas
 
-from .base import Array
+from ..base import Array
 
 
 def _describe(a: Array) -> tuple[int, int, int] | None:

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .backend import Array, Backend, to_numpy
-from .evaluation import Evaluator
-from .result import Result, Stop
+from ..backend import Array, Backend, to_numpy
+from ..evaluation import Evaluator
+from ..result import Result, Stop
 
 
 class Iteration(NamedTuple):

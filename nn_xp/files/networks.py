@@ -1,20 +1,18 @@
 """Saving and loading networks and runs."""
 
-import time
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..activations import Activation
+from ..backend import Array, backend_named
+from ..checks import as_array, require_finite, require_params, unexpected
+from ..network import MLP
+from ..posterior import Posterior
+from ..result import Result, Stop, map_arrays
 from . import archive
-from .activations import Activation
 from .archive import FilePath, FormatError
-from .backend import Array, backend_named, backend_of, precision_of
-from .checks import as_array, number, require_finite, require_params, unexpected
-from .network import MLP
-from .posterior import Posterior
-from .result import Result, Stop, map_arrays
 
 
 def save(path: FilePath, net: MLP, params: Array | Result) -> None:
@@ -97,44 +95,3 @@ def unpack(tree: dict[str, Any], activations: Iterable[Activation]) -> Result:
 def _require_shape(name: str, array: Array, shape: tuple[int, ...]) -> None:
     if np.shape(array) != shape:
         raise unexpected(name, f"shape {shape}", f"shape {np.shape(array)}")
-
-
-class Checkpoint:
-    """Keeps a run in one file. Pass it to `train` or `minimize` as `checkpoint=`.
-
-    It is written after the first iteration, then after those that end at least `seconds` after
-    the last write, and when the run ends or is interrupted.
-    """
-
-    def __init__(self, path: FilePath, seconds: float = 60.0) -> None:
-        self.path, self.seconds = Path(path), number("seconds", seconds)
-        self._due = time.monotonic()
-
-    def resume(self, net: MLP, params: Array) -> Result:
-        """The run in the file, on the device of `params`; without a file, a new run from them."""
-        if not self.path.exists():
-            return Result(net, params)
-        result = load_result(self.path, activations=(*net.activation, net.output))
-        params = as_array("params", params)
-        wanted = f"{net} in {precision_of(params)}, shape {tuple(params.shape)}"
-        found = f"{result.net} in {precision_of(result.params)}, shape {result.params.shape}"
-        if wanted != found:
-            raise unexpected(str(self.path), f"a run of {wanted}", f"one of {found}")
-        return result.moved(backend_of(params).move)
-
-    def begin(self, start: Result) -> None:
-        if not self.path.exists():
-            return
-        with archive.reading(self.path) as tree:
-            saved = tree.get("run", {}).get("history", {}).get("loss")
-        if saved is None or not np.array_equal(saved, start.history["loss"][: len(saved)]):
-            raise FileExistsError(
-                f"this run would overwrite another in {self.path}: start from "
-                "checkpoint.resume(net, params), or delete the file"
-            )
-
-    def offer(self, result: Result) -> None:
-        if result.stopped is not Stop.RUNNING or time.monotonic() >= self._due:
-            if result.iterations:  # A run that did nothing must not replace one that did.
-                save(self.path, result.net, result)
-            self._due = time.monotonic() + self.seconds

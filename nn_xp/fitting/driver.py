@@ -7,14 +7,14 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from .backend import Array, Backend
-from .checks import number, unexpected, whole_number
-from .data import ArrayData
-from .evaluation import Evaluator
-from .objective import Objective
+from ..backend import Array, Backend
+from ..checks import number, unexpected, whole_number
+from ..data import ArrayData
+from ..evaluation import Evaluator
+from ..objective import Objective
+from ..result import Result, Stop
 from .progress import Progress
 from .record import Iteration, Record
-from .result import Result, Stop
 
 Validation: TypeAlias = Objective | tuple[Array, ...] | float | None
 Callback: TypeAlias = Callable[[Result], object]

@@ -1,0 +1,1 @@
+"""Minibatch training and full-batch solvers."""
