@@ -4,11 +4,12 @@ from .activations import Activation
 from .backend import devices, to_device
 from .costs import Cost, huber, quantile
 from .files import Checkpoint, FormatError, load, load_result, save
+from .fitting.epochs import DivergenceError
 from .fitting.minimizing import minimize
 from .fitting.optimizers import SGD, Adam
 from .fitting.schedules import CosineDecay, StepDecay
 from .fitting.solvers import LBFGS, ConjugateGradient, LevenbergMarquardt, Rprop
-from .fitting.training import DivergenceError, train
+from .fitting.training import train
 from .gradcheck import GradientCheck, check_gradient, numerical_gradient
 from .network import MLP
 from .objective import Objective, backpropagation

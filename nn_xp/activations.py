@@ -28,6 +28,9 @@ class Activation:
     def is_built_in(self) -> bool:
         return ACTIVATIONS.get(self.name) is self
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # It keys kernels in every step, so it is kept cheap.
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         # Built-in ones are pickled and copied by name, which lambdas cannot be.
         return (
@@ -96,7 +99,7 @@ def _gated(name: str, linear: float, cubic: float) -> Activation:
 
 
 IDENTITY = Activation("identity", lambda xp, z: z, lambda xp, z, a: 1.0, _straight)
-# Elementwise because the output layer first turns `z` into log-probabilities.
+# Elementwise because `losses` first turns `z` into log-probabilities.
 SOFTMAX = Activation("softmax", lambda xp, z: xp.exp(z), lambda xp, z, a: a, lambda xp, z, a: a)
 
 _BUILT_IN = (
@@ -153,3 +156,13 @@ def as_activation(activation: str | Activation, argument: str = "activation") ->
     if not isinstance(activation, str) or activation not in ACTIVATIONS:
         raise unexpected(argument, f"an Activation or {choices(ACTIVATIONS)}", repr(activation))
     return ACTIVATIONS[activation]
+
+
+def curvature_of(function: Any, purpose: str) -> Callable[..., Array]:
+    """The second derivative of an `Activation` or a `Cost`."""
+    if function.curvature is None:
+        kind = "activation" if isinstance(function, Activation) else "cost"
+        found = f"{function.name!r}, which has none"
+        raise unexpected(kind, f"one with a `curvature`, which {purpose} needs", found)
+    curvature: Callable[..., Array] = function.curvature
+    return curvature

@@ -1,115 +1,115 @@
-"""The forward pass and the backward pass.
+"""Backpropagation: the whole algorithm.
 
-Arrays have the shape `(rows, width)`, behind an axis of members if the parameters are a stack.
+A network is a chain of layers. With `x` the inputs of a layer and `W` its block of the parameters:
+
+    forward     z = [1, x] @ W                  (rows, 1 + fan_in) @ (1 + fan_in, fan_out)
+                a = f(z)                        the next layer's x; the last z is the logits
+
+    loss        delta = d cost / d logits       (rows, outputs), such as a - y
+
+    backward    by_x = delta @ W[1:].T          (rows, fan_in), the layer before's by_a
+                delta = by_a * f'(z)            (rows, fan_out)
+
+    gradient    by_W = [1, x].T @ delta         (1 + fan_in, fan_out), summed over the rows
+
+Each line is a rule of `layers.Dense`, and the first delta comes from `losses`. This file chains the
+rules into the two primitives: `vjp` carries a derivative backwards, and `jvp` carries a change
+forwards. Every gradient, Jacobian and Hessian product is made of them.
+
+Parameters of shape `(members, n_params)` put an axis of members in front of every array. Results
+lie in the workspace, until the next pass overwrites them.
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
-from typing import Protocol
+from typing import NamedTuple, TypeAlias
 
-from .activations import Activation
-from .backend import Array, Backend, Masks, Namespace
+from .backend import Array, Workspace
+from .dropout import Dropout
+from .layers import Dense, Tangent, Visit
 
-
-class Architecture(Protocol):
-    @property
-    def sizes(self) -> tuple[int, ...]: ...
-    @property
-    def activation(self) -> tuple[Activation, ...]: ...
-    @property
-    def output(self) -> Activation: ...
+Tape: TypeAlias = list[Visit]
 
 
-def split(xp: Namespace, sizes: Sequence[int], flat: Array) -> list[Array]:
-    """The `(1 + fan_in, fan_out)` blocks of a flat vector. On NumPy and CuPy they are views."""
-    blocks, start = [], 0
-    for fan_in, fan_out in pairwise(sizes):
-        stop = start + (1 + fan_in) * fan_out
-        blocks.append(xp.reshape(flat[..., start:stop], (*flat.shape[:-1], 1 + fan_in, fan_out)))
-        start = stop
-    return blocks
+def forward(
+    work: Workspace,
+    layers: Sequence[Dense],
+    params: Array,
+    inputs: Array,
+    dropout: Dropout | None = None,
+) -> Tape:
+    """What each layer makes of `inputs = [1, x]`. The logits are `tape[-1].z`."""
+    tape = []
+    for layer in layers:
+        visit = layer.forward(work, params, inputs, dropout)
+        tape.append(visit)
+        inputs = visit.outputs
+    return tape
 
 
-def _activate(xp: Namespace, f: Activation, a: Array, z: Array) -> tuple[Array]:
-    return (f.value(xp, z),)
+class Pullback(NamedTuple):
+    """Every layer's delta. Any derivative is one more product away."""
 
+    work: Workspace
+    tape: Tape
+    deltas: list[Array]
 
-def _activate_and_drop(
-    xp: Namespace, f: Activation, a: Array, mask: Array, z: Array
-) -> tuple[Array, Array]:
-    """The activation after dropout, and its slope in place of the mask."""
-    a = f.value(xp, z)
-    dropped = a * mask
-    mask *= f.slope(xp, z, a)
-    return dropped, mask
-
-
-def _times_slope(xp: Namespace, f: Activation, delta: Array, z: Array, a: Array) -> tuple[Array]:
-    delta *= f.slope(xp, z, a)
-    return (delta,)
-
-
-class Pass:
-    """Both passes for batches of one shape. Each call overwrites what the last one returned."""
-
-    def __init__(
-        self, net: Architecture, backend: Backend, shape: tuple[int, ...], narrow: bool = False
-    ) -> None:
-        """`shape` is `(rows,)` or `(members, rows)`. `narrow` lays the logits out for a cost."""
-        self.net, self.backend = net, backend
-        hidden = net.sizes[1:-1]
-        buffers = [backend.padded_buffer((*shape, width)) for width in hidden]
-        self._padded = [padded for padded, _ in buffers]
-        self._activate = [backend.fuse(_activate, f) for f in net.activation]
-        self._times_slope = [backend.fuse(_times_slope, f) for f in net.activation]
-        self._dropped_slopes: list[Array] = []
-        self._deltas: list[Array] = [None] * len(hidden)
-        self.a = [a for _, a in buffers]
-        self.z: list[Array] = [None] * len(hidden)
-        self.z.append(backend.buffer((*shape, net.sizes[-1]), narrow))
-        self.inputs: list[Array] = []
-
-    def forward(self, layers: Sequence[Array], inputs: Array, masks: Masks | None = None) -> Array:
-        """The last layer's `z` for `inputs = [1, x]`, with dropout if there are `masks`."""
-        backend, z, a = self.backend, self.z, self.a
-        self.inputs, self._dropped_slopes = [inputs], []
-        for i, f in enumerate(self.net.activation):
-            z[i] = backend.matmul(inputs, layers[i], z[i])
-            if masks is None:
-                (a[i],) = self._activate[i](a[i], z[i])
-            else:
-                a[i], slope = backend.fuse(_activate_and_drop, f)(a[i], masks(z[i].shape), z[i])
-                self._dropped_slopes.append(slope)
-            inputs = backend.with_ones(a[i], self._padded[i])
-            self.inputs.append(inputs)
-        z[-1] = backend.matmul(inputs, layers[-1], z[-1])
-        return z[-1]
-
-    def backward(
-        self, layers: Sequence[Array], delta: Array, sources: Sequence[Array] = ()
-    ) -> list[Array]:
-        """Every layer's delta from the last one's. `sources` are added to the hidden deltas."""
-        deltas = [*self._deltas, delta]
-        for i in reversed(range(len(self._deltas))):
-            delta = self.backend.matmul(delta, layers[i + 1][..., 1:, :].mT, deltas[i])
-            if self._dropped_slopes:
-                delta *= self._dropped_slopes[i]
-            else:
-                (delta,) = self._times_slope[i](delta, self.z[i], self.a[i])
-            if sources:
-                delta += sources[i]
-            deltas[i] = self._deltas[i] = delta
-        return deltas
-
-    def gradients(self, deltas: Sequence[Array], out: Sequence[Array]) -> list[Array]:
-        """Each layer's gradient. The column of ones gives the bias row in the same product."""
-        matmul = self.backend.matmul
-        return [
-            matmul(a.mT, d, block) for a, d, block in zip(self.inputs, deltas, out, strict=True)
+    def by_params(self, out: Array = None) -> Array:
+        """The flat gradient, summed over the rows: `(n_params,)`. `out` is a buffer for it."""
+        blocks = [
+            visit.layer.by_params(self.work, visit, delta, out)
+            for visit, delta in zip(self.tape, self.deltas, strict=True)
         ]
+        return self.work.backend.flatten(blocks, out)
+
+    def by_params_of_rows(self) -> Array:
+        """Each row's own gradient: `(rows, n_params)`."""
+        blocks = [
+            visit.layer.by_params_of_rows(self.work, visit, delta)
+            for visit, delta in zip(self.tape, self.deltas, strict=True)
+        ]
+        return self.work.backend.flatten(blocks)
+
+    def by_inputs(self) -> Array:
+        """Each row's derivative by the network's inputs: `(rows, inputs)`."""
+        first = self.tape[0]
+        return first.layer.by_x(self.work, first, self.deltas[0])
 
 
-def rows_per_chunk(backend: Backend, entries_per_row: int) -> int:
-    """How many rows to work on at once: bounded memory, yet enough rows for efficient products."""
-    efficient = min(512, 16 * backend.chunk_size // entries_per_row) if backend.on_host else 1
-    return max(1, backend.chunk_size // entries_per_row, efficient)
+def vjp(work: Workspace, tape: Tape, cotangent: Array) -> Pullback:
+    """The backward pass: the derivatives of `sum(cotangent * logits)`."""
+    deltas = [cotangent]
+    for later, earlier in zip(tape[:0:-1], tape[-2::-1], strict=True):
+        by_a = later.layer.by_x(work, later, deltas[-1])
+        deltas.append(earlier.layer.by_z(work, earlier, by_a))
+    return Pullback(work, tape, deltas[::-1])
+
+
+def jvp(work: Workspace, tape: Tape, d_params: Array, dx: Array = None) -> list[Tangent]:
+    """How each layer changes when the parameters change by `d_params`, and the inputs by `dx`.
+
+    The logits change by `tangents[-1].z`.
+    """
+    tangents = []
+    for visit in tape:
+        tangent = visit.layer.tangent(work, visit, d_params, dx)
+        tangents.append(tangent)
+        dx = tangent.a
+    return tangents
+
+
+def jvp_of_gradient(pullback: Pullback, tangents: list[Tangent], d_cotangent: Array) -> Array:
+    """How `pullback.by_params()` changes along `tangents`, as the cotangent does by `d_cotangent`.
+
+    It is the product rule on each line of the backward pass: Pearlmutter's Hessian product.
+    """
+    work, tape, deltas = pullback
+    blocks, d_delta = [], d_cotangent
+    for i in reversed(range(len(tape))):
+        visit, delta, layer = tape[i], deltas[i], tape[i].layer
+        blocks.append(layer.tangent_of_by_params(work, visit, tangents[i], delta, d_delta))
+        if i > 0:
+            by_a = work.backend.matmul(delta, visit.weights[..., 1:, :].mT)
+            d_by_a = layer.tangent_of_by_x(work, visit, tangents[i], delta, d_delta)
+            earlier = tape[i - 1]
+            d_delta = earlier.layer.tangent_of_by_z(work, earlier, tangents[i - 1], by_a, d_by_a)
+    return work.backend.flatten(blocks[::-1])

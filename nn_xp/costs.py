@@ -31,10 +31,17 @@ class Cost:
     output: str | None = None
     targets: tuple[float, float] = (-math.inf, math.inf)
 
+    @property
+    def is_built_in(self) -> bool:
+        return self in _BUILT_IN
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         # Built-in ones are pickled and copied by name, which lambdas cannot be.
         by_name = _find, (self.name, self.output)
-        return by_name if self in _BUILT_IN else super().__reduce_ex__(protocol)
+        return by_name if self.is_built_in else super().__reduce_ex__(protocol)
 
 
 def _huber(threshold: float, xp: Namespace, a: Array, y: Array) -> Array:
@@ -92,6 +99,15 @@ def _poisson_softplus_curvature(xp: Namespace, z: Array, y: Array) -> Array:
     return sigmoid(xp, z) * rest + y * ratio * (ratio - rest)
 
 
+# Here `z` holds log-probabilities, and the slope is already that by the logits.
+CROSS_ENTROPY = Cost(
+    "cross_entropy",
+    lambda xp, z, y: -(y * z),
+    lambda xp, z, y: xp.exp(z) - y,
+    lambda xp, z, y: xp.exp(z),
+    output="softmax",
+    targets=(0.0, 1.0),
+)
 _BUILT_IN = (
     Cost(
         "squared_error",
@@ -130,15 +146,7 @@ _BUILT_IN = (
         output="sigmoid",
         targets=(0.0, 1.0),
     ),
-    # Here `z` holds log-probabilities, and the slope is already that by the logits.
-    Cost(
-        "cross_entropy",
-        lambda xp, z, y: -(y * z),
-        lambda xp, z, y: xp.exp(z) - y,
-        lambda xp, z, y: xp.exp(z),
-        output="softmax",
-        targets=(0.0, 1.0),
-    ),
+    CROSS_ENTROPY,
 )
 COST_NAMES = tuple(dict.fromkeys(each.name for each in _BUILT_IN))
 _DEFAULTS = {"softmax": "cross_entropy", "sigmoid": "binary_cross_entropy", "exp": "poisson"}

@@ -1,95 +1,68 @@
-"""The objective's value and gradient, in buffers that one evaluation hands on to the next."""
+"""The objective and its derivatives, summed over the rows a chunk at a time."""
 
 import math
-from collections.abc import Iterable, Iterator
-from functools import lru_cache, partial
-from typing import Protocol
+from collections.abc import Iterator
 
 import numpy as np
 
-from .backend import Array, Backend, Masks, Namespace
-from .backprop import Pass, rows_per_chunk, split
+from .backend import Array, Backend, Workspace
+from .backprop import Tape, forward, jvp, jvp_of_gradient, vjp
 from .costs import Cost
 from .data import Batch, Data
+from .losses import loss_for
 from .network import MLP
-from .output import cost_and_delta, cost_link, cost_value, settle, unsettle
+from .team import Team
 
 
-class Terms(Protocol):
+class Terms:
     """What an objective is made of."""
 
     net: MLP
     cost: Cost
-    data: Data
     l2: float
     penalize_bias: bool
+    data: Data
+    team: Team
 
+    def penalised(self) -> Array:
+        """The weight of each parameter's square in the penalty, as a NumPy vector."""
+        return np.concat([layer.penalised(self.penalize_bias) for layer in self.net.chain])
 
-def _add_scaled(xp: Namespace, total: Array, vector: Array, factor: Array) -> tuple[Array]:
-    total += factor * vector
-    return (total,)
+    def decay(self, backend: Backend) -> Array:
+        """The penalty's gradient is `decay * params`: None, a float, or an array of `backend`."""
+        weight = self.data.whole.weight
+        if not self.l2:
+            return None
+        if self.penalize_bias and np.ndim(weight) == 0:
+            return self.l2 / weight
+        return backend.constant(self.l2 / np.asarray(weight)[..., None] * self.penalised())
 
-
-def _buffers(
-    net: MLP, backend: Backend, stack: tuple[int, ...], rows: int
-) -> tuple[Pass, Array, Array]:
-    """A pass, with room for the entries' costs and the output delta."""
-    costs, delta = (backend.buffer((*stack, rows, net.sizes[-1]), narrow=True) for _ in range(2))
-    return Pass(net, backend, (*stack, rows), narrow=True), costs, delta
-
-
-def penalised(terms: Terms) -> Array:
-    """1 for each parameter under the L2 penalty and 0 for the others, as a NumPy vector."""
-    mask = np.ones(terms.net.n_params)
-    if not terms.penalize_bias:
-        for block in terms.net.layers(mask):
-            block[0] = 0
-    return mask
+    def chunk_rows(self, backend: Backend, stack: tuple[int, ...]) -> int:
+        """The most rows in one pass."""
+        return backend.rows_per_chunk(math.prod(stack) * sum(self.net.sizes))
 
 
 class Evaluator:
     """For one thread, and for unchecked parameters of one shape, inside `backend.active()`."""
 
     def __init__(self, terms: Terms, backend: Backend, stack: tuple[int, ...] = ()) -> None:
-        self.net, self.cost, self.data = terms.net, terms.cost, terms.data
+        self.net, self.data, self.team = terms.net, terms.data, terms.team
         self.backend, self.stack = backend, stack
-        self.limit = rows_per_chunk(backend, math.prod(stack) * sum(self.net.sizes))
-        # The penalty's gradient is `decay * params`. It is a float where it can be.
-        self.decay: Array = None
-        if terms.l2 and terms.penalize_bias and np.ndim(self.data.weight) == 0:
-            self.decay = terms.l2 / self.data.weight
-        elif terms.l2:
-            factor = terms.l2 / np.asarray(self.data.weight)[..., None]
-            self.decay = backend.floats(factor * penalised(terms))
-        link = cost_link(self.cost, self.net.output)
-        self._cost_and_delta = backend.fuse(cost_and_delta, self.cost, link)
-        self._buffers = lru_cache(maxsize=3)(partial(_buffers, self.net, backend, stack))
-        self._params: Array = None
-        self._layers: list[Array] = []
-        self._room: dict[bool, tuple[Array, list[Array]]] = {}
+        self.loss, self.decay = loss_for(terms.net.output, terms.cost), terms.decay(backend)
+        rows = min(terms.chunk_rows(backend, stack), terms.data.largest_part)
+        self._work = Workspace(backend, stack, max(rows, 1))
 
-    def chunks(self) -> Iterator[Batch]:
-        return self.data.chunks(self.backend, self.limit)
+    def passes(
+        self, params: Array, rows: int | None = None
+    ) -> Iterator[tuple[Workspace, Tape, Batch]]:
+        """The forward pass over each chunk of this process's rows."""
+        for batch in self.data.chunks(self.backend, min(rows or self._work.rows, self._work.rows)):
+            work = self._work.first(batch.inputs.shape[-2])
+            yield work, forward(work, self.net.chain, params, batch.inputs), batch
 
-    def layers(self, params: Array) -> list[Array]:
-        if params is not self._params or not self.backend.in_place:
-            self._params, self._layers = params, split(self.backend.xp, self.net.sizes, params)
-        return self._layers
-
-    def forward(
-        self, params: Array, batch: Batch, masks: Masks | None = None
-    ) -> tuple[Pass, Array]:
-        """The pass over a batch, and its settled `z`."""
-        state, scratch, _ = self._buffers(batch.inputs.shape[-2])
-        z = state.forward(self.layers(params), batch.inputs, masks)
-        return state, settle(self.backend, self.net.output, z, scratch)
-
-    def output_delta(self, z: Array, batch: Batch, scale: float) -> tuple[Array, Array]:
-        """Each entry's cost, and `scale` times the delta by the settled `z`."""
-        _, costs, delta = self._buffers(z.shape[-2])
-        weight = () if batch.weight is None else (batch.weight,)
-        costs, delta = self._cost_and_delta(costs, delta, z, batch.targets, scale, *weight)
-        return costs, delta
+    def mean(self, *sums: Array) -> list[Array]:
+        """Sums over this process's rows, as means over all rows."""
+        return [total / self.data.whole.rows for total in self.team.sum(self.backend, *sums)]
 
     def penalty(self, params: Array) -> Array:
         if self.decay is None:
@@ -98,53 +71,54 @@ class Evaluator:
 
     def mean_cost(self, params: Array) -> Array:
         """The objective without its penalty."""
-        backend, total = self.backend, self.backend.zeros(self.stack)
-        for batch in self.chunks():
-            _, z = self.forward(params, batch)
-            costs = cost_value(backend.xp, self.cost, self.net.output, z, batch.targets)
-            total += backend.matrix_sum(costs if batch.weight is None else costs * batch.weight)
-        return self.data.total(backend, total)[0] / self.data.count
+        total = self.backend.zeros(self.stack)
+        for work, tape, (_, y, weight) in self.passes(params):
+            total += self.backend.matrix_sum(self.loss.costs(work, tape[-1].z, y, weight))
+        return self.mean(total)[0]
 
     def value(self, params: Array) -> Array:
         return self.mean_cost(params) + self.penalty(params)
 
     def value_and_gradient(self, params: Array) -> tuple[Array, Array]:
-        total, gradient = self.step(params, self.data.count, self.chunks())
-        value = total / self.data.count + self.penalty(params)
-        return value, self.backend.floats(gradient, copy=True)
-
-    def step(
-        self, params: Array, rows: float, chunks: Iterable[Batch], masks: Masks | None = None
-    ) -> tuple[Array, Array]:
-        """The summed cost of some rows, and the gradient that they estimate, in a buffer."""
-        backend, total, gradient = self.backend, None, None
-        for batch in chunks:
-            state, z = self.forward(params, batch, masks)
-            costs, delta = self.output_delta(z, batch, 1 / rows)
-            if not self.cost.output:
-                delta = unsettle(backend, self.net.output, z, delta)
-            flat, blocks = self._gradient_room(first=gradient is None)
-            part = backend.flatten(
-                state.gradients(state.backward(self._layers, delta), blocks), flat
-            )
+        backend, count = self.backend, self.data.whole.rows
+        total = gradient = None
+        for work, tape, (_, y, weight) in self.passes(params):
+            costs, delta = self.loss.costs_and_delta(work, tape[-1].z, y, weight, 1 / count)
+            pullback = vjp(work, tape, delta)
             if gradient is None:
-                total, gradient = backend.matrix_sum(costs), part
+                total = backend.matrix_sum(costs)
+                gradient = pullback.by_params(backend.buffer(params.shape))
             else:
                 total += backend.matrix_sum(costs)
-                gradient += part
+                gradient += pullback.by_params(work.per_member("part", self.net.n_params))
         if gradient is None:  # A small shard has no rows for some steps.
             total, gradient = backend.zeros(self.stack), backend.zeros(params.shape)
-        total, gradient = self.data.total(backend, total, gradient)
+        total, gradient = self.team.sum(backend, total, gradient)
         if self.decay is not None:
-            (gradient,) = backend.fuse(_add_scaled)(gradient, params, self.decay)
-        return total, gradient
+            gradient += self.decay * params
+        return total / count + self.penalty(params), gradient
 
-    def _gradient_room(self, first: bool) -> tuple[Array, list[Array]]:
-        """A flat buffer and its blocks: one for a step's first chunk, and one for the others."""
-        if first not in self._room:
-            sizes, flat = self.net.sizes, self.backend.buffer((*self.stack, self.net.n_params))
-            blocks = (
-                [None] * len(sizes[1:]) if flat is None else split(self.backend.xp, sizes, flat)
-            )
-            self._room[first] = flat, blocks
-        return self._room[first]
+    def hvp(self, params: Array, v: Array) -> Array:
+        """The Hessian times `v`: the change of the gradient along `v`."""
+        total = self.backend.zeros(params.shape)
+        for work, tape, (_, y, weight) in self.passes(params):
+            z, tangents = tape[-1].z, jvp(work, tape, v)
+            d_delta = self.loss.delta_tangent(work, z, tangents[-1].z, y)
+            _, delta = self.loss.costs_and_delta(work, z, y, weight, 1.0)
+            d_delta = d_delta if weight is None else d_delta * weight
+            total += jvp_of_gradient(vjp(work, tape, delta), tangents, d_delta)
+        (product,) = self.mean(total)
+        return product if self.decay is None else product + self.decay * v
+
+    def gauss_newton(self, params: Array) -> Array:
+        """The mean of `J.T @ H @ J`, with `J` a row's Jacobian and `H` its cost's curvature.
+
+        It is for one network, and leaves out the penalty.
+        """
+        backend, size = self.backend, self.net.n_params
+        total = backend.zeros((size, size))
+        for work, tape, (_, y, weight) in self.passes(params, backend.rows_per_chunk(size)):
+            for root in self.loss.curvature_roots(work, tape[-1].z, y, weight):
+                rows = vjp(work, tape, root).by_params_of_rows()
+                total += backend.matmul(rows.mT, rows)
+        return self.mean(total)[0]

@@ -45,7 +45,7 @@ def numerical_gradient(objective: Objective, params: Array, step: float | None =
 
 def _differences(objective: Objective, backend: Backend, params: Array, step: float) -> Array:
     xp, size = backend.xp, objective.net.n_params
-    entries = size + min(int(objective.data.count), 64) * sum(objective.net.sizes)
+    entries = size + min(int(objective.data.whole.rows), 64) * sum(objective.net.sizes)
     chunk = min(size, max(1, min(backend.chunk_size, 2**22) // entries))
     evaluator = Evaluator(objective, backend, (chunk,))
     slopes = []

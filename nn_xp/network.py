@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import pairwise
 from typing import Literal
@@ -10,8 +10,8 @@ from typing import Literal
 import numpy as np
 
 from .activations import ACTIVATIONS, SOFTMAX, Activation, as_activation
-from .backend import HOST, Array, backend_of, is_array, precision_of, row_blocks
-from .backprop import Pass, rows_per_chunk, split
+from .backend import HOST, Array, Workspace, backend_of, is_array, precision_of, row_blocks
+from .backprop import Tape, forward, vjp
 from .checks import (
     as_array,
     choices,
@@ -24,8 +24,8 @@ from .checks import (
     unexpected,
     whole_number,
 )
-from .jacobians import row_jacobians
-from .output import settle
+from .layers import Dense
+from .losses import output_cotangents, outputs
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -66,9 +66,22 @@ class MLP:
         names = tuple(f.name for f in self.activation)
         return f"MLP({self.sizes}, activation={names}, output={self.output.name!r})"
 
+    def __getstate__(self) -> dict[str, object]:
+        # Without what is derived, so that a pickle does not name the layers' classes.
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def chain(self) -> tuple[Dense, ...]:
+        """The layers, as objects."""
+        chain, start = [], 0
+        for shape, f in zip(pairwise(self.sizes), (*self.activation, None), strict=True):
+            chain.append(Dense(start, *shape, f))
+            start += chain[-1].size
+        return tuple(chain)
+
     @cached_property
     def n_params(self) -> int:
-        return sum((1 + fan_in) * fan_out for fan_in, fan_out in pairwise(self.sizes))
+        return sum(layer.size for layer in self.chain)
 
     def layers(self, params: Array) -> list[Array]:
         """The `(1 + fan_in, fan_out)` blocks of `params`, whose row 0 is the bias."""
@@ -76,7 +89,7 @@ class MLP:
         require_params(params, self.n_params)
         backend = backend_of(params)
         with backend.active():
-            return split(backend.xp, self.sizes, params)
+            return [layer.block(backend, params) for layer in self.chain]
 
     def init(self, seed: int, like: Array = None, members: int | None = None) -> Array:
         """Normal weights scaled to suit each activation, and zero biases.
@@ -86,11 +99,8 @@ class MLP:
         """
         stack = () if members is None else (whole_number("members", members),)
         rng = np.random.default_rng(whole_number("seed", seed, least=0))
-        params = rng.standard_normal((*stack, self.n_params))
-        gains = [f.gain for f in self.activation] + [1.0]
-        for block, gain in zip(self.layers(params), gains, strict=True):
-            block *= gain / math.sqrt(block.shape[-2] - 1)
-            block[..., 0, :] = 0
+        noise = rng.standard_normal((*stack, self.n_params))
+        params = np.concat([layer.initial(noise) for layer in self.chain], axis=-1)
         if like is None:
             return params
         like = as_array("like", like)
@@ -98,11 +108,11 @@ class MLP:
 
     def __call__(self, params: Array, x: Array) -> Array:
         """The outputs, of shape `(rows, outputs)`."""
-        return self._map(params, x, lambda state, layers, z: (self._outputs(state, z),))[0]
+        return self._map(params, x, lambda work, tape: (outputs(work, self.output, tape[-1].z),))[0]
 
     def logits(self, params: Array, x: Array) -> Array:
         """The last layer's values before the output activation, of shape `(rows, outputs)`."""
-        return self._map(params, x, lambda state, layers, z: (z,))[0]
+        return self._map(params, x, lambda work, tape: (tape[-1].z,))[0]
 
     def classify(self, params: Array, x: Array) -> tuple[Array, Array]:
         """The index and value of each row's largest output. One sigmoid output is two classes."""
@@ -110,11 +120,11 @@ class MLP:
             expected = "several outputs, or one with 'sigmoid'"
             raise unexpected("classify", expected, f"one with {self.output.name!r}")
 
-        def largest(state: Pass, layers: list[Array], z: Array) -> tuple[Array, ...]:
-            xp = state.backend.xp
+        def largest(work: Workspace, tape: Tape) -> tuple[Array, ...]:
+            xp, z = work.backend.xp, tape[-1].z
             if self.sizes[-1] == 1:
                 z = xp.concat([-z, z], axis=-1)
-            a = self._outputs(state, z)
+            a = outputs(work, self.output, z)
             # Large logits tie at a sigmoid of exactly 1.
             ranked = z if self.output is ACTIVATIONS["sigmoid"] else a
             return xp.argmax(ranked, axis=-1), xp.max(a, axis=-1)
@@ -129,26 +139,28 @@ class MLP:
         if wrt not in ("inputs", "params"):
             raise unexpected("wrt", choices(["inputs", "params"]), repr(wrt))
 
-        def derivatives(state: Pass, layers: list[Array], z: Array) -> tuple[Array, ...]:
-            xp = state.backend.xp
-            z = settle(state.backend, self.output, z)
-            slopes = self.output.slope(xp, z, self.output.value(xp, z))
-            return (xp.stack(list(row_jacobians(state, layers, z, slopes, wrt)), axis=-2),)
+        def derivatives(work: Workspace, tape: Tape) -> tuple[Array, ...]:
+            backend, rows = work.backend, []
+            for cotangent in output_cotangents(work, self.output, tape[-1].z, 1.0):
+                pullback = vjp(work, tape, cotangent)
+                rows.append(
+                    backend.floats(pullback.by_inputs(), copy=True)
+                    if wrt == "inputs"
+                    else pullback.by_params_of_rows()
+                )
+            return (backend.xp.stack(rows, axis=-2),)
 
         width = self.sizes[0] if wrt == "inputs" else self.n_params
         return self._map(params, x, derivatives, self.sizes[-1] * width)[0]
-
-    def _outputs(self, state: Pass, z: Array) -> Array:
-        return self.output.value(state.backend.xp, settle(state.backend, self.output, z))
 
     def _map(
         self,
         params: Array,
         x: Array,
-        finish: Callable[[Pass, list[Array], Array], tuple[Array, ...]],
+        finish: Callable[[Workspace, Tape], tuple[Array, ...]],
         extra_width: int = 0,
     ) -> tuple[Array, ...]:
-        """Join `finish(state, layers, logits)` over chunks of rows, so that memory is bounded."""
+        """Join `finish(work, tape)` over chunks of rows, so that memory is bounded."""
         home = backend_of(params) if is_array(params) else backend_of(x) if is_array(x) else HOST
         flat, rows = as_array("params", params, home), as_array("x", x, home)
         require_params(flat, self.n_params)
@@ -157,17 +169,17 @@ class MLP:
         require_finite("x", rows)
         backend = common_precision(home, stated_precision(params, flat), stated_precision(x, rows))
         stack = tuple(flat.shape[:-1])
-        step = rows_per_chunk(backend, math.prod(stack) * (sum(self.sizes) + extra_width))
+        step = backend.rows_per_chunk(math.prod(stack) * (sum(self.sizes) + extra_width))
         with backend.active():
-            layers, parts = split(backend.xp, self.sizes, backend.floats(flat)), []
+            flat, parts = backend.floats(flat), []
             for chunk in row_blocks(rows, step):
-                state = Pass(self, backend, (*stack, chunk.shape[0]))
-                z = state.forward(layers, backend.with_ones(chunk))
-                if not backend.all_finite(z):
+                work = Workspace(backend, stack, chunk.shape[0], for_user=True)
+                tape = forward(work, self.chain, flat, backend.with_ones(chunk))
+                if not backend.all_finite(tape[-1].z):
                     require_finite("params", flat)
                     raise FloatingPointError(f"the outputs overflow {backend.precision}; scale x")
-                parts.append(finish(state, layers, z))
-                del state
+                parts.append(finish(work, tape))
+                del work, tape
             if len(parts) == 1:
                 return parts[0]
             columns = zip(*parts, strict=True)

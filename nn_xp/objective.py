@@ -1,6 +1,7 @@
 """The objective: a network, its data, a cost and the L2 penalty."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self, TypeAlias
@@ -19,11 +20,11 @@ from .checks import (
     unexpected,
 )
 from .costs import Cost, cost_for
-from .curvature import hessian_product
-from .data import ArrayData, Data, StreamData
+from .data import ArrayData, Data, StreamData, Totals
 from .data.streams import Batches
-from .evaluation import Evaluator
+from .evaluation import Evaluator, Terms
 from .network import MLP
+from .team import Team
 
 GradientFunction: TypeAlias = Callable[["Objective", Array], Array]
 
@@ -34,7 +35,7 @@ def backpropagation(objective: "Objective", params: Array) -> Array:
         return evaluator.value_and_gradient(params)[1]
 
 
-class Objective:
+class Objective(Terms):
     """`(sum_i w_i cost_i + l2 / 2 * sum(params**2)) / sum_i w_i`, as a function of `params`.
 
     `y` is a matrix of targets, a vector for one output, or integer labels. The default `cost`
@@ -44,9 +45,6 @@ class Objective:
     The arrays are checked once and not copied, so leave them unchanged while it is in use.
     """
 
-    net: MLP
-    cost: Cost
-    data: Data
     backend: Backend  # Where the work is done.
 
     def __init__(
@@ -101,7 +99,7 @@ class Objective:
         self.l2, self.penalize_bias = number("l2", l2), bool(penalize_bias)
 
     def _attach(self, data: Data, device: str | None) -> None:
-        self.data = _with_weight(data)
+        self.data, self.team = _with_weight(data), Team()
         self.backend = data.home if device is None else backend_named(device)
 
     def replace(self, **changes: Any) -> Self:
@@ -119,7 +117,14 @@ class Objective:
         return self.over(self.data.subset(rows))
 
     def over(self, data: Data) -> Self:
-        """The same objective over other data."""
+        """The same objective over other data. In a team, each process gives its own part."""
+        if self.team.size > 1:
+            shards = self.team.gather((data.count, data.weight, data.precision, data.members))
+            counts, weights, precisions, members = zip(*shards, strict=True)
+            if any(members):
+                raise unexpected("objective", "the same rows for every member", "rows for each")
+            whole = Totals.of(sum(counts), math.fsum(weights))
+            data = data.within(whole, max(filter(None, precisions), default=None))
         return self.replace(data=_with_weight(data))
 
     def member(self, index: int) -> Self:
@@ -147,7 +152,7 @@ class Objective:
     @contextmanager
     def evaluating(self, params: Array) -> Iterator[tuple[Evaluator, Array]]:
         """Check the parameters, and enter the context for work with them."""
-        with self.data.guarded(params):
+        with self.team.guarded(params):
             backend, params = self.checked(params)
             with backend.active():
                 yield Evaluator(self, backend, tuple(params.shape[:-1])), params
@@ -159,7 +164,7 @@ class Objective:
 
     def gradient(self, params: Array) -> Array:
         """The gradient, in the shape of `params`."""
-        with self.data.guarded():
+        with self.team.guarded():
             backend, params = self.checked(params)
             gradient = as_array("gradient", self.gradient_function(self, params), backend)
             if gradient.shape != params.shape:
@@ -180,10 +185,10 @@ class Objective:
             v = evaluator.backend.floats(self.checked(v, "v")[1])
             if v.shape != params.shape:
                 raise unexpected("v", f"shape {tuple(params.shape)}", f"shape {tuple(v.shape)}")
-            return hessian_product(evaluator, params, v)
+            return evaluator.hvp(params, v)
 
 
 def _with_weight(data: Data) -> Data:
-    if not np.all(data.weight > 0):
+    if not np.all(data.whole.weight > 0):
         raise unexpected("sample_weight", "at least one weight above zero", "only zeros")
     return data

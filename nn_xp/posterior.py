@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from .backend import Array, backend_of, precision_of, row_blocks
-from .backprop import rows_per_chunk
 from .checks import as_array, common_precision, require_finite, require_inputs, stated_precision
 from .network import MLP
 
@@ -36,7 +35,7 @@ class Posterior:
         require_inputs(x, self.net.sizes[0])
         require_finite("x", x)
         members = self.params.shape[0] if self.params.ndim == 2 else 1
-        step = rows_per_chunk(backend, members * self.net.sizes[-1] * self.net.n_params)
+        step = backend.rows_per_chunk(members * self.net.sizes[-1] * self.net.n_params)
         parts = []
         with backend.active():
             for chunk in row_blocks(x, step):

@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils import estimator_checks
 
-from nn_xp.fitting import training
+from nn_xp.fitting.epochs import Epochs
 from nn_xp.sklearn import MLPClassifier, MLPRegressor
 
 ESTIMATORS = [MLPClassifier(), MLPRegressor()]
@@ -47,6 +47,6 @@ def test_ctrl_c_reaches_the_caller_of_cross_val_score(monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(training._Epochs, "_flush_subnormals", interrupt)
+    monkeypatch.setattr(Epochs, "_require_stable", interrupt)
     with pytest.raises(KeyboardInterrupt):
         cross_val_score(MLPClassifier(), *load_iris(return_X_y=True))

@@ -5,7 +5,6 @@ from helpers import SMOOTH, SMOOTH_PAIRS, cases, differences, problem
 
 import nn_xp as nn
 from nn_xp.backend import HOST
-from nn_xp.curvature import gauss_newton
 from nn_xp.evaluation import Evaluator
 
 EVERY_SMOOTH = pytest.mark.parametrize(
@@ -47,9 +46,7 @@ def test_gauss_newton_is_the_hessian_of_a_linear_model(output, cost):
     net, params, x, y, weights = problem(output=output, cost=cost, sizes=(3, 3))
     objective = nn.Objective(net, x, y, cost, sample_weight=weights)
     hessian = [objective.hvp(params, v) for v in np.eye(net.n_params)]
-    np.testing.assert_allclose(
-        gauss_newton(Evaluator(objective, HOST), params), hessian, atol=1e-12
-    )
+    np.testing.assert_allclose(Evaluator(objective, HOST).gauss_newton(params), hessian, atol=1e-12)
 
 
 @pytest.mark.parametrize("method", ["Newton-CG", "trust-ncg", "trust-krylov"])

@@ -8,6 +8,7 @@ from helpers import problem, ridge, toy
 import nn_xp as nn
 from nn_xp.backend import backend_of
 from nn_xp.data.shuffling import random_order
+from nn_xp.dropout import keep_factor, random_odd
 from nn_xp.fitting import progress
 
 QUICK = pytest.mark.libraries("numpy", "cupy")
@@ -111,9 +112,12 @@ def test_one_seed_fixes_everything(on, chance):
 
 def test_dropout_masks_are_independent_and_keep_the_mean(on):
     backend = backend_of(on(0.0)).at(on.precision)
+    rng = np.random.default_rng(0)
+    tickets, keys = on(random_odd(rng, (200, 100))), on(random_odd(rng, (2,)))
     with backend.active():
-        draw = backend.masks(0.25, np.random.default_rng(0))
-        first, second = on.get(draw((200, 100))), on.get(draw((200, 100)))
+        first, second = (
+            on.get(keep_factor(backend.xp, 0.25, tickets, keys[i], backend.dtype)) for i in (0, 1)
+        )
     np.testing.assert_allclose(np.unique(first), [0, 4 / 3], rtol=1e-6)
     assert first.mean() == pytest.approx(1, abs=0.02)
     for neighbour in second, np.roll(first, 1):

@@ -7,7 +7,7 @@ NumPy and CuPy override these methods to work in place. So `out` is always a hin
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, TypeAlias
 
 import array_api_compat as compat
@@ -17,7 +17,8 @@ Array: TypeAlias = Any
 Namespace: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
 Kernel: TypeAlias = Callable[..., tuple[Array, ...]]
-Masks: TypeAlias = Callable[[Shape], Array]
+# Runs a step with its counter at `first` and at each of the next values, `count` times in all.
+Replay: TypeAlias = Callable[[int, int], None]
 
 
 def to_numpy(array: Array) -> Array:
@@ -55,6 +56,8 @@ class Backend:
     # Entries in the activations of one chunk of rows, and in one gather of rows.
     chunk_size = 2**19
     block_size = 2**17
+    block_steps = 64  # The most steps between two looks at a run.
+    slow_subnormals = True
 
     def __init__(self, xp: Namespace, device: Any, precision: str) -> None:
         self.xp = xp
@@ -63,7 +66,6 @@ class Backend:
         self.dtype = getattr(xp, precision)
         self.eps = float(np.finfo(precision).eps)
         self.tiny = float(np.finfo(precision).tiny)
-        self.fuse = lru_cache(maxsize=256)(self._fuse)
         self._siblings = {precision: self}
 
     @property
@@ -110,7 +112,16 @@ class Backend:
     def eye(self, rows: int, columns: int, offset: int = 0) -> Array:
         return self.xp.eye(rows, columns, k=offset, dtype=self.dtype, device=self.device)
 
-    def buffer(self, shape: Shape, narrow: bool = False) -> Array:
+    def constant(self, values: Array) -> Array:
+        """A NumPy array for kernels to read: floats in this float type, integers as they are."""
+        return self.floats(values) if values.dtype.kind == "f" else self.move(values)
+
+    def rows_per_chunk(self, entries_per_row: int) -> int:
+        """How many rows to work on at once: bounded memory, yet enough for efficient products."""
+        efficient = min(512, 16 * self.chunk_size // entries_per_row) if self.on_host else 1
+        return max(1, self.chunk_size // entries_per_row, efficient)
+
+    def buffer(self, shape: Shape, narrow: bool = False, dtype: str | None = None) -> Array:
         """Room for a result. A `narrow` one has few columns, and is reduced across them."""
         return None
 
@@ -125,6 +136,15 @@ class Backend:
 
     def matmul(self, a: Array, b: Array, out: Array = None) -> Array:
         return a @ b
+
+    def assign(self, buffer: Array, values: Array) -> Array:
+        """`values`, in this buffer if it can be written to."""
+        return values
+
+    def matrix(self, flat: Array, start: int, rows: int, columns: int) -> Array:
+        """Entries of a flat vector as a matrix. Where arrays can be written to, it is a view."""
+        part = flat[..., start : start + rows * columns]
+        return self.xp.reshape(part, (*flat.shape[:-1], rows, columns))
 
     def flatten(self, blocks: Sequence[Array], out: Array = None) -> Array:
         """The blocks as one vector. `out` is the buffer that they are part of, if there is one."""
@@ -147,6 +167,9 @@ class Backend:
     def row_sum(self, a: Array) -> Array:
         return self.xp.sum(a, axis=-1, keepdims=True)
 
+    def row_dot(self, a: Array, b: Array) -> Array:
+        return self.row_sum(a * b)
+
     def matrix_sum(self, a: Array) -> Array:
         return self.xp.sum(a, axis=(-2, -1))
 
@@ -162,28 +185,36 @@ class Backend:
             return None
         return solution if self.all_finite(solution) else None
 
-    def masks(self, rate: float, rng: np.random.Generator) -> Masks:
-        """A source of dropout masks: 0 with probability `rate`, and otherwise `1 / (1 - rate)`."""
-        threshold = min(round(rate * 2**16), 2**16 - 1)
-        scale = np.dtype(self.precision).type(2**16 / (2**16 - threshold))
-
-        def draw(shape: Shape) -> Array:
-            size = math.prod(shape)
-            # Four 16-bit numbers from each draw cost a fraction of what floats would.
-            bits = rng.bit_generator.random_raw(-(-size // 4)).view(np.uint16)[:size]
-            mask = (bits >= threshold).astype(self.precision)
-            mask *= scale
-            return self.move(mask.reshape(shape))
-
-        return draw
-
-    def _fuse(self, function: Kernel, *constants: Hashable) -> Kernel:
+    def fuse(self, function: Kernel, *constants: Hashable) -> Kernel:
         """Make a kernel of the elementwise `function(xp, *constants, *arguments)`.
 
         The function returns the new values of its leading arguments, which the kernel may write
-        over the old ones. The other arguments are arrays or Python floats.
+        over the old ones. The other arguments are arrays that broadcast, or Python floats.
         """
         return partial(function, self.xp, *constants)
+
+    def gather(self, matrix: Array, rows: Array, out: Array) -> Array:
+        """These rows of a matrix, into the buffer `out`. Either may be a stack."""
+        out[...] = matrix.take(rows, -2)
+        return out
+
+    def sum_ranges(self, column: Array, ends: Array, out: Array) -> Array:
+        """The sums of `column[ends[i] : ends[i + 1]]`, into the buffer `out`."""
+        running = self.xp.cumulative_sum(column, axis=-2, include_initial=True).take(ends, -2)
+        return self.xp.subtract(running[..., 1:, :], running[..., :-1, :], out=out)
+
+    def entry(self, table: Array, counter: Any) -> Array:
+        """What a table holds for the current step. This is the only use of a step's counter."""
+        return table[counter, ...]
+
+    def record(self, step: Callable[[Any], None]) -> Replay:
+        """Make ready to run `step(counter)` many times. The reference way is to call it."""
+
+        def replay(first: int, count: int) -> None:
+            for counter in range(first, first + count):
+                step(counter)
+
+        return replay
 
 
 class InPlaceBackend(Backend):
@@ -191,8 +222,8 @@ class InPlaceBackend(Backend):
 
     in_place = True
 
-    def buffer(self, shape: Shape, narrow: bool = False) -> Array:
-        return self.xp.empty(shape, dtype=self.dtype)
+    def buffer(self, shape: Shape, narrow: bool = False, dtype: str | None = None) -> Array:
+        return self.xp.empty(shape, dtype=dtype or self.dtype)
 
     def padded_buffer(self, shape: Shape) -> tuple[Array, Array]:
         padded = self.buffer((*shape[:-1], 1 + shape[-1]))
@@ -204,6 +235,14 @@ class InPlaceBackend(Backend):
             out, inner = self.padded_buffer(a.shape)
             inner[...] = self.move(a)
         return out
+
+    def assign(self, buffer: Array, values: Array) -> Array:
+        if values is not buffer:
+            buffer[...] = values
+        return buffer
+
+    def matrix(self, flat: Array, start: int, rows: int, columns: int) -> Array:
+        return flat[..., start : start + rows * columns].reshape((*flat.shape[:-1], rows, columns))
 
 
 def write_back(function: Kernel, *arguments: Array) -> tuple[Array, ...]:

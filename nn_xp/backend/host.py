@@ -1,5 +1,6 @@
 """NumPy, with the detours that its overheads call for."""
 
+import math
 from collections.abc import Hashable
 from functools import partial
 from types import SimpleNamespace
@@ -8,20 +9,20 @@ import numpy as np
 
 from .base import Array, Backend, InPlaceBackend, Kernel, Shape, to_numpy, write_back
 
-_CLIP_PAYS_FROM = 4096
+_SMALL = 4096  # Up to this many entries, the number of calls matters more than their speed.
 # Entries per piece, such that a chain's operands and temporaries stay in the L2 cache.
 _PIECE = 2**15
 
 
 def _maximum(a: Array, b: Array) -> Array:
     # Against a scalar, NumPy's `clip` is vectorised and its `maximum` is not.
-    if type(b) is float and getattr(a, "size", 0) > _CLIP_PAYS_FROM:
+    if type(b) is float and getattr(a, "size", 0) > _SMALL:
         return a.clip(b, np.inf)
     return np.maximum(a, b)
 
 
 def _minimum(a: Array, b: Array) -> Array:
-    if type(b) is float and getattr(a, "size", 0) > _CLIP_PAYS_FROM:
+    if type(b) is float and getattr(a, "size", 0) > _SMALL:
         return a.clip(-np.inf, b)
     return np.minimum(a, b)
 
@@ -37,13 +38,13 @@ def _in_pieces(function: Kernel, *arguments: Array) -> tuple[Array, ...]:
     if first.size <= 2 * _PIECE or first.strides[-1] != first.itemsize:
         return write_back(function, *arguments)
     whole = [
-        np.broadcast_to(a, first.shape) if 0 < np.size(a) - 1 < first.size - 1 else a
+        np.broadcast_to(a, first.shape) if np.ndim(a) > 0 and a.shape != first.shape else a
         for a in arguments
     ]
     rows = _PIECE * len(first) // first.size
     for start in range(0, len(first), rows or 1):
         piece = slice(start, start + rows) if rows else start
-        written = _in_pieces(function, *(a[piece] if np.size(a) > 1 else a for a in whole))
+        written = _in_pieces(function, *(a[piece] if np.ndim(a) else a for a in whole))
     return arguments[: len(written)]
 
 
@@ -61,10 +62,10 @@ class NumPyBackend(InPlaceBackend):
     def floats(self, array: Array, copy: bool = False) -> Array:
         return self.move(array).astype(self.dtype, order="C" if copy else "K", copy=copy)
 
-    def buffer(self, shape: Shape, narrow: bool = False) -> Array:
+    def buffer(self, shape: Shape, narrow: bool = False, dtype: str | None = None) -> Array:
         if narrow:  # Stored by columns, so that a softmax runs along the fast axis.
             return np.empty((*shape[:-2], shape[-1], shape[-2]), self.dtype).mT
-        return np.empty(shape, self.dtype)
+        return np.empty(shape, dtype or self.dtype)
 
     def take(self, array: Array, rows: Array) -> Array:
         # `take` is the faster, but first copies the whole of an array that is not in C order.
@@ -80,15 +81,20 @@ class NumPyBackend(InPlaceBackend):
     def row_sum(self, a: Array) -> Array:
         return np.add.reduce(a, -1, keepdims=True)
 
+    def row_dot(self, a: Array, b: Array) -> Array:
+        return np.einsum("...i,...i", a, b)[..., None]
+
     def matrix_sum(self, a: Array) -> Array:
         return np.add.reduce(a, (-2, -1))
 
     def all_finite(self, a: Array) -> bool:
+        if a.size <= _SMALL and math.isfinite(np.vdot(a, a)):  # One call, for a few rows.
+            return True
         if a.size <= self.block_size:
             return bool(np.logical_and.reduce(np.isfinite(a), None))
         return super().all_finite(a)
 
-    def _fuse(self, function: Kernel, *constants: Hashable) -> Kernel:
+    def fuse(self, function: Kernel, *constants: Hashable) -> Kernel:
         return partial(_in_pieces, partial(function, _KERNEL_NAMESPACE, *constants))
 
 

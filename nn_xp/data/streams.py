@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from ..backend import Backend
 from ..checks import unexpected
 from ..costs import Cost
 from .arrays import ArrayData
-from .base import Batch, BatchSize, Data, Step
+from .base import Batch, Data, Totals
 
 Batches: TypeAlias = Iterable[Any] | Callable[[], Iterable[Any]]
 _REPEATABLE = "a list, another re-iterable, or a function that returns a new iterator on each call"
@@ -26,15 +24,21 @@ class StreamData(Data):
         self._batches, self._sizes, self._cost = batches, sizes, cost
         # The penalty is divided by the weight of all the rows, so they are counted before any step.
         self.batch_count, self.count, self.weight, self.precision = 0, 0, 0.0, None
+        self._largest = 0
         for part in self._read():
             self.batch_count += 1
+            self._largest = max(self._largest, part.count)
             self.count += part.count
             self.weight += part.weight
             self.home = part.home
             self.precision = max(self.precision or "", part.precision or "") or None
         if not self.count:
             raise unexpected("batches", "at least one batch", "none")
-        self.mean_weight = self.weight / self.count
+        self.whole = Totals.of(self.count, self.weight)
+
+    @property
+    def largest_part(self) -> int:
+        return self._largest
 
     def _read(self) -> Iterator[ArrayData]:
         source = self._batches() if callable(self._batches) else self._batches
@@ -55,14 +59,14 @@ class StreamData(Data):
                 raise unexpected(name, f"arrays of {self.home.place}, as before", part.home.place)
             yield part
 
-    def _parts(self) -> Iterator[ArrayData]:
+    def parts(self) -> Iterator[ArrayData]:
         """One more reading, which must be as long as the first."""
         batches = rows = 0
         for part in self._read():
             batches, rows = batches + 1, rows + part.count
             if batches > self.batch_count:
                 break
-            yield part.relative_to(self.mean_weight)
+            yield part.within(self.whole, self.precision)
         if (batches, rows) != (self.batch_count, self.count):
             raise unexpected(
                 "batches",
@@ -71,16 +75,5 @@ class StreamData(Data):
             )
 
     def chunks(self, backend: Backend, limit: int) -> Iterator[Batch]:
-        for part in self._parts():
+        for part in self.parts():
             yield from part.chunks(backend, limit)
-
-    def step_count(self, batch_size: BatchSize) -> int:
-        if batch_size is not None:
-            raise unexpected("batch_size", "None, since a stream has its own batches", batch_size)
-        return self.batch_count
-
-    def steps(
-        self, backend: Backend, limit: int, batch_size: BatchSize, rng: np.random.Generator | None
-    ) -> Iterator[Step]:
-        for part in self._parts():
-            yield part.count, part.chunks(backend, limit)

@@ -7,14 +7,13 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from ..backend import Array, Backend
+from ..backend import Array, Backend, to_numpy
 from ..checks import number, unexpected, whole_number
 from ..data import ArrayData
-from ..evaluation import Evaluator
 from ..objective import Objective
 from ..result import Result, Stop
 from .progress import Progress
-from .record import Iteration, Record
+from .record import Iteration, Judge, Record
 
 Validation: TypeAlias = Objective | tuple[Array, ...] | float | None
 Callback: TypeAlias = Callable[[Result], object]
@@ -33,6 +32,8 @@ class Method(Protocol):
 
     def iterate(self, done: int, report: Callable[[float], None]) -> Iteration | Stop:
         """Run one iteration after `done` others. `report` takes the fraction that is finished."""
+
+    def judge(self, validation: Objective) -> Judge: ...
 
     def finish(self, result: Result) -> Result: ...
 
@@ -59,7 +60,7 @@ class Run:
     def go(
         self, settings: dict[str, object], begin: Callable[[Objective, Backend, Result], Method]
     ) -> Result:
-        with self.objective.data.guarded():
+        with self.objective.team.guarded():
             self._check()
             backend, result = self._starting_point(settings)
             with backend.active():
@@ -68,7 +69,7 @@ class Run:
                 split = {"split_seed": result.state.get("split_seed", int(self.seed))}
                 objective, held_out = self._split(stack, split["split_seed"])
                 method = begin(objective, backend, result)
-                judge = Evaluator(held_out, backend, stack) if held_out else None
+                judge = method.judge(held_out) if held_out else None
                 return self._loop(method, Record(backend, result, judge, split))
 
     def _check(self) -> None:
@@ -95,7 +96,13 @@ class Run:
             "validation": self.validation is not None,
             "params": (tuple(params.shape), backend.precision),
         }
-        start = objective.data.agree(replace(start, params=params), settings)
+        objective.team.agree(settings)
+        start = replace(start, params=params)
+        if objective.team.size > 1:
+            # The network stays behind, since a custom activation may not pickle.
+            own = start.moved(to_numpy)
+            sent = own.params, own.history, own.stopped, own.state
+            start = Result(start.net, *objective.team.from_first(sent))
         start = start.moved(lambda array: backend.floats(array, copy=True))
         return backend, replace(start, stopped=Stop.RUNNING, posterior=None)
 
@@ -106,7 +113,7 @@ class Run:
             return objective, None
         if isinstance(validation, float):
             share = number("validation", validation, below=1, positive=True)
-            count = objective.data.local_count
+            count = objective.data.count
             if count < 2:
                 raise unexpected("x", "at least two rows, to hold some out", count)
             order = np.random.default_rng(seed).permutation(count)
@@ -121,22 +128,24 @@ class Run:
             x, y, weights = (*validation, None)[:3]
             try:
                 data = ArrayData(x, y, weights, objective.net.sizes, objective.cost)
-                validation = objective.over(data)
+                return objective, objective.over(data)
             except ValueError as error:
                 raise ValueError(f"validation: {error}") from None
         else:
             expected = "(x, y), a fraction or an Objective, such as one from_batches"
             raise unexpected("validation", expected, reprlib.repr(validation))
-        return objective, validation.replace(data=objective.data.spread(validation.data))
+        if validation.team.size == 1:  # Each process has its own rows, to be pooled.
+            validation = validation.replace(team=objective.team).over(validation.data)
+        return objective, validation
 
     def _loop(self, method: Method, record: Record) -> Result:
-        data = self.objective.data
+        team = self.objective.team
         # One process speaks and writes for all. Any of them may ask to stop.
-        checkpoint = self.checkpoint if data.rank == 0 else None
+        checkpoint = self.checkpoint if team.rank == 0 else None
         if checkpoint:
             checkpoint.begin(record.result)
-        bar = Progress(self.progress if data.rank == 0 else False, self.iterations, self.unit)
-        has_callback = data.anywhere(self.callback is not None)
+        bar = Progress(self.progress if team.rank == 0 else False, self.iterations, self.unit)
+        has_callback = team.any(self.callback is not None)
         done, stopped = 0, None
 
         def report(fraction: float) -> None:
@@ -155,7 +164,7 @@ class Run:
                     bar.advance_to(done, record.latest)
                     if checkpoint:
                         checkpoint.offer(result)
-                    if has_callback and data.anywhere(_asks_to_stop(self.callback, result)):
+                    if has_callback and team.any(_asks_to_stop(self.callback, result)):
                         stopped = Stop.CALLBACK
             result = method.finish(replace(record.result, stopped=stopped))
             if checkpoint:

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..backend import Array, Backend
+from ..backend import Array, Backend, to_numpy
 from ..checks import number, unexpected, whole_number
+from ..evaluation import Evaluator
 from ..objective import Objective
 from ..posterior import Posterior
 from ..result import Result, Stop
 from .driver import Callback, Run, Saver, Validation, resumed_state
-from .record import Iteration
+from .record import Iteration, Judge
 from .solvers.base import Problem, Solver
 
 
@@ -61,7 +62,7 @@ class _Steps:
     def __init__(
         self, solver: Solver, tol: float, objective: Objective, backend: Backend, start: Result
     ) -> None:
-        self.solver, self.tol, self.xp = solver, tol, backend.xp
+        self.solver, self.tol, self.backend, self.xp = solver, tol, backend, backend.xp
         self.name, self.stack = solver.name, tuple(start.params.shape[:-1])
         state = resumed_state(start, self.name)
         starts = self._unstack(state.get("params", start.params))
@@ -86,6 +87,10 @@ class _Steps:
 
     def _is_flat(self, index: int) -> bool:
         return float(self.xp.max(self.xp.abs(self.points[index].gradient))) <= self.tol
+
+    def judge(self, validation: Objective) -> Judge:
+        evaluator = Evaluator(validation, self.backend, self.stack)
+        return lambda params: to_numpy(evaluator.mean_cost(params))
 
     def iterate(self, done: int, report: Callable[[float], None]) -> Iteration | Stop:
         for i, problem in enumerate(self.problems):

@@ -1,35 +1,37 @@
 """Minibatch optimizers. Both follow PyTorch's step for step."""
 
-import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 
-from ..backend import Array, Backend, Namespace
+import numpy as np
+
+from ..backend import Array, Namespace, Workspace
 from ..checks import number, unexpected
 from .schedules import Schedule
 
 Moments: TypeAlias = dict[str, Array]
 
 
-class Optimizer(Protocol):
+class Optimizer(ABC):
     """What `train` asks of an optimizer."""
 
+    rate: float | Schedule
+
     @property
-    def rate(self) -> float | Schedule: ...
+    @abstractmethod
+    def moments(self) -> tuple[str, ...]:
+        """The arrays that it keeps between steps. They start as zeros, shaped like `params`."""
 
-    def start(self, backend: Backend, params: Array) -> Moments:
-        """The arrays that it keeps between steps."""
+    @abstractmethod
+    def scalars(self, rates: Array, counts: Array) -> list[Array]:
+        """All that changes from step to step, as NumPy vectors over the steps `counts`, from 1."""
 
+    @abstractmethod
     def step(
-        self,
-        backend: Backend,
-        params: Array,
-        gradient: Array,
-        moments: Moments,
-        rate: float,
-        count: int,
+        self, work: Workspace, params: Array, gradient: Array, moments: Moments, *scalars: Array
     ) -> Array:
-        """The parameters after step `count`, from 1. It may overwrite all three arrays."""
+        """The parameters after a step with these scalars. It may overwrite them and `moments`."""
 
 
 def _check_rate(rate: float | Schedule) -> None:
@@ -37,7 +39,7 @@ def _check_rate(rate: float | Schedule) -> None:
         number("rate", rate, positive=True)
 
 
-def _descend(xp: Namespace, params: Array, gradient: Array, rate: float) -> tuple[Array]:
+def _descend(xp: Namespace, params: Array, gradient: Array, rate: Array) -> tuple[Array]:
     params -= rate * gradient
     return (params,)
 
@@ -48,8 +50,8 @@ def _descend_with_momentum(
     params: Array,
     velocity: Array,
     gradient: Array,
-    rate: float,
     momentum: float,
+    rate: Array,
 ) -> tuple[Array, Array]:
     velocity *= momentum
     velocity += gradient
@@ -58,7 +60,7 @@ def _descend_with_momentum(
 
 
 @dataclass(frozen=True)
-class SGD:
+class SGD(Optimizer):
     """Gradient descent, with optional momentum. `rate` is a number or a schedule."""
 
     rate: float | Schedule
@@ -70,22 +72,20 @@ class SGD:
         if not number("momentum", self.momentum, below=1) and self.nesterov:
             raise unexpected("momentum", "a number above 0 with nesterov=True", self.momentum)
 
-    def start(self, backend: Backend, params: Array) -> Moments:
-        return {"velocity": backend.zeros(params.shape)} if self.momentum else {}
+    @property
+    def moments(self) -> tuple[str, ...]:
+        return ("velocity",) if self.momentum else ()
+
+    def scalars(self, rates: Array, counts: Array) -> list[Array]:
+        return [rates]
 
     def step(
-        self,
-        backend: Backend,
-        params: Array,
-        gradient: Array,
-        moments: Moments,
-        rate: float,
-        count: int,
+        self, work: Workspace, params: Array, gradient: Array, moments: Moments, *scalars: Array
     ) -> Array:
         if not self.momentum:
-            return backend.fuse(_descend)(params, gradient, rate)[0]
-        params, moments["velocity"] = backend.fuse(_descend_with_momentum, self.nesterov)(
-            params, moments["velocity"], gradient, rate, float(self.momentum)
+            return work.fuse(_descend)(params, gradient, *scalars)[0]
+        params, moments["velocity"] = work.fuse(_descend_with_momentum, self.nesterov)(
+            params, moments["velocity"], gradient, float(self.momentum), *scalars
         )
         return params
 
@@ -99,9 +99,9 @@ def _adam(
     gradient: Array,
     beta1: float,
     beta2: float,
-    rate: float,
-    eps: float,
-    shrink: float,
+    rate: Array,
+    eps: Array,
+    shrink: Array,
 ) -> tuple[Array, Array, Array]:
     first *= beta1
     first += gradient
@@ -118,7 +118,7 @@ def _adam(
 
 
 @dataclass(frozen=True)
-class Adam:
+class Adam(Optimizer):
     """Adam, with decoupled weight decay (AdamW). `rate` is a number or a schedule."""
 
     rate: float | Schedule = 1e-3
@@ -134,32 +134,24 @@ class Adam:
         number("eps", self.eps, positive=True)
         number("weight_decay", self.weight_decay)
 
-    def start(self, backend: Backend, params: Array) -> Moments:
-        return {"first": backend.zeros(params.shape), "second": backend.zeros(params.shape)}
+    @property
+    def moments(self) -> tuple[str, ...]:
+        return "first", "second"
 
-    def step(
-        self,
-        backend: Backend,
-        params: Array,
-        gradient: Array,
-        moments: Moments,
-        rate: float,
-        count: int,
-    ) -> Array:
-        # The moments are decayed sums, not means. Folding their divisors into two scalars here
+    def scalars(self, rates: Array, counts: Array) -> list[Array]:
+        # The moments are decayed sums, not means. Folding their divisors into the rate and `eps`
         # saves four passes over the parameters.
         beta1, beta2 = float(self.beta1), float(self.beta2)
-        first_terms = (1 - beta1**count) / (1 - beta1)
-        root_terms = math.sqrt((1 - beta2**count) / (1 - beta2))
-        params, moments["first"], moments["second"] = backend.fuse(_adam, self.weight_decay > 0)(
-            params,
-            moments["first"],
-            moments["second"],
-            gradient,
-            beta1,
-            beta2,
-            rate * root_terms / first_terms,
-            float(self.eps) * root_terms,
-            1 - rate * float(self.weight_decay),
+        first_terms = (1 - beta1**counts) / (1 - beta1)
+        root_terms = np.sqrt((1 - beta2**counts) / (1 - beta2))
+        shrink = 1 - rates * float(self.weight_decay)
+        return [rates * root_terms / first_terms, float(self.eps) * root_terms, shrink]
+
+    def step(
+        self, work: Workspace, params: Array, gradient: Array, moments: Moments, *scalars: Array
+    ) -> Array:
+        betas = float(self.beta1), float(self.beta2)
+        params, moments["first"], moments["second"] = work.fuse(_adam, self.weight_decay > 0)(
+            params, moments["first"], moments["second"], gradient, *betas, *scalars
         )
         return params

@@ -1,12 +1,15 @@
 """What is kept of a run as it goes: the history, and the best parameters."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..backend import Array, Backend, to_numpy
-from ..evaluation import Evaluator
+from ..backend import Array, Backend
 from ..result import Result, Stop
+
+# From parameters to their validation cost, on the host.
+Judge: TypeAlias = Callable[[Array], Array]
 
 
 class Iteration(NamedTuple):
@@ -21,7 +24,7 @@ class Record:
     """`judge` gives the validation cost, if there is one. `state` goes into every result's."""
 
     def __init__(
-        self, backend: Backend, start: Result, judge: Evaluator | None, state: dict[str, Any]
+        self, backend: Backend, start: Result, judge: Judge | None, state: dict[str, Any]
     ) -> None:
         self.backend, self.result, self.judge, self._state = backend, start, judge, state
         self.latest: dict[str, float] = {}
@@ -35,7 +38,7 @@ class Record:
         if judge is not None and start.iterations:
             # A resumed run's best is judged again, since the validation set may be another now.
             past = np.nan_to_num(self._rows["validation_loss"], nan=np.inf)
-            self._best_loss = to_numpy(judge.mean_cost(start.params))
+            self._best_loss = judge(start.params)
             same = np.isclose(self._best_loss, past.min(axis=0), rtol=1e-6, atol=0)
             self._best_at = np.where(same, past.argmin(axis=0) + 1, start.iterations)
 
@@ -46,7 +49,7 @@ class Record:
     def add(self, iteration: Iteration) -> Result:
         done, params, losses = self.result.iterations, iteration.params, {"loss": iteration.loss}
         if self.judge is not None:
-            losses["validation_loss"] = loss = to_numpy(self.judge.mean_cost(params))
+            losses["validation_loss"] = loss = self.judge(params)
             better = np.asarray(loss < self._best_loss)
             self._best_loss = np.where(better, loss, self._best_loss)
             self._best_at = np.where(better, done + 1, self._best_at)

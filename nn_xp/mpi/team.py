@@ -1,15 +1,22 @@
 """Collective operations that end the job with a message where plain MPI would hang."""
 
 import atexit
+import math
 import os
 import sys
 import time
 import traceback
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn, TypeVar
 
+import numpy as np
 from mpi4py import MPI
 
-from ..backend import Array, backend_named, devices
+from ..backend import Array, Backend, backend_named, devices, is_array, to_numpy
+from ..fitting.epochs import DivergenceError
+from ..team import Team
 
 T = TypeVar("T")
 _PATIENCE_SECONDS = 0.5
@@ -57,10 +64,11 @@ def local_device() -> str:
     return gpus[int(_node.rank) % len(gpus)]
 
 
-class Team:
+class Ranks(Team):
     """The ranks of a communicator."""
 
-    def __init__(self, comm: Any) -> None:
+    def __init__(self, comm: Any, cuda_aware: bool) -> None:
+        self._cuda_aware, self._mark = cuda_aware, 0
         self.comm, self.rank, self.size = comm, comm.rank, comm.size
         self._ranks = tuple(comm.group.Translate_ranks(None, _notes.group))
         if self._ranks not in _meeting_rooms:
@@ -69,6 +77,45 @@ class Team:
             self._wait(request, "meeting")
             _meeting_rooms[self._ranks] = room
         self._room = _meeting_rooms[self._ranks]
+
+    def sum(self, backend: Backend, *sums: Array) -> tuple[Array, ...]:
+        xp = backend.xp
+        # A mark of the call travels with the sums. It is small enough to add up exactly.
+        mark = (self._mark + sum(math.prod(part.shape) for part in sums)) % 1021
+        parts = [xp.reshape(part, (-1,)) for part in sums]
+        packed = xp.concat([backend.zeros((1,)) + mark, *parts])
+        if self._cuda_aware and backend.in_place and not backend.on_host:
+            backend.synchronize()
+            self._add_up(packed, on_gpu=True)
+        else:
+            host = np.require(to_numpy(packed), requirements="W")
+            self._add_up(host)
+            packed = backend.move(host)
+        if float(packed[0]) != mark * self.size:
+            raise RuntimeError(OUT_OF_STEP)
+        totals, start = [], 1
+        for part in sums:
+            stop = start + math.prod(part.shape)
+            totals.append(xp.reshape(packed[start:stop], tuple(part.shape)))
+            start = stop
+        return tuple(totals)
+
+    @contextmanager
+    def guarded(self, params: Array = None) -> Iterator[None]:
+        outer = self._mark
+        try:
+            if is_array(params):
+                self._mark = zlib.crc32(to_numpy(params).tobytes())
+            yield
+        except (DivergenceError, KeyboardInterrupt):
+            raise  # Every rank meets these.
+        except Exception as error:
+            # Were it caught further up, the other ranks would wait for this one for ever.
+            if self.size > 1:
+                abort(error)
+            raise
+        finally:
+            self._mark = outer
 
     def gather(self, value: T) -> list[T]:
         self._wait(self._room.Ibarrier(), "meeting")  # After this, no rank can be missing.
@@ -79,7 +126,7 @@ class Team:
         first: T = self._room.bcast(value)
         return first
 
-    def add_up(self, buffer: Array, on_gpu: bool = False) -> None:
+    def _add_up(self, buffer: Array, on_gpu: bool = False) -> None:
         """Replace `buffer` by its sum over the ranks."""
         if on_gpu:  # MPI libraries support GPU memory in their blocking reductions only.
             self._wait(self.comm.Ibarrier(), "sum")

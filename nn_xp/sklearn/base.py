@@ -18,7 +18,7 @@ from ..backend import HOST, Array, backend_named, is_array, to_numpy
 from ..checks import unexpected
 from ..costs import Cost, cost_for
 from ..data.targets import checked_weights
-from ..fitting.training import DivergenceError
+from ..fitting.epochs import DivergenceError
 from ..network import MLP
 from ..objective import Objective
 from ..result import Result

@@ -11,9 +11,9 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from ..activations import SOFTMAX, softplus
-from ..backend import Array, Backend, to_numpy
+from ..backend import Array, Backend, Workspace, to_numpy
 from ..checks import number, require_finite, unexpected
-from ..output import settle
+from ..losses import log_softmax
 from .base import MLPEstimator, Rows, on_host
 from .encoded_rows import EncodedRows
 
@@ -126,7 +126,7 @@ class MLPClassifier(ClassifierMixin, MLPEstimator):  # type: ignore[misc]
         def work(params: Array, x: Array, rows: slice) -> Array:
             z = self.net_.logits(params, x)
             if self.net_.output is SOFTMAX:
-                logs = _log_of_mean(home, settle(home, SOFTMAX, z))
+                logs = _log_of_mean(home, log_softmax(Workspace(home, z.shape[:1], z.shape[1]), z))
                 return finish(logs, logs)
             yes, no = (_log_of_mean(home, -softplus(home.xp, each)) for each in (-z, z))
             if self._multilabel:

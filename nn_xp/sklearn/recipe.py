@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,15 +10,15 @@ import numpy as np
 from ..backend import Array
 from ..checks import unexpected, whole_number
 from ..fitting.minimizing import minimize
-from ..fitting.optimizers import SGD, Adam, Optimizer
+from ..fitting.optimizers import SGD, Adam
 from ..fitting.schedules import CosineDecay, Schedule
 from ..fitting.solvers.levenberg_marquardt import MAX_PARAMETERS
 from ..fitting.training import train
 from ..network import MLP
 from ..objective import Objective
 from ..result import Result
+from ..scales import ScaledMLP
 from .encoding import FLAG, JUMP, NUMBER, PIECE, Encoder
-from .gates import GatedAdam
 from .settings import FULL_BATCH, Settings
 
 T = TypeVar("T")
@@ -118,12 +119,12 @@ def _optimizer(settings: Settings, rate: float | Schedule, weight_decay: float) 
     return Adam(rate, beta2=0.99, weight_decay=_or(settings.weight_decay, weight_decay))
 
 
-def _gated(adam: Adam, encoder: Encoder, net: MLP) -> GatedAdam:
+def _with_scales(net: MLP, encoder: Encoder) -> ScaledMLP:
     roles = encoder.roles
     groups = np.concat([[0], np.cumsum((np.diff(encoder.sources) != 0) | (np.diff(roles) != 0))])
     # Adam moves each weight equally fast, so many columns together would move a unit too far.
     calm = min(1.0, math.sqrt(64 / (encoder.sources.max() + 1)))
-    return GatedAdam(adam, groups, calm * np.array([_PACE[role] for role in roles]), net.sizes[1])
+    return ScaledMLP(net, groups, calm * np.array([_PACE[role] for role in roles]))
 
 
 def _minibatch_options(settings: Settings, rows: int) -> dict[str, Any]:
@@ -141,6 +142,7 @@ def fit(
     objective: Objective,
     params: Array,
     warm: bool,
+    validation: Objective | None,
     **common: Any,
 ) -> Result:
     """A whole run. `common` are arguments that `train` and `minimize` share."""
@@ -149,7 +151,8 @@ def fit(
             "max_steps": _or(settings.max_iter, 300),
             "tol": _or(settings.tol, 1e-10),
         }
-        return minimize(objective, params, FULL_BATCH[settings.solver], **limits, **common)
+        solver = FULL_BATCH[settings.solver]
+        return minimize(objective, params, solver, validation=validation, **limits, **common)
 
     rows, net = objective.data.count, objective.net
     options = _minibatch_options(settings, rows)
@@ -161,10 +164,21 @@ def fit(
     rate = 2.5e-2 * min(1.0, 96 / max(net.sizes[1:-1], default=1)) if gated else 3e-3
     rate = 3e-2 if settings.solver == "sgd" else rate
     rate = _or(settings.learning_rate_init, rate / 10 if warm else rate)
-    optimizer: Optimizer = _optimizer(settings, CosineDecay(rate, epochs, 0.05 * epochs), 0.04)
-    if gated and isinstance(optimizer, Adam):
-        optimizer = _gated(optimizer, encoder, net)
-    return train(objective, params, optimizer, epochs=epochs, average=0.99, **options, **common)
+    optimizer = _optimizer(settings, CosineDecay(rate, epochs, 0.05 * epochs), 0.04)
+    options |= common | {"epochs": epochs, "average": 0.99}
+    if not gated:
+        return train(objective, params, optimizer, validation=validation, **options)
+
+    scaled, backend = _with_scales(net, encoder), objective.checked(params)[0]
+    with backend.active():
+        result = train(
+            objective.replace(net=scaled),
+            scaled.unfold(backend, params),
+            optimizer,
+            validation=validation and validation.replace(net=scaled),
+            **options,
+        )
+        return replace(result, net=net, params=scaled.fold(backend, result.params), state={})
 
 
 def fit_one_epoch(settings: Settings, objective: Objective, start: Result, **common: Any) -> Result:

@@ -1,32 +1,16 @@
 """CuPy: one launch for each kernel or product, and no hidden waits."""
 
-import itertools
-import math
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import array_api_compat.cupy as xp
 import cupy
 import cupyx
-import numpy as np
 
-from ..base import Array, InPlaceBackend, Kernel, Masks, Shape, to_numpy, write_back
+from ..base import Array, InPlaceBackend, Kernel, to_numpy, write_back
 from .cublas import stacked_matmul
-
-# SplitMix64 of the entry's index: one launch, and no generator to set up in each epoch.
-_dropout_mask = cupy.ElementwiseKernel(
-    "uint64 key, uint64 threshold, T scale",
-    "T mask",
-    """
-    unsigned long long h = key + 0x9E3779B97F4A7C15ull * (unsigned long long)(i + 1);
-    h = (h ^ (h >> 30)) * 0xBF58476D1CE4E5B9ull;
-    h = (h ^ (h >> 27)) * 0x94D049BB133111EBull;
-    mask = (h >> 32) >= threshold ? scale : (T)0;
-    """,
-    "nn_xp_dropout_mask",
-)
 
 
 class CuPyBackend(InPlaceBackend):
@@ -34,6 +18,8 @@ class CuPyBackend(InPlaceBackend):
     widest = "float64"
     chunk_size = 2**27
     block_size = 2**25
+    block_steps = 1024
+    slow_subnormals = False
 
     @property
     def place(self) -> str:
@@ -71,25 +57,22 @@ class CuPyBackend(InPlaceBackend):
         with cupyx.errstate(linalg="raise"):
             return super().solve(matrix, right)
 
-    def masks(self, rate: float, rng: np.random.Generator) -> Masks:
-        threshold = np.uint64(rate * 2**32)
-        scale = self.dtype(1 / (1 - rate))
-        keys = (rng.integers(2**64, dtype=np.uint64) for _ in itertools.count())
+    def gather(self, matrix: Array, rows: Array, out: Array) -> Array:
+        return cupy.take(matrix, rows, axis=matrix.ndim - 2, out=out)
 
-        def draw(shape: Shape) -> Array:
-            mask = self.buffer((math.prod(shape),))
-            return _dropout_mask(next(keys), threshold, scale, mask).reshape(shape)
-
-        return draw
-
-    def _fuse(self, function: Kernel, *constants: Hashable) -> Kernel:
-        return _FusedKernel(partial(function, xp, *constants), function.__name__)
+    def fuse(self, function: Kernel, *constants: Hashable) -> Kernel:
+        # A user's function may read a global, so no later run may reuse its kernel.
+        if all(getattr(constant, "is_built_in", True) for constant in constants):
+            return _lasting_kernel(function, *constants)
+        return _FusedKernel(function, *constants)
 
 
 class _FusedKernel:
     """`cupy.fuse` of a function, or the function itself if it uses what cannot be fused."""
 
-    def __init__(self, function: Kernel, name: str) -> None:
+    def __init__(self, elementwise: Kernel, *constants: Hashable) -> None:
+        function, name = partial(elementwise, xp, *constants), elementwise.__name__
+
         def traced(*arguments: Any) -> None:
             self.is_fusable = False
             self._written = len(write_back(function, *arguments))
@@ -108,6 +91,9 @@ class _FusedKernel:
                 if self.is_fusable:
                     raise
         return write_back(self._function, *arguments)
+
+
+_lasting_kernel = lru_cache(maxsize=256)(_FusedKernel)
 
 
 @cache

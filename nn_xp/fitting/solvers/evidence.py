@@ -4,7 +4,6 @@ import math
 from typing import NamedTuple
 
 from ...backend import Array
-from ...evaluation import penalised
 from .base import Problem
 
 _MAX_CHANGE = 2.0
@@ -29,8 +28,8 @@ def fits_noise(problem: Problem) -> bool:
 def weigh_evidence(problem: Problem, params: Array, matrix: Array) -> Evidence:
     """The evidence at the problem's own `l2`, from the data's Gauss-Newton `matrix`."""
     objective, backend, xp = problem.objective, problem.backend, problem.backend.xp
-    weight, l2, size = objective.data.weight, objective.l2, objective.net.n_params
-    mask = backend.floats(penalised(objective))
+    weight, l2, size = objective.data.whole.weight, objective.l2, objective.net.n_params
+    mask = backend.floats(objective.penalised())
     curvatures, axes = xp.linalg.eigh(weight * matrix + backend.eye(size, size) * (l2 * mask))
     # Rounding hides the eigenvalues below this, so a weaker prior would not be felt.
     hidden = max(backend.eps * float(curvatures[-1]), backend.tiny)
@@ -70,10 +69,10 @@ def _target_variance(problem: Problem) -> float:
 
     def mean_of(power: int, centre: Array) -> Array:
         total = backend.zeros((evaluator.net.sizes[-1],))
-        for _, y, weight in evaluator.chunks():
+        for _, y, weight in data.chunks(backend, problem.objective.chunk_rows(backend, ())):
             total += backend.xp.sum(
                 (y - centre) ** power * (1 if weight is None else weight), axis=0
             )
-        return data.total(backend, total)[0] / data.count
+        return evaluator.mean(total)[0]
 
     return float(backend.xp.mean(mean_of(2, mean_of(1, 0.0))))

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...activations import curvature_of
 from ...backend import Array
 from ...checks import unexpected
-from ...curvature import curvature_of, gauss_newton
 from .base import Memory, Point, Problem, Solver, dot
 from .evidence import first_guesses, fits_noise, weigh_evidence
 
@@ -44,10 +44,10 @@ class LevenbergMarquardt(Solver):
         if self.bayesian and cost.name not in LIKELIHOODS:
             expected = f"one of {LIKELIHOODS} with bayesian=True"
             raise unexpected("cost", expected, repr(cost.name))
-        if self.bayesian and problem.objective.data.weight < 1.5:
+        if self.bayesian and problem.objective.data.whole.weight < 1.5:
             expected = "counts of observations with bayesian=True, two or more in all"
             raise unexpected(
-                "sample_weight", expected, f"a sum of {problem.objective.data.weight:g}"
+                "sample_weight", expected, f"a sum of {problem.objective.data.whole.weight:g}"
             )
         return problem.with_l2(memory.get("l2", problem.objective.l2)).at(params)
 
@@ -57,7 +57,7 @@ class LevenbergMarquardt(Solver):
         elif self.bayesian and not memory:
             fits = [self._short_fit(problem, point.params, l2) for l2 in first_guesses(problem)]
             return max(fits, key=lambda fit: fit[0])[1:]
-        matrix = gauss_newton(problem.evaluator, point.params)
+        matrix = problem.evaluator.gauss_newton(point.params)
         if not problem.backend.all_finite(matrix):
             return None
         if self.bayesian:
@@ -76,7 +76,7 @@ class LevenbergMarquardt(Solver):
             if not (found := self.step(problem, point, memory)):
                 break
             point, memory = found
-        matrix = gauss_newton(problem.evaluator, point.params)
+        matrix = problem.evaluator.gauss_newton(point.params)
         evidence = weigh_evidence(problem.with_l2(memory["l2"]), point.params, matrix)
         return evidence.logarithm, point, memory
 
@@ -87,7 +87,7 @@ class LevenbergMarquardt(Solver):
         if "l2" not in memory:
             return {}
         problem = problem.with_l2(memory["l2"])
-        evidence = weigh_evidence(problem, params, gauss_newton(problem.evaluator, params))
+        evidence = weigh_evidence(problem, params, problem.evaluator.gauss_newton(params))
         deviation = math.sqrt(evidence.variance)
         scalars = {
             "l2": problem.objective.l2,

@@ -1,0 +1,83 @@
+"""Read rows of arrays in some order, as a pass needs them."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..backend import Array, Backend
+from .base import Batch, LazyRows
+from .shuffling import random_order
+
+if TYPE_CHECKING:
+    from .arrays import ArrayData
+
+
+class Reader:
+    """One walk over `data`, shuffled by `rng` if there is one. Results are on `backend`."""
+
+    def __init__(
+        self, data: "ArrayData", backend: Backend, rng: np.random.Generator | None = None
+    ) -> None:
+        self.data, self.backend, home = data, backend, data.home
+        self._order = None if rng is None else random_order(data.count, rng)
+        if self._order and not (home.on_host and home.in_place):
+            uploaded = home.move(self._order(0, data.count))  # Once, not for every block.
+            self._order = lambda start, stop: uploaded[start:stop]
+        self._mean_weight = data.whole.mean_weight
+        if isinstance(self._mean_weight, np.ndarray):
+            self._mean_weight = home.floats(self._mean_weight[:, None, None])
+        self.is_weighted = data.weights is not None or self._mean_weight != 1
+
+    def rows(self, start: int, stop: int) -> Array | slice:
+        """Which rows of the arrays come at these places in the order."""
+        home, picks = self.data.home, self.data.picks
+        if self._order is None:
+            return slice(start, stop) if picks is None else picks[..., start:stop]
+        if picks is None:
+            return self._order(start, stop)
+        with home.active():
+            return home.xp.take(picks, self._order(start, stop), axis=-1)
+
+    def numbers(self, rows: Array | slice) -> Array:
+        """`rows` as an array, also where it is a slice."""
+        if not isinstance(rows, slice):
+            return rows
+        with self.data.home.active():
+            return self.data.home.xp.arange(rows.start, rows.stop, device=self.data.home.device)
+
+    def batch(self, rows: Array | slice) -> Batch:
+        return Batch(self.backend.with_ones(self.x(rows)), self.targets(rows), self.weights(rows))
+
+    def x(self, rows: Array | slice) -> Array:
+        """The inputs, as they are kept."""
+        return self._read(self.data.x, rows)
+
+    def targets(self, rows: Array | slice) -> Array:
+        backend, data, y = self.backend, self.data, self._read(self.data.y, rows)
+        if data.y.ndim == 1:
+            return backend.one_hot(y, data.outputs)
+        y = backend.floats(y)
+        # The delta `a - y` is right only for rows that sum to 1, which rounded ones do not quite.
+        return y / backend.row_sum(y) if data.cost.output == "softmax" else y
+
+    def weights(self, rows: Array | slice) -> Array:
+        data = self.data
+        if not self.is_weighted:
+            return None
+        if data.weights is None:  # Another part of the whole has weights.
+            return self.backend.zeros((*self.numbers(rows).shape, 1)) + 1 / self._mean_weight
+        with data.home.active():
+            weights = (
+                data.home.floats(self._read(data.weights, rows))[..., None] / self._mean_weight
+            )
+        return self.backend.floats(weights)
+
+    def _read(self, array: Array, rows: Array | slice) -> Array:
+        home = self.data.home
+        if isinstance(rows, slice) and not isinstance(array, LazyRows):
+            return array[rows, ...]
+        with home.active():
+            if not isinstance(rows, slice) and rows.ndim == 2:
+                flat = self._read(array, home.xp.reshape(rows, (-1,)))
+                return home.xp.reshape(flat, (*rows.shape, *flat.shape[1:]))
+            return array.read(rows) if isinstance(array, LazyRows) else home.take(array, rows)

@@ -1,0 +1,158 @@
+"""The epochs of `train`: their order and rates, what is kept of each, and divergence."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from ..backend import Array, Backend, Namespace, to_numpy
+from ..checks import unexpected
+from ..dropout import random_odd
+from ..evaluation import Evaluator
+from ..objective import Objective, backpropagation
+from ..result import Result
+from .batches import Batches
+from .driver import resumed_state
+from .record import Iteration, Judge
+from .step import Recipe, State, Step
+from .stepping import Backpropagating, OwnGradient
+from .validation import Validator
+
+# A finite loss this many times its starting value is a divergence too.
+_BLOW_UP = 1e6
+# Steps whose rates are computed at once on the host. A GPU gets a whole epoch's in one copy.
+_WINDOW = 4096
+_STEPS_PER_FLUSH = 64
+
+
+class DivergenceError(FloatingPointError):
+    """Training blew up."""
+
+
+def _flush(xp: Namespace, array: Array, threshold: float) -> tuple[Array]:
+    array *= xp.astype(xp.abs(array) > threshold, array.dtype)
+    return (array,)
+
+
+class Epochs:
+    def __init__(
+        self, recipe: Recipe, objective: Objective, backend: Backend, start: Result
+    ) -> None:
+        self.recipe, self.objective, self.backend = recipe, objective, backend
+        self.stack = tuple(start.params.shape[:-1])
+        self.evaluator = Evaluator(objective, backend, self.stack)
+        self.batches = Batches(objective.data, objective.team, recipe.batch_size)
+        self.name = type(recipe.optimizer).__name__
+        saved = resumed_state(start, self.name)
+        self.initial, self.ceiling = saved.get("params", start.params), _BLOW_UP
+        self.count: int = saved.get("steps", 0)
+
+        zeros, kept = backend.zeros(start.params.shape), saved.get("moments", {})
+        state = State(
+            self.initial,
+            {name: kept.get(name, zeros) for name in recipe.optimizer.moments},
+            saved.get("average", self.initial) if recipe.average else None,
+        )
+        self.stepping: Backpropagating | OwnGradient
+        if objective.gradient_function is backpropagation:
+            self.step = Step(objective, recipe, self.batches, state, backend, backend)
+            self.stepping = Backpropagating(self.step, objective, backend)
+        else:  # That function's result has the penalty in it.
+            unpenalised = objective.replace(l2=0.0)
+            self.step = Step(unpenalised, recipe, self.batches, state, backend, backend)
+            self.stepping = OwnGradient(self.step, objective, backend)
+
+    def judge(self, validation: Objective) -> Judge:
+        return Validator(validation, self.stack, self.backend, self.backend)
+
+    def iterate(self, done: int, report: Callable[[float], None]) -> Iteration:
+        recipe, backend, step, team = self.recipe, self.backend, self.step, self.objective.team
+        steps, first_count, rate_sums = self.batches.steps, self.count, list[float]()
+        window = min(steps, _WINDOW) if backend.on_host else steps
+        step.scalars.start(backend, self._scalars(done, first_count, window, rate_sums))
+        # Drawn from the epoch's number alone, so that a resumed run needs no generator's state.
+        seed = [recipe.seed, done, team.rank]
+        if recipe.dropout:
+            rng = np.random.default_rng([*seed, 2])
+            step.keys.start(backend, map(random_odd, repeat(rng), repeat((window,))))
+
+        order = np.random.default_rng(seed) if recipe.shuffle else None
+        for span in self.batches.spans(backend, order):
+            for block in span.cut(step.feed.depth):
+                step.scalars.load(block.steps)
+                self.stepping.run(block)
+                self.count += block.steps
+                if self.count % _STEPS_PER_FLUSH < block.steps:
+                    self._flush_subnormals()
+                report((self.count - first_count) / steps)
+
+        (cost,) = team.sum(backend, step.tally.take())
+        penalty = self.evaluator.penalty(step.state.params)
+        loss = to_numpy(cost / self.objective.data.whole.rows + penalty)
+        if callable(recipe.optimizer.rate):
+            team.agree({"the schedule's rates": math.fsum(rate_sums)})
+        if done and not any(rate_sums):  # A warm-up starts at 0.
+            message = (
+                "the rate was 0 for a whole epoch: a schedule counts from the run's first epoch"
+            )
+            warnings.warn(f"{message}; pass a Result's .params to start it afresh", stacklevel=5)
+        self._require_stable(loss, done)
+        saved = self._saved_state()
+        return Iteration(saved.get("average", saved["params"]), loss, saved)
+
+    def finish(self, result: Result) -> Result:
+        return result
+
+    def _rates(self, done: int, steps: range) -> Array:
+        """The rates of these steps of an epoch."""
+        schedule = self.recipe.optimizer.rate
+        if not callable(schedule):
+            return np.full(len(steps), float(schedule))
+        rates = np.array([float(schedule(done + i / self.batches.steps)) for i in steps])
+        for rate in rates[~((rates >= 0) & (rates < math.inf))][:1]:
+            raise unexpected("rate", "a finite number of at least 0 from the schedule", rate)
+        return rates
+
+    def _scalars(self, done: int, count: int, window: int, sums: list[float]) -> Iterator[Array]:
+        """An epoch's table of scalars, a window at a time. `sums` gets each one's sum of rates."""
+        for first in range(0, self.batches.steps, window):
+            steps = range(first, min(first + window, self.batches.steps))
+            rates = self._rates(done, steps)
+            sums.append(float(rates.sum()))
+            yield self.recipe.scalars(rates, count + 1.0 + np.arange(steps.start, steps.stop))
+
+    def _saved_state(self) -> dict[str, Any]:
+        def copy(array: Array) -> Array:
+            return self.backend.floats(array, copy=True)
+
+        state = self.step.state
+        moments = {name: copy(moment) for name, moment in state.moments.items()}
+        saved = {"method": self.name, "steps": self.count, "params": copy(state.params)}
+        average = {} if state.average is None else {"average": copy(state.average)}
+        return saved | {"moments": moments} | average
+
+    def _flush_subnormals(self) -> None:
+        """Zero what is about to decay into subnormal numbers, on which CPUs are far slower."""
+        work, state = self.step.work, self.step.state
+        if work.backend.slow_subnormals:
+            flush, threshold = work.fuse(_flush), self.backend.tiny**0.8
+            (state.params,) = flush(state.params, threshold)
+            for name, moment in state.moments.items():
+                (state.moments[name],) = flush(moment, threshold)
+
+    def _require_stable(self, loss: Array, done: int) -> None:
+        worst, state = float(np.abs(loss).max()), self.step.state
+        arrays = state.params, *state.moments.values()
+        finite = math.isfinite(worst) and all(map(self.backend.all_finite, arrays))
+        if finite and worst > self.ceiling:
+            initial = np.abs(to_numpy(self.evaluator.value(self.initial))).max()
+            self.ceiling = _BLOW_UP * max(1.0, float(initial))
+        if not finite or worst > self.ceiling:
+            (rate,) = self._rates(done, range(self.batches.steps)[-1:])
+            raise DivergenceError(
+                f"training diverged in epoch {done + 1}, with a loss of {worst:.3g} at a rate of "
+                f"{rate:.3g}. Lower the rate, scale x and y to about unit size, or set clip_norm"
+            )

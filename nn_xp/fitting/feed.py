@@ -1,0 +1,155 @@
+"""The fixed tables that a step reads by its counter, and the one that it adds its costs to.
+
+They are filled for a block of steps at a time. Where arrays cannot be written to, each filling
+makes new ones.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from ..backend import Array, Backend, Namespace, Workspace
+from ..data import ArrayData, Batch, Data, LazyRows
+from .batches import Span
+
+# Steps whose costs are added up in the run's own float type, before rounding would show.
+_TALLY_STEPS = 1024
+
+
+class Feed:
+    """Batches of up to `rows` rows, for `depth` steps at a time."""
+
+    def __init__(
+        self, backend: Backend, data: Data, sizes: tuple[int, ...], rows: int, steps: int
+    ) -> None:
+        own = (data.members,) if data.members else ()
+        # Where it can, a step gathers its own inputs, which then pass through no table.
+        self._x = data.x if isinstance(data, ArrayData) and _is_ready(data, backend) else None
+        entries = math.prod(own) * rows * (sizes[-1] + (2 if self._x is not None else sizes[0]))
+        # Rows that have to be sent to a GPU go in the host's smaller blocks.
+        room = min(backend.block_size, data.home.block_size) // entries
+        self.depth = max(1, min(room, backend.block_steps, steps))
+        shape = (self.depth, *own, rows)
+        if self._x is None:
+            self._padded, self._inputs = backend.padded_buffer((*shape, sizes[0]))
+        else:
+            self._padded, self._inputs = backend.padded_buffer((*own, rows, sizes[0]))
+            self._numbers = backend.buffer((*shape, 1), dtype="int64")
+        self._targets = backend.buffer((*shape, sizes[-1]), narrow=True)
+        self._weights = backend.buffer((*shape, 1))
+
+    def load(self, span: Span) -> None:
+        """Fill the tables with a span's batches, for counters from 0."""
+        reader, backend = span.reader, span.reader.backend
+        rows = reader.rows(span.start, span.start + span.steps * span.rows)
+        if self._x is not None:
+            _fill(span, self._numbers, reader.numbers(rows)[..., None])
+        elif backend.in_place:
+            _fill(span, self._inputs, backend.move(reader.x(rows)))
+        else:
+            self._padded = _fill(span, None, backend.with_ones(reader.x(rows)))
+        self._targets = _fill(span, self._targets, reader.targets(rows))
+        if reader.is_weighted:
+            self._weights = _fill(span, self._weights, reader.weights(rows))
+
+    def batch(self, work: Workspace, counter: Any, is_weighted: bool) -> Batch:
+        """The current step's `work.rows` rows."""
+        backend, used = work.backend, (..., slice(work.rows), slice(None))
+        if self._x is None:
+            inputs = backend.entry(self._padded, counter)[used]
+        else:
+            numbers = backend.entry(self._numbers, counter)[..., : work.rows, 0]
+            backend.gather(self._x, numbers, self._inputs[used])
+            inputs = self._padded[used]
+        weight = backend.entry(self._weights, counter)[used] if is_weighted else None
+        return Batch(inputs, backend.entry(self._targets, counter)[used], weight)
+
+
+def _is_ready(data: ArrayData, backend: Backend) -> bool:
+    """Whether rows of `x` can be copied as they are."""
+    x = data.x
+    if isinstance(x, LazyRows) or not backend.in_place or data.home.place != backend.place:
+        return False
+    return bool(x.dtype == backend.dtype and x.flags.c_contiguous)
+
+
+def _fill(span: Span, table: Array, values: Array) -> Array:
+    """Cut `values`, of shape `(*members, steps * rows, width)`, into a table's first entries."""
+    xp, (*members, _, width) = span.reader.backend.xp, values.shape
+    values = xp.reshape(values, (*members, span.steps, span.rows, width))
+    if members:
+        values = xp.permute_dims(values, (1, 0, 2, 3))
+    if not span.reader.backend.in_place:
+        return values
+    table[: span.steps, ..., : span.rows, :] = values
+    return table
+
+
+class Series:
+    """A table of what is computed on the host for each step, such as its rate."""
+
+    def __init__(self, backend: Backend, shape: tuple[int, ...], dtype: str | None = None) -> None:
+        self.table, self._in_place = backend.buffer(shape, dtype=dtype), backend.in_place
+
+    def start(self, backend: Backend, windows: Iterator[Array]) -> None:
+        """Take the entries from these NumPy arrays, none shorter than the table but the last."""
+        self._xp, self._windows, self._ready = backend.xp, map(backend.constant, windows), None
+
+    def load(self, steps: int) -> None:
+        """Put the next steps' entries in the table, for counters from 0."""
+        ready = next(self._windows) if self._ready is None else self._ready
+        if ready.shape[0] < steps:
+            ready = self._xp.concat([ready, next(self._windows)])
+        self._ready = ready[steps:, ...] if ready.shape[0] > steps else None
+        if self._in_place:
+            self.table[:steps] = ready[:steps]
+        else:
+            self.table = ready
+
+
+def _add(xp: Namespace, total: Array, part: Array) -> tuple[Array]:
+    total += part
+    return (total,)
+
+
+def add_to(work: Workspace, total: Array, part: Array) -> Array:
+    return work.fuse(_add)(total, part)[0]
+
+
+class Tally:
+    """The sum of many steps' costs. A step only adds entry to entry, which needs no reduction."""
+
+    def __init__(self, work: Workspace, width: int, backend: Backend) -> None:
+        """`backend` does the work between steps."""
+        self._wide, self._pending = backend.at(backend.widest), 0
+        self._backend, self._terms = backend, work.buffer("tally", width, narrow=True)
+        self._total = self._wide.zeros(work.stack)
+        if self._terms is not None:
+            self._terms[...] = 0
+
+    def add(self, work: Workspace, costs: Array) -> None:
+        """The part of it that is in a step."""
+        if self._terms is None:
+            self.add_sum(self._backend.matrix_sum(costs))
+        else:
+            add_to(work, work.buffer("tally", costs.shape[-1]), costs)
+
+    def add_sum(self, total: Array) -> None:
+        self._total += total
+
+    def note(self, steps: int) -> None:
+        """Say that this many steps have run."""
+        self._pending += steps
+        if self._pending >= _TALLY_STEPS:
+            self._carry()
+
+    def _carry(self) -> None:
+        if self._terms is not None:
+            self.add_sum(self._backend.matrix_sum(self._terms))
+            self._terms[...], self._pending = 0, 0
+
+    def take(self) -> Array:
+        """The sum for each member. The tally starts again from 0."""
+        self._carry()
+        total, self._total = self._total, self._wide.zeros(self._total.shape)
+        return total

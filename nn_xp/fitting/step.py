@@ -1,0 +1,151 @@
+"""The training step: one function over fixed buffers.
+
+It allocates nothing and takes no Python value that changes: its rows, its rate and its dropout key
+are read from tables, by a counter. So a back end can record it once and replay it. Every operation
+in it must be a method of `work.backend` or a kernel from `work.fuse`, as only those are recorded.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..backend import Array, Backend, Namespace, Workspace
+from ..backprop import forward, vjp
+from ..dropout import Dropout, random_odd
+from ..losses import loss_for
+from ..objective import Objective
+from .batches import Batches
+from .feed import Feed, Series, Tally, add_to
+from .optimizers import Moments, Optimizer
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings of `train` that shape its steps."""
+
+    optimizer: Optimizer
+    batch_size: int | None
+    shuffle: bool
+    seed: int
+    dropout: float
+    clip_norm: float | None
+    average: float
+
+    def scalars(self, rates: Array, counts: Array) -> Array:
+        """A row for each of the steps `counts`: its rate, the average's share, the optimizer's."""
+        # A short memory at first, so that the starting point is soon forgotten.
+        shares = np.maximum(1 - self.average, 10 / (counts + 9))
+        return np.array([rates, shares, *self.optimizer.scalars(rates, counts)]).T
+
+
+@dataclass
+class State:
+    """What a step changes. All are shaped like the parameters."""
+
+    params: Array
+    moments: Moments
+    average: Array  # None without a moving average.
+    gradient: Array = None
+
+
+class Piece(NamedTuple):
+    """The rows of one pass: usually a whole batch, or else a chunk of a large one."""
+
+    rows: int
+    divisor: float  # Of the batch's summed cost.
+    is_weighted: bool
+    is_first: bool = True
+
+
+def _add_scaled(xp: Namespace, total: Array, vector: Array, factor: Array) -> tuple[Array]:
+    total += factor * vector
+    return (total,)
+
+
+def _shorten(xp: Namespace, gradient: Array, square: Array, limit: float) -> tuple[Array]:
+    gradient *= xp.minimum(limit / (xp.sqrt(square) + 1e-6), 1.0)
+    return (gradient,)
+
+
+def _blend(xp: Namespace, mean: Array, params: Array, share: Array) -> tuple[Array]:
+    change = params - mean
+    change *= share
+    mean += change
+    return (mean,)
+
+
+class Step:
+    """A step's buffers on `engine`, which runs it. `backend` does the work between steps."""
+
+    def __init__(
+        self,
+        objective: Objective,
+        recipe: Recipe,
+        batches: Batches,
+        start: State,
+        backend: Backend,
+        engine: Backend,
+    ) -> None:
+        net, stack = objective.net, tuple(start.params.shape[:-1])
+        self.recipe, self.layers = recipe, net.chain
+        self.loss, self.decay = loss_for(net.output, objective.cost), objective.decay(engine)
+        rows = min(batches.largest, objective.chunk_rows(backend, stack))
+        self.work = Workspace(engine, stack, rows)
+
+        self.feed = Feed(engine, objective.data, net.sizes, rows, batches.steps)
+        self.scalars = Series(engine, (self.feed.depth, recipe.scalars(*np.ones((2, 0))).shape[1]))
+        self.keys = Series(engine, (self.feed.depth,), "int32")
+        self.tally = Tally(self.work, net.sizes[-1], backend)
+        self.tickets = {}
+        if recipe.dropout:
+            rng = np.random.default_rng([recipe.seed, 0, objective.team.rank, 1])
+            for layer in self.layers[:-1]:
+                tickets = random_odd(rng, (*stack, rows, layer.fan_out))
+                self.tickets[layer.start] = engine.constant(tickets)
+
+        self.state = State(
+            engine.floats(start.params, copy=True),
+            {name: engine.floats(moment, copy=True) for name, moment in start.moments.items()},
+            None if start.average is None else engine.floats(start.average, copy=True),
+            self.work.per_member("gradient", net.n_params),
+        )
+
+    def __call__(self, work: Workspace, piece: Piece, counter: Any) -> None:
+        self.backpropagate(work, piece, counter)
+        self.update(counter)
+
+    def backpropagate(self, work: Workspace, piece: Piece, counter: Any) -> None:
+        """Add the piece's costs to the tally, and its gradient to that of the batch."""
+        state, dropout = self.state, None
+        inputs, y, weight = self.feed.batch(work, counter, piece.is_weighted)
+        if self.recipe.dropout:
+            key = work.backend.entry(self.keys.table, counter)
+            dropout = Dropout(self.recipe.dropout, self.tickets, key)
+
+        tape = forward(work, self.layers, state.params, inputs, dropout)
+        costs, delta = self.loss.costs_and_delta(work, tape[-1].z, y, weight, 1 / piece.divisor)
+        self.tally.add(work, costs)
+        pullback = vjp(work, tape, delta)
+        size = state.params.shape[-1]
+        if piece.is_first:
+            state.gradient = pullback.by_params(work.per_member("gradient", size))
+        else:
+            part = pullback.by_params(work.per_member("part", size))
+            state.gradient = add_to(work, state.gradient, part)
+
+    def update(self, counter: Any) -> None:
+        """Move the parameters by the batch's gradient."""
+        work, recipe, state, gradient = self.work, self.recipe, self.state, self.state.gradient
+        row = work.backend.entry(self.scalars.table, counter)
+        rate, share, *scalars = [row[i, ...] for i in range(row.shape[0])]
+        if self.decay is not None:
+            (gradient,) = work.fuse(_add_scaled)(gradient, state.params, self.decay)
+        if recipe.clip_norm is not None:
+            square = work.backend.row_dot(gradient, gradient)
+            (gradient,) = work.fuse(_shorten)(gradient, square, recipe.clip_norm)
+        for layer in self.layers:
+            layer.fade(work, state.params, rate)
+        state.params = recipe.optimizer.step(work, state.params, gradient, state.moments, *scalars)
+        if state.average is not None:
+            (state.average,) = work.fuse(_blend)(state.average, state.params, share)

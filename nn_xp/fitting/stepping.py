@@ -1,0 +1,102 @@
+"""Run steps: fill the tables for a block of them, and have the back end replay the step."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ..backend import Array, Backend, Replay, Workspace
+from ..data import Totals
+from ..evaluation import Evaluator
+from ..objective import Objective
+from .batches import Span
+from .step import Piece, Step
+
+
+class Recordings:
+    """A function of `(work, piece, counter)`, recorded once for each kind of piece."""
+
+    def __init__(self, work: Workspace, function: Callable[[Workspace, Piece, Any], None]) -> None:
+        self._work, self._function = work, function
+        self._replays: dict[Piece, Replay] = {}
+
+    def __getitem__(self, piece: Piece) -> Replay:
+        if piece not in self._replays:
+            step = partial(self._function, self._work.first(piece.rows), piece)
+            self._replays[piece] = self._work.backend.record(step)
+        return self._replays[piece]
+
+
+class Backpropagating:
+    """Steps whose gradient is the backward pass's."""
+
+    def __init__(self, step: Step, objective: Objective, backend: Backend) -> None:
+        self._step, self._team, self._backend = step, objective.team, backend
+        self._whole = Recordings(step.work, step)
+        self._halves = Recordings(step.work, step.backpropagate)
+        self._update = Recordings(step.work, lambda work, piece, counter: step.update(counter))
+
+    def run(self, block: Span) -> None:
+        """Take a block's steps. Their scalars are in the table."""
+        step, piece = self._step, Piece(block.rows, block.divisor, block.reader.is_weighted)
+        if block.rows > step.work.rows:
+            self._in_chunks(block, piece)
+        elif block.rows == 0:
+            for counter in range(block.steps):
+                self._share_and_update(self._backend.zeros(step.state.params.shape), counter)
+        elif self._team.size > 1:
+            self._load(block)
+            for counter in range(block.steps):
+                self._halves[piece](counter, 1)
+                self._share_and_update(step.state.gradient, counter)
+        else:
+            self._load(block)
+            self._whole[piece](0, block.steps)
+
+    def _load(self, block: Span) -> None:
+        step = self._step
+        step.tally.note(block.steps)
+        step.feed.load(block)
+        if step.recipe.dropout:
+            step.keys.load(block.steps)
+
+    def _in_chunks(self, block: Span, piece: Piece) -> None:
+        most = self._step.work.rows
+        for counter, batch in enumerate(block.cut(1)):
+            for done in range(0, batch.rows, most):
+                rows = min(most, batch.rows - done)
+                self._load(batch._replace(start=batch.start + done, rows=rows))
+                self._halves[piece._replace(rows=rows, is_first=not done)](0, 1)
+            self._share_and_update(self._step.state.gradient, counter)
+
+    def _share_and_update(self, gradient: Array, counter: int) -> None:
+        state, backend = self._step.state, self._backend
+        state.gradient = backend.assign(state.gradient, self._team.sum(backend, gradient)[0])
+        self._update[Piece(self._step.work.rows, 1, False)](counter, 1)
+
+
+class OwnGradient:
+    """Steps whose gradient comes from the objective's `gradient=`, over each batch's rows."""
+
+    def __init__(self, step: Step, objective: Objective, backend: Backend) -> None:
+        self._step, self._objective, self._backend = (
+            step,
+            objective.replace(backend=backend),
+            backend,
+        )
+
+    def run(self, block: Span) -> None:
+        step, backend, reader = self._step, self._backend, block.reader
+        whole = Totals(block.divisor, *reader.data.whole[1:])
+        for counter, batch in enumerate(block.cut(1)):
+            rows = reader.numbers(reader.rows(batch.start, batch.start + batch.rows))
+            data = reader.data.picking(rows).within(whole, reader.data.precision)
+            part, params = self._objective.replace(data=data), step.state.params
+            mean_cost = Evaluator(part, backend, step.work.stack).mean_cost(params)
+            step.tally.add_sum(mean_cost * block.divisor / part.team.size)
+            gradient = backend.zeros(params.shape)  # After a blow-up, the epoch's end says why.
+            if backend.all_finite(params):
+                gradient = backend.floats(
+                    part.gradient(backend.floats(params, copy=True)), copy=True
+                )
+            step.state.gradient = gradient
+            step.update(counter)

@@ -1,0 +1,183 @@
+"""Layers: each with its size, its initial weights, and its rules of differentiation side by side.
+
+A layer holds no arrays. It reads its own part of the flat parameters, and `backprop` chains the
+rules. Shapes are given for one network; a stack has an axis of members in front.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .activations import Activation, curvature_of
+from .backend import HOST, Array, Backend, Namespace, Workspace
+from .dropout import Dropout, keep_factor
+
+
+class Visit(NamedTuple):
+    """What a layer's forward rule computed, and its other rules need."""
+
+    layer: "Dense"
+    params: Array  # The whole network's.
+    weights: Array  # W: (1 + fan_in, fan_out)
+    inputs: Array  # [1, x]: (rows, 1 + fan_in)
+    z: Array  # (rows, fan_out)
+    a: Array = None  # f(z), after any dropout.
+    outputs: Array = None  # [1, a], the next layer's inputs.
+    dropped_slope: Array = None  # With dropout, f'(z) times the mask.
+
+
+class Tangent(NamedTuple):
+    """How a `Visit` changes along some direction."""
+
+    weights: Array
+    x: Array  # None if the layer's inputs stay as they are.
+    z: Array
+    a: Array
+
+
+def _activate(xp: Namespace, f: Activation, a: Array, z: Array) -> tuple[Array]:
+    return (f.value(xp, z),)
+
+
+def _activate_and_drop(
+    xp: Namespace,
+    f: Activation,
+    rate: float,
+    a: Array,
+    slope: Array,
+    z: Array,
+    tickets: Array,
+    key: Array,
+) -> tuple[Array, Array]:
+    a, mask = f.value(xp, z), keep_factor(xp, rate, tickets, key, z.dtype)
+    dropped = a * mask
+    mask *= f.slope(xp, z, a)
+    return dropped, mask
+
+
+def _times_slope(xp: Namespace, f: Activation, delta: Array, z: Array, a: Array) -> tuple[Array]:
+    delta *= f.slope(xp, z, a)
+    return (delta,)
+
+
+def multiply(xp: Namespace, array: Array, factor: Array) -> tuple[Array]:
+    array *= factor
+    return (array,)
+
+
+@dataclass(frozen=True)
+class Dense:
+    """`z = [1, x] @ W` and `a = f(z)`. The last layer has no `f`: the loss takes its `z`."""
+
+    start: int  # Of its parameters in the flat vector. It also tells its buffers from others'.
+    fan_in: int
+    fan_out: int
+    activation: Activation | None
+
+    @property
+    def size(self) -> int:
+        return (1 + self.fan_in) * self.fan_out
+
+    def block(self, backend: Backend, flat: Array) -> Array:
+        """Its `(1 + fan_in, fan_out)` block of a flat vector. Row 0 is the bias."""
+        return backend.matrix(flat, self.start, 1 + self.fan_in, self.fan_out)
+
+    def initial(self, noise: Array) -> Array:
+        """Its flat starting parameters, from the whole network's standard normal `noise`."""
+        gain = self.activation.gain if self.activation else 1.0
+        block = self.block(HOST, noise) * (gain / math.sqrt(self.fan_in))
+        block[..., 0, :] = 0
+        return HOST.flatten([block])
+
+    def penalised(self, bias: bool) -> Array:
+        """The weight of each of its parameters' squares in the L2 penalty."""
+        return np.repeat([float(bias), 1.0], [self.fan_out, self.fan_in * self.fan_out])
+
+    def weights(self, work: Workspace, params: Array) -> Array:
+        return self.block(work.backend, params)
+
+    def fade(self, work: Workspace, params: Array, rate: Array) -> None:
+        """Shrink in place what decays in each training step, whatever the optimizer."""
+
+    # Forward.
+
+    def forward(
+        self, work: Workspace, params: Array, inputs: Array, dropout: Dropout | None
+    ) -> Visit:
+        backend, f, weights = work.backend, self.activation, self.weights(work, params)
+        z = backend.matmul(inputs, weights, work.buffer(("z", self.start), self.fan_out, not f))
+        if f is None:
+            return Visit(self, params, weights, inputs, z)
+        (outputs, a), slope = work.padded(("a", self.start), self.fan_out), None
+        if dropout is None:
+            (a,) = work.fuse(_activate, f)(a, z)
+        else:
+            slope = work.buffer(("slope", self.start), self.fan_out)
+            tickets = dropout.tickets[self.start][..., : work.rows, :]
+            a, slope = work.fuse(_activate_and_drop, f, dropout.rate)(
+                a, slope, z, tickets, dropout.key
+            )
+        return Visit(self, params, weights, inputs, z, a, backend.with_ones(a, outputs), slope)
+
+    # Backward. `delta` is the derivative by `z`.
+
+    def by_z(self, work: Workspace, visit: Visit, by_a: Array) -> Array:
+        """`delta = by_a * f'(z)`, written over `by_a`."""
+        if visit.dropped_slope is not None:
+            return work.fuse(multiply)(by_a, visit.dropped_slope)[0]
+        return work.fuse(_times_slope, self.activation)(by_a, visit.z, visit.a)[0]
+
+    def by_x(self, work: Workspace, visit: Visit, delta: Array) -> Array:
+        """`delta @ W[1:].T`, of shape `(rows, fan_in)`."""
+        out = work.buffer(("by_x", self.start), self.fan_in)
+        return work.backend.matmul(delta, visit.weights[..., 1:, :].mT, out)
+
+    def by_params(self, work: Workspace, visit: Visit, delta: Array, flat: Array) -> Array:
+        """`[1, x].T @ delta`, into its block of the buffer `flat`. The ones give the bias row."""
+        out = None if flat is None else self.block(work.backend, flat)
+        return work.backend.matmul(visit.inputs.mT, delta, out)
+
+    def by_params_of_rows(self, work: Workspace, visit: Visit, delta: Array) -> Array:
+        """The same before the sum over rows: `(rows, 1 + fan_in, fan_out)`."""
+        return work.backend.xp.multiply(visit.inputs[..., None], delta[..., None, :])
+
+    # Tangent. `dq` is the change of `q` along a direction.
+
+    def tangent(self, work: Workspace, visit: Visit, d_params: Array, dx: Array) -> Tangent:
+        """`dz = [1, x] @ dW + dx @ W[1:]` and `da = dz * f'(z)`."""
+        backend, f = work.backend, self.activation
+        d_weights = self.block(backend, d_params)
+        dz = backend.matmul(visit.inputs, d_weights)
+        if dx is not None:
+            dz += backend.matmul(dx, visit.weights[..., 1:, :])
+        da = dz * f.slope(backend.xp, visit.z, visit.a) if f else None
+        return Tangent(d_weights, dx, dz, da)
+
+    def tangent_of_by_z(
+        self, work: Workspace, visit: Visit, tangent: Tangent, by_a: Array, d_by_a: Array
+    ) -> Array:
+        """The change of `by_z`: `d_by_a * f'(z) + by_a * f''(z) * dz`."""
+        xp, f, z, a = work.backend.xp, self.activation, visit.z, visit.a
+        assert f is not None
+        return d_by_a * f.slope(xp, z, a) + by_a * (tangent.z * curvature_of(f, "hvp")(xp, z, a))
+
+    def tangent_of_by_x(
+        self, work: Workspace, visit: Visit, tangent: Tangent, delta: Array, d_delta: Array
+    ) -> Array:
+        """The change of `by_x`: `d_delta @ W[1:].T + delta @ dW[1:].T`."""
+        matmul = work.backend.matmul
+        through_delta = matmul(d_delta, visit.weights[..., 1:, :].mT)
+        return through_delta + matmul(delta, tangent.weights[..., 1:, :].mT)
+
+    def tangent_of_by_params(
+        self, work: Workspace, visit: Visit, tangent: Tangent, delta: Array, d_delta: Array
+    ) -> Array:
+        """The change of `by_params`: `[1, x].T @ d_delta + [0, dx].T @ delta`."""
+        backend, dx = work.backend, tangent.x
+        change = backend.matmul(visit.inputs.mT, d_delta)
+        if dx is None:
+            return change
+        d_inputs = backend.xp.concat([backend.zeros((*dx.shape[:-1], 1)), dx], axis=-1)
+        return change + backend.matmul(d_inputs.mT, delta)

@@ -1,0 +1,55 @@
+"""The processes that share an objective's rows."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import fields, is_dataclass
+from typing import TypeVar
+
+from .backend import Array, Backend
+from .checks import unexpected
+
+T = TypeVar("T")
+
+
+class Team:
+    """One process, alone. `nn_xp.mpi` overrides the first four methods for several."""
+
+    rank, size = 0, 1
+
+    def sum(self, backend: Backend, *parts: Array) -> tuple[Array, ...]:
+        """Each of these arrays, added up over the processes."""
+        return parts
+
+    def gather(self, value: T) -> list[T]:
+        """Every process's `value`, by rank."""
+        return [value]
+
+    def from_first(self, value: T) -> T:
+        """The first process's `value`."""
+        return value
+
+    def guarded(self, params: Array = None) -> AbstractContextManager[None]:
+        """The context for work that the other processes wait for, at the same `params`."""
+        return nullcontext()
+
+    def any(self, flag: bool) -> bool:
+        """Whether `flag` holds in any process."""
+        return any(self.gather(flag))
+
+    def agree(self, settings: dict[str, object]) -> None:
+        """Raise unless every process has the same settings."""
+        if self.size == 1:
+            return
+        everyone = self.gather({name: _comparable(value) for name, value in settings.items()})
+        for rank, theirs in enumerate(everyone):
+            for name, value in everyone[0].items():
+                if theirs.get(name) != value:
+                    found = f"{value} on rank 0 and {theirs.get(name)} on rank {rank}"
+                    raise unexpected(name, "the same on every rank", found)
+
+
+def _comparable(setting: object) -> object:
+    """Functions have no equality across processes, so they are left out."""
+    if is_dataclass(setting):
+        values = [_comparable(getattr(setting, field.name)) for field in fields(setting)]
+        return type(setting).__name__, values
+    return setting if isinstance(setting, int | float | str | tuple | None) else "..."
