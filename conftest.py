@@ -109,7 +109,7 @@ def pytest_configure(config):
 
 
 def pytest_report_header():
-    optional = ("torch", "jax", "numba", "mpi4py")
+    optional = ("torch", "jax", "llvmlite", "mpi4py")
     return [
         f"devices: {', '.join(nn.devices())}" + ("" if gpus() else f" ({why_no_gpu()})"),
         f"found: {', '.join(['numpy', 'array-api-strict', *filter(find_spec, optional)])}",

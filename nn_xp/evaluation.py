@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .backend import Array, Backend, Workspace
+from .backend import Array, Backend, Workspace, are_built_in
 from .backprop import Tape, forward, jvp, jvp_of_gradient, vjp
 from .costs import Cost
 from .data import Batch, Data
@@ -23,6 +23,11 @@ class Terms:
     penalize_bias: bool
     data: Data
     team: Team
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether it has no activation or cost of the user's."""
+        return are_built_in([*self.net.activation, self.net.output, self.cost])
 
     def penalised(self) -> Array:
         """The weight of each parameter's square in the penalty, as a NumPy vector."""

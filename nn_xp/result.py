@@ -47,6 +47,8 @@ class Result:
     """What is needed to go on: the last parameters, and the optimizer's or solver's memory."""
     posterior: Posterior | None = None
     """The error bars, after `LevenbergMarquardt(bayesian=True)`."""
+    engine: str | None = None
+    """How `train` ran its steps, such as "native code on 2 threads". A file does not keep it."""
 
     @property
     def iterations(self) -> int:

@@ -106,7 +106,7 @@ net = nn.MLP((1, 8, 1))
 nn.train(nn.Objective(net, [[0], [1]], [0, 1]), net.init(0), nn.Adam(), epochs=500)
 print(*sys.modules)
 """
-    heavy = {"cupy", "sklearn", "scipy", "numba", "mpi4py", "torch", "matplotlib", "tqdm"}
+    heavy = {"cupy", "sklearn", "scipy", "mpi4py", "torch", "matplotlib", "tqdm"}
     assert not heavy & set(run_python("-c", script).split())
 
 

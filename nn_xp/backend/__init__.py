@@ -1,6 +1,17 @@
 """The one seam between the mathematics and the array libraries."""
 
-from .base import Array, Backend, Kernel, Namespace, Replay, precision_of, row_blocks, to_numpy
+from .base import (
+    Array,
+    Backend,
+    Kernel,
+    Namespace,
+    Replay,
+    are_built_in,
+    precision_of,
+    row_blocks,
+    to_numpy,
+)
+from .engines import on_fastest_engine
 from .host import HOST
 from .lookup import backend_named, backend_of, devices, is_array, to_device
 from .workspace import Workspace
@@ -13,10 +24,12 @@ __all__ = [
     "Namespace",
     "Replay",
     "Workspace",
+    "are_built_in",
     "backend_named",
     "backend_of",
     "devices",
     "is_array",
+    "on_fastest_engine",
     "precision_of",
     "row_blocks",
     "to_device",

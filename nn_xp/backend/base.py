@@ -5,7 +5,7 @@ NumPy and CuPy override these methods to work in place. So `out` is always a hin
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, TypeAlias
@@ -19,6 +19,15 @@ Shape: TypeAlias = tuple[int, ...]
 Kernel: TypeAlias = Callable[..., tuple[Array, ...]]
 # Runs a step with its counter at `first` and at each of the next values, `count` times in all.
 Replay: TypeAlias = Callable[[int, int], None]
+
+
+class Unrecordable(RuntimeError):
+    """A step cannot run as native code."""
+
+
+def are_built_in(constants: Iterable[object]) -> bool:
+    """Whether a kernel made with these constants will always be the same."""
+    return all(getattr(constant, "is_built_in", True) for constant in constants)
 
 
 def to_numpy(array: Array) -> Array:
@@ -72,6 +81,11 @@ class Backend:
     def place(self) -> str:
         """The library and device. Arrays can be combined if their places are equal."""
         return f"{self.xp.__name__.removeprefix('array_api_compat.')} on {self.device}"
+
+    @property
+    def engine(self) -> str:
+        """How it runs a step."""
+        return f"{self.place}, called from Python"
 
     @property
     def widest(self) -> str:
@@ -207,8 +221,8 @@ class Backend:
         """What a table holds for the current step. This is the only use of a step's counter."""
         return table[counter, ...]
 
-    def record(self, step: Callable[[Any], None]) -> Replay:
-        """Make ready to run `step(counter)` many times. The reference way is to call it."""
+    def record(self, step: Callable[[Any], None], stack: Shape, rows: int) -> Replay:
+        """Make ready to run `step(counter)` over batches of this shape. The reference calls it."""
 
         def replay(first: int, count: int) -> None:
             for counter in range(first, first + count):

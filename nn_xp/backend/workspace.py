@@ -19,13 +19,14 @@ class Workspace:
         self._whole: Workspace | None = None
         self._buffers: dict[Hashable, Any] = {}
         self._shared: dict[Hashable, Any] = {}  # What does not depend on the rows.
+        self._kernels: dict[Hashable, Kernel] = {}
 
     def first(self, rows: int) -> "Workspace":
         """The same memory, for a shorter batch."""
         if rows == self.rows:
             return self
         part = Workspace(self.backend, self.stack, rows)
-        part._whole, part._shared = self, self._shared
+        part._whole, part._shared, part._kernels = self, self._shared, self._kernels
         return part
 
     def buffer(self, name: Hashable, width: int, narrow: bool = False) -> Array:
@@ -68,8 +69,11 @@ class Workspace:
 
     def fuse(self, *function_and_constants: Any) -> Kernel:
         """`backend.fuse`, once for this workspace."""
-        kernel: Kernel | None = self._shared.get(function_and_constants)
+        kernel = self._kernels.get(function_and_constants)
         if kernel is None:
             kernel = self.backend.fuse(*function_and_constants)
-            self._shared[function_and_constants] = kernel
+            self._kernels[function_and_constants] = kernel
         return kernel
+
+    def forget_kernels(self) -> None:
+        self._kernels.clear()

@@ -104,7 +104,7 @@ class Run:
             sent = own.params, own.history, own.stopped, own.state
             start = Result(start.net, *objective.team.from_first(sent))
         start = start.moved(lambda array: backend.floats(array, copy=True))
-        return backend, replace(start, stopped=Stop.RUNNING, posterior=None)
+        return backend, replace(start, stopped=Stop.RUNNING, posterior=None, engine=None)
 
     def _split(self, stack: tuple[int, ...], seed: int) -> tuple[Objective, Objective | None]:
         """The objectives to train on and to validate on."""

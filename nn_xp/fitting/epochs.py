@@ -3,12 +3,14 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from ..backend import Array, Backend, Namespace, to_numpy
+from ..backend import Array, Backend, Namespace, on_fastest_engine, to_numpy
 from ..checks import unexpected
 from ..dropout import random_odd
 from ..evaluation import Evaluator
@@ -39,10 +41,15 @@ def _flush(xp: Namespace, array: Array, threshold: float) -> tuple[Array]:
 
 class Epochs:
     def __init__(
-        self, recipe: Recipe, objective: Objective, backend: Backend, start: Result
+        self,
+        recipe: Recipe,
+        has_callback: bool,
+        objective: Objective,
+        backend: Backend,
+        start: Result,
     ) -> None:
         self.recipe, self.objective, self.backend = recipe, objective, backend
-        self.stack = tuple(start.params.shape[:-1])
+        self.stack, self.has_callback = tuple(start.params.shape[:-1]), has_callback
         self.evaluator = Evaluator(objective, backend, self.stack)
         self.batches = Batches(objective.data, objective.team, recipe.batch_size)
         self.name = type(recipe.optimizer).__name__
@@ -56,17 +63,23 @@ class Epochs:
             {name: kept.get(name, zeros) for name in recipe.optimizer.moments},
             saved.get("average", self.initial) if recipe.average else None,
         )
+
+        def backpropagating(engine: Backend) -> Backpropagating:
+            step = Step(objective, recipe, self.batches, state, backend, engine)
+            return Backpropagating(step, objective, backend)
+
         self.stepping: Backpropagating | OwnGradient
         if objective.gradient_function is backpropagation:
-            self.step = Step(objective, recipe, self.batches, state, backend, backend)
-            self.stepping = Backpropagating(self.step, objective, backend)
+            self.stepping, self.obstacle = on_fastest_engine(backend, backpropagating)
         else:  # That function's result has the penalty in it.
-            unpenalised = objective.replace(l2=0.0)
-            self.step = Step(unpenalised, recipe, self.batches, state, backend, backend)
-            self.stepping = OwnGradient(self.step, objective, backend)
+            step = Step(objective.replace(l2=0.0), recipe, self.batches, state, backend, backend)
+            self.stepping = OwnGradient(step, objective, backend)
+            self.obstacle = "the objective has its own gradient function"
+        self.step = self.stepping.step
 
     def judge(self, validation: Objective) -> Judge:
-        return Validator(validation, self.stack, self.backend, self.backend)
+        build = partial(Validator, validation, self.stack, self.has_callback, self.backend)
+        return on_fastest_engine(self.backend, build)[0]
 
     def iterate(self, done: int, report: Callable[[float], None]) -> Iteration:
         recipe, backend, step, team = self.recipe, self.backend, self.step, self.objective.team
@@ -78,6 +91,9 @@ class Epochs:
         if recipe.dropout:
             rng = np.random.default_rng([*seed, 2])
             step.keys.start(backend, map(random_odd, repeat(rng), repeat((window,))))
+
+        if self.has_callback and not self.objective.is_built_in:
+            self.stepping.forget()  # The callback may have changed what a user's function reads.
 
         order = np.random.default_rng(seed) if recipe.shuffle else None
         for span in self.batches.spans(backend, order):
@@ -104,7 +120,8 @@ class Epochs:
         return Iteration(saved.get("average", saved["params"]), loss, saved)
 
     def finish(self, result: Result) -> Result:
-        return result
+        engine = self.step.work.backend.engine
+        return replace(result, engine=f"{engine}, as {self.obstacle}" if self.obstacle else engine)
 
     def _rates(self, done: int, steps: range) -> Array:
         """The rates of these steps of an epoch."""

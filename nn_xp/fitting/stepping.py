@@ -22,22 +22,37 @@ class Recordings:
     def __getitem__(self, piece: Piece) -> Replay:
         if piece not in self._replays:
             step = partial(self._function, self._work.first(piece.rows), piece)
-            self._replays[piece] = self._work.backend.record(step)
+            self._replays[piece] = self._work.backend.record(step, self._work.stack, piece.rows)
         return self._replays[piece]
+
+    def forget(self) -> None:
+        self._replays.clear()
+        self._work.forget_kernels()
+
+    def try_out(self) -> None:
+        """Raise `Unrecordable` now, if a function of the user's would later."""
+        self[Piece(self._work.rows, self._work.rows, is_weighted=False)]
 
 
 class Backpropagating:
     """Steps whose gradient is the backward pass's."""
 
     def __init__(self, step: Step, objective: Objective, backend: Backend) -> None:
-        self._step, self._team, self._backend = step, objective.team, backend
+        self.step, self._team, self._backend = step, objective.team, backend
         self._whole = Recordings(step.work, step)
         self._halves = Recordings(step.work, step.backpropagate)
         self._update = Recordings(step.work, lambda work, piece, counter: step.update(counter))
+        if not objective.is_built_in:
+            self._whole.try_out()
+
+    def forget(self) -> None:
+        """Record the step afresh when it next runs."""
+        self._whole.forget()
+        self._halves.forget()
 
     def run(self, block: Span) -> None:
         """Take a block's steps. Their scalars are in the table."""
-        step, piece = self._step, Piece(block.rows, block.divisor, block.reader.is_weighted)
+        step, piece = self.step, Piece(block.rows, block.divisor, block.reader.is_weighted)
         if block.rows > step.work.rows:
             self._in_chunks(block, piece)
         elif block.rows == 0:
@@ -53,39 +68,42 @@ class Backpropagating:
             self._whole[piece](0, block.steps)
 
     def _load(self, block: Span) -> None:
-        step = self._step
+        step = self.step
         step.tally.note(block.steps)
         step.feed.load(block)
         if step.recipe.dropout:
             step.keys.load(block.steps)
 
     def _in_chunks(self, block: Span, piece: Piece) -> None:
-        most = self._step.work.rows
+        most = self.step.work.rows
         for counter, batch in enumerate(block.cut(1)):
             for done in range(0, batch.rows, most):
                 rows = min(most, batch.rows - done)
                 self._load(batch._replace(start=batch.start + done, rows=rows))
                 self._halves[piece._replace(rows=rows, is_first=not done)](0, 1)
-            self._share_and_update(self._step.state.gradient, counter)
+            self._share_and_update(self.step.state.gradient, counter)
 
     def _share_and_update(self, gradient: Array, counter: int) -> None:
-        state, backend = self._step.state, self._backend
+        state, backend = self.step.state, self._backend
         state.gradient = backend.assign(state.gradient, self._team.sum(backend, gradient)[0])
-        self._update[Piece(self._step.work.rows, 1, False)](counter, 1)
+        self._update[Piece(self.step.work.rows, 1, False)](counter, 1)
 
 
 class OwnGradient:
     """Steps whose gradient comes from the objective's `gradient=`, over each batch's rows."""
 
     def __init__(self, step: Step, objective: Objective, backend: Backend) -> None:
-        self._step, self._objective, self._backend = (
+        self.step, self._objective, self._backend = (
             step,
             objective.replace(backend=backend),
             backend,
         )
 
+    def forget(self) -> None:
+        """Nothing of the user's is recorded."""
+
     def run(self, block: Span) -> None:
-        step, backend, reader = self._step, self._backend, block.reader
+        step, backend, reader = self.step, self._backend, block.reader
         whole = Totals(block.divisor, *reader.data.whole[1:])
         for counter, batch in enumerate(block.cut(1)):
             rows = reader.numbers(reader.rows(batch.start, batch.start + batch.rows))

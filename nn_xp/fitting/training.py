@@ -76,4 +76,4 @@ def train(
         number("average", average, below=1),
     )
     settings = {"optimizer": optimizer, "batch_size": batch_size, "clip_norm": clip_norm}
-    return run.go(settings | {"average": average}, partial(Epochs, recipe))
+    return run.go(settings | {"average": average}, partial(Epochs, recipe, callback is not None))

@@ -16,9 +16,16 @@ class Validator:
     """Called with parameters, it gives their mean cost on the host. See `Step` for `engine`."""
 
     def __init__(
-        self, objective: Objective, stack: tuple[int, ...], backend: Backend, engine: Backend
+        self,
+        objective: Objective,
+        stack: tuple[int, ...],
+        afresh: bool,
+        backend: Backend,
+        engine: Backend,
     ) -> None:
+        """With `afresh`, each call records a user's functions again."""
         net, data = objective.net, objective.data
+        self._afresh = afresh and not objective.is_built_in
         self._objective, self._backend = objective, backend
         self._loss = loss_for(net.output, objective.cost)
         self._rows = min(data.largest_part, objective.chunk_rows(backend, stack))
@@ -27,6 +34,8 @@ class Validator:
         self._feed = Feed(engine, data, net.sizes, self._rows, data.largest_part // self._rows)
         self._tally = Tally(work, net.sizes[-1], backend)
         self._passes = Recordings(work, self._add_costs)
+        if not objective.is_built_in:
+            self._passes.try_out()
 
     def _add_costs(self, work: Workspace, piece: Piece, counter: Any) -> None:
         inputs, y, weight = self._feed.batch(work, counter, piece.is_weighted)
@@ -35,6 +44,8 @@ class Validator:
 
     def __call__(self, params: Array) -> Array:
         backend, data = self._backend, self._objective.data
+        if self._afresh:
+            self._passes.forget()
         self._params = backend.assign(self._params, params)
         for span in in_order(data, backend, self._rows):
             for block in span.cut(self._feed.depth):

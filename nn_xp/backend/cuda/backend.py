@@ -9,7 +9,7 @@ import array_api_compat.cupy as xp
 import cupy
 import cupyx
 
-from ..base import Array, InPlaceBackend, Kernel, to_numpy, write_back
+from ..base import Array, InPlaceBackend, Kernel, are_built_in, to_numpy, write_back
 from .cublas import stacked_matmul
 
 
@@ -62,7 +62,7 @@ class CuPyBackend(InPlaceBackend):
 
     def fuse(self, function: Kernel, *constants: Hashable) -> Kernel:
         # A user's function may read a global, so no later run may reuse its kernel.
-        if all(getattr(constant, "is_built_in", True) for constant in constants):
+        if are_built_in(constants):
             return _lasting_kernel(function, *constants)
         return _FusedKernel(function, *constants)
 

@@ -1,0 +1,39 @@
+"""Choose how a step will run, before the first one."""
+
+import platform
+from collections.abc import Callable
+from typing import TypeVar
+
+from .base import Backend, Unrecordable
+from .host import HOST
+
+T = TypeVar("T")
+_OLDEST_LLVMLITE = (0, 45)
+
+
+def on_fastest_engine(backend: Backend, build: Callable[[Backend], T]) -> tuple[T, str | None]:
+    """`build(engine)` with a recorder of native code, or else with `backend` and the reason why.
+
+    `build` raises `Unrecordable` if the recorder cannot serve it.
+    """
+    if backend.place != HOST.place:
+        return build(backend), None
+    try:
+        return build(_recorder(backend.precision)), None
+    except Unrecordable as obstacle:
+        reason = str(obstacle)
+    return build(backend), reason
+
+
+def _recorder(precision: str) -> Backend:
+    if platform.machine().lower() not in ("x86_64", "amd64", "aarch64", "arm64"):
+        raise Unrecordable("native code is for x86-64 and Arm")
+    try:
+        import llvmlite
+
+        if tuple(map(int, llvmlite.__version__.split(".")[:2])) < _OLDEST_LLVMLITE:
+            raise ImportError(f"llvmlite {llvmlite.__version__} is too old")
+        from .native import Recorder
+    except (ImportError, OSError) as error:
+        raise Unrecordable(f"the extra `fast` is missing ({error})") from error
+    return Recorder(precision)

@@ -1,0 +1,66 @@
+"""From LLVM's text to machine code in this process."""
+
+from contextlib import suppress
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+
+
+class Processor(NamedTuple):
+    """What code is generated for."""
+
+    triple: str
+    name: str
+    features: str  # Such as "+avx2,-avx512f".
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def vector_bytes(self) -> int:
+        features = self.features.split(",")
+        return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
+
+    @property
+    def registers(self) -> int:
+        """How many vector registers it has."""
+        return 16 if self.is_x86 and self.vector_bytes < 64 else 32
+
+
+@cache
+def this_processor() -> Processor:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    features = ""
+    with suppress(RuntimeError):  # LLVM cannot list them on every system. The name implies them.
+        features = llvm.get_host_cpu_features().flatten()
+    return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def parse(text: str, processor: Processor) -> tuple[Any, Any]:
+    """The checked module with its variables in registers, and the machine that compiles it."""
+    target = llvm.Target.from_triple(processor.triple)
+    machine = target.create_target_machine(processor.name, processor.features, opt=2, jit=True)
+    module = llvm.parse_assembly(text)
+    module.triple, module.data_layout = processor.triple, str(machine.target_data)
+    module.verify()
+    # The code is written as it should run, so LLVM's slow optimisation passes are left out.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    return module, machine
+
+
+class Compiled(NamedTuple):
+    address: int
+    owner: object  # The code lives as long as this does.
+
+
+@lru_cache(maxsize=512)
+def compiled(text: str, processor: Processor) -> Compiled:
+    """The function `nn_xp` of this text. Equal text is equal code, so the cache is never stale."""
+    engine = llvm.create_mcjit_compiler(*parse(text, processor))
+    engine.finalize_object()
+    return Compiled(engine.get_function_address("nn_xp"), engine)

@@ -1,0 +1,19 @@
+"""Buffers for native code."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..base import Array, Shape
+from .calls import MARGIN
+
+CACHE_LINE = 64
+
+
+def allocate(shape: Shape, dtype: Any) -> Array:
+    """An array that starts on a cache line, with a margin on both sides. Its `base` is its own."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + 2 * MARGIN + CACHE_LINE, np.uint8)
+    start = MARGIN + -raw.ctypes.data % CACHE_LINE
+    return np.ndarray(shape, dtype, raw, start)

@@ -1,0 +1,102 @@
+"""The native loop that plays a table of calls, step after step.
+
+Each phase of each step is a turn, and is cut into parts. A thread claims its own part, and then any
+that nobody has begun, so a thread that gets no time on a crowded machine holds nobody up.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .calls import word
+from .compiler import Processor
+from .ir import FLAG, INDEX, POINTER, Code, Type, Value, Variable
+
+# The board that the threads of one replay share, as indices of 64-bit words. What they write to has
+# cache lines of its own.
+TURNS, FIRST_STEP, PARTS, MEMBERS, PHASES, PHASE_TABLE, CALL_TABLE = range(7)
+LINE = 16
+PARTS_DONE, CLAIMS = LINE, 2 * LINE
+# Looks at the board before a waiting thread gives up its core: some tens of microseconds.
+_SPINS = 1000
+
+
+def player(processor: Processor) -> Code:
+    """`play(board, thread, last turn, scratch)`. It returns early when it has waited too long."""
+    code = Code(Type("float", 4), POINTER, INDEX, INDEX, POINTER)
+    board, thread, last_turn, scratch = code.arguments
+    parts, done = word(code, board, PARTS), code.at(board, 8 * PARTS_DONE)
+    patience, turn = Variable(code.constant(_SPINS)), Variable(_read(code, done) / parts)
+
+    def goes_on() -> Value:
+        turns = code.least(last_turn, _read(code, code.at(board, 8 * TURNS)))
+        return (turn.get() < turns) & (patience.get() > 0)
+
+    with _without_subnormals(code, processor), code.repeat(goes_on):
+        with code.loop(thread, thread + parts) as choice:
+            part = code.select(choice < parts, choice, choice - parts)
+            claim = code.at(board, 8 * (CLAIMS + LINE * part))
+            with (
+                code.when(_read(code, claim) == turn.get()),
+                code.when(_claim(code, claim, turn.get())),
+            ):
+                _play_part(code, board, turn.get(), part, scratch)
+                code.emit(INDEX, f"atomicrmw add {done}, i64 1 acq_rel")
+        patience.set(_SPINS)
+        goal = (turn.get() + 1) * parts
+        with code.repeat(lambda: (_read(code, done) < goal) & (patience.get() > 0)):
+            patience.set(patience.get() - 1)
+            _pause(code, processor)
+        turn.set(_read(code, done) / parts)
+    return code
+
+
+def _play_part(code: Code, board: Value, turn: Value, part: Value, scratch: Value) -> None:
+    parts, members, phases = (word(code, board, each) for each in (PARTS, MEMBERS, PHASES))
+    step = turn / phases
+    phase = code.at(word(code, board, PHASE_TABLE, POINTER), 8 * (turn - step * phases))
+    step += word(code, board, FIRST_STEP)
+    # The members lie along a line, each `parts` long. A part is a stretch that is `members` long.
+    start, end = part * members, (part + 1) * members
+    with code.loop(start / parts, (end + parts - 1) / parts) as member:
+        ends = code.most(start, member * parts), code.least(end, (member + 1) * parts)
+        with code.loop(word(code, phase, 0), word(code, phase, 1)) as index:
+            call = code.load(POINTER, code.at(word(code, board, CALL_TABLE, POINTER), 8 * index))
+            own_members, rows = word(code, call, 1), word(code, call, 2)
+            before = code.select(own_members == 1, code.constant(0), member * rows)
+            first, stop = (own_members * rows * at / (members * parts) - before for at in ends)
+            with code.when(first < stop):
+                arguments = ", ".join(map(str, [call, step, member, first, stop, scratch]))
+                code.write(f"call void {word(code, call, 0, POINTER).name}({arguments})")
+
+
+def _read(code: Code, address: Value) -> Value:
+    return code.emit(INDEX, f"load atomic i64, {address} acquire, align 8")
+
+
+def _claim(code: Code, address: Value, turn: Value) -> Value:
+    outcome = code.emit(INDEX, f"cmpxchg {address}, {turn}, {turn + 1} acq_rel acquire")
+    return code.emit(FLAG, f"extractvalue {{i64, i1}} {outcome.name}, 1")
+
+
+def _pause(code: Code, processor: Processor) -> None:
+    if processor.is_x86:
+        code.intrinsic("x86.sse2.pause", None)
+    else:
+        code.intrinsic("aarch64.hint", None, code.constant(1, Type("i32")))
+
+
+@contextmanager
+def _without_subnormals(code: Code, processor: Processor) -> Iterator[None]:
+    """Decaying moments would become subnormal numbers, on which CPUs are far slower than on 0."""
+    if processor.is_x86:
+        saved, changed = code.slot(Type("i32")), code.slot(Type("i32"))
+        code.intrinsic("x86.sse.stmxcsr", None, saved)
+        code.store(code.load(Type("i32"), saved) | 0x8040, changed)
+        code.intrinsic("x86.sse.ldmxcsr", None, changed)
+        yield
+        code.intrinsic("x86.sse.ldmxcsr", None, saved)
+    else:
+        saved = code.intrinsic("aarch64.get.fpcr", INDEX)
+        code.intrinsic("aarch64.set.fpcr", None, saved | 1 << 24)
+        yield
+        code.intrinsic("aarch64.set.fpcr", None, saved)

@@ -1,0 +1,111 @@
+"""The matrix product `C = A @ B`, where the rows of `C` are contiguous.
+
+A tile of `C` stays in registers while numbers of `A` are multiplied into vectors of `B`. Each entry
+is summed in the order of `k`, however the work is cut, so threads never change a result.
+"""
+
+from typing import NamedTuple
+
+from .calls import Kernel, Matrix
+from .compiler import Processor
+from .ir import Type, Value, Variable
+
+# A block of B is copied to scratch memory that stays in the L2 cache, in the order it is read.
+SCRATCH_BYTES = 2**18
+_BLOCK_DEPTH = 256
+_L1_BYTES = 2**14
+
+
+class Tile(NamedTuple):
+    rows: int
+    vectors: int
+
+
+def tile_for(processor: Processor, lanes: int, rows: int, columns: int) -> Tile:
+    if rows == 1:
+        return Tile(1, 4)
+    if columns <= lanes:
+        return Tile(8, 1)
+    return Tile(6, 4 if processor.registers == 32 and columns > 2 * lanes else 2)
+
+
+def settings(real: Type, tile: Tile, rows: int, columns: int, depth: int) -> list[int]:
+    """The sizes of the product and of its blocks. A block of no columns means: do not copy `B`."""
+    blocks = -(-depth // _BLOCK_DEPTH)
+    block_depth, tile_bytes = -(-depth // blocks), tile.vectors * real.lanes * real.size
+    block_columns = SCRATCH_BYTES // (block_depth * tile_bytes) * tile.vectors * real.lanes
+    return [columns, depth, block_depth, block_columns]
+
+
+def product(real: Type, tile: Tile) -> Kernel:
+    code = Kernel(real)
+    (columns, depth, block_depth, block_columns), (c, a, b) = code.settings(4), code.operands(3)
+    width = tile.vectors * real.lanes
+    # A copy must pay for itself, unless B is transposed.
+    is_reused = (code.stop - code.first > tile.rows) & (depth * columns * real.size > _L1_BYTES)
+    copies = is_reused | (b.per_column > real.size)
+    with code.loop(0, depth, block_depth) as k0, code.loop(0, columns, block_columns) as j0:
+        ks, js = code.least(depth - k0, block_depth), code.least(columns - j0, block_columns)
+        block = b._replace(address=code.at(b.row(k0), j0 * b.per_column))
+        with code.when(copies):
+            _copy_block(code, width, block, ks, js)
+        panels = Matrix(
+            code.select(copies, code.scratch, block.address),
+            code.select(copies, code.constant(width * real.size), b.per_row),
+            code.select(copies, ks * real.size, real.size),
+        )
+        with code.loop(code.first, code.stop, tile.rows) as i:
+            # A short tile repeats its last row.
+            rows = [code.least(i + r, code.stop - 1) for r in range(tile.rows)]
+            a_rows = [code.at(a.row(row), k0 * a.per_column) for row in rows]
+            with code.loop(0, js, width) as j:
+                c_rows = [code.at(c.row(row), (j0 + j) * real.size) for row in rows]
+                panel = panels._replace(address=code.at(panels.address, j * panels.per_column))
+                _multiply_tile(code, tile, c_rows, a_rows, a.per_column, panel, ks, k0 > 0, js - j)
+    return code
+
+
+def _copy_block(code: Kernel, width: int, block: Matrix, depth: Value, columns: Value) -> None:
+    """To scratch memory, as one `(depth, width)` panel after another."""
+    real = code.real
+    is_plain = block.per_column <= real.size
+    with code.when(is_plain), code.loop(0, depth) as k, code.loop(0, columns, width) as j:
+        row = code.load(Type(real.element, width), code.at(block.row(k), j * real.size))
+        code.store(row, code.at(code.scratch, (j * depth + k * width) * real.size))
+    with code.when(~is_plain), code.loop(0, columns, width) as j:
+        panel = code.at(code.scratch, j * depth * real.size)
+        with code.loop(0, code.least(columns - j, width)) as lane, code.loop(0, depth) as k:
+            entry = code.load(
+                Type(real.element), code.at(block.row(k), (j + lane) * block.per_column)
+            )
+            code.store(entry, code.at(panel, (k * width + lane) * real.size))
+
+
+def _multiply_tile(
+    code: Kernel,
+    tile: Tile,
+    c_rows: list[Value],
+    a_rows: list[Value],
+    a_per_column: Value,
+    panel: Matrix,
+    depth: Value,
+    goes_on: Value,
+    columns_left: Value,
+) -> None:
+    real, vector_bytes = code.real, code.real.lanes * code.real.size
+    places = [[code.at(row, v * vector_bytes) for v in range(tile.vectors)] for row in c_rows]
+    sums = [[Variable(code.constant(0, real)) for _ in row] for row in places]
+    with code.when(goes_on):
+        for row_sums, row_places in zip(sums, places, strict=True):
+            for total, place in zip(row_sums, row_places, strict=True):
+                total.set(code.load(real, place))
+    with code.loop(0, depth) as k:
+        bs = [code.load(real, code.at(panel.row(k), v * vector_bytes)) for v in range(tile.vectors)]
+        offset = k * a_per_column
+        for a_row, row_sums in zip(a_rows, sums, strict=True):
+            a = code.splat(code.load(Type(real.element), code.at(a_row, offset)), real.lanes)
+            for total, b in zip(row_sums, bs, strict=True):
+                total.set(code.real_function("fmuladd", a, b, total.get()))
+    for v in range(tile.vectors):
+        column = [(row[v].get(), at[v]) for row, at in zip(sums, places, strict=True)]
+        code.store_first(columns_left - v * real.lanes, column)

@@ -1,0 +1,195 @@
+"""The back end that records a step's operations as native calls, in place of doing them."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from ..base import Array, Kernel, Replay, Shape, Unrecordable, are_built_in
+from ..host import NumPyBackend
+from . import kernels, product
+from .calls import Access, Call, Operand
+from .compiler import Compiled, Processor, compiled, this_processor
+from .ir import ELEMENTS, Code, Type
+from .memory import CACHE_LINE, allocate
+from .replay import Crew, Program
+from .threads import allowed_threads
+
+# Each thread copies all of a layer's weights, which takes as long as a product over this many rows.
+_ROWS_PER_THREAD = 16
+# In the units of `Call.work`: an entry of a pass over memory.
+_ENTRY_WORK = 8
+
+
+@lru_cache(maxsize=512)
+def _primitive(processor: Processor, write: Callable[..., Code], *arguments: Hashable) -> Compiled:
+    return compiled(write(*arguments).text("nn_xp"), processor)
+
+
+def _traced(processor: Processor, *arguments: Any) -> tuple[Compiled, int]:
+    try:
+        (code, written), (again, _) = (kernels.elementwise(*arguments) for _ in range(2))
+    except Exception as error:  # A user's function can do anything. NumPy will judge it.
+        raise Unrecordable(f"a function cannot be recorded ({error})") from error
+    if code.text("nn_xp") != again.text("nn_xp"):
+        raise Unrecordable("a function cannot be recorded (it changes from call to call)")
+    return compiled(code.text("nn_xp"), processor), written
+
+
+_traced_once = lru_cache(maxsize=512)(_traced)
+
+
+class Recorder(NumPyBackend):
+    """For one run. Its buffers are NumPy arrays, which `record`'s result reads and writes."""
+
+    block_steps = 1024
+    slow_subnormals = False
+
+    def __init__(self, precision: str) -> None:
+        super().__init__(np, "cpu", precision)
+        self._processor, self._crew = this_processor(), Crew(allowed_threads())
+        self._real = Type(
+            ELEMENTS[precision], self._processor.vector_bytes // self.dtype().itemsize
+        )
+        self._own: WeakValueDictionary[int, Array] = WeakValueDictionary()
+        self._per_step: dict[int, int] = {}
+        self._calls: list[Call] = []
+        self._stack: Shape = ()
+        self.threads = 1  # The most that any recording uses.
+
+    @property
+    def engine(self) -> str:
+        return f"native code on {self.threads} thread{'s' * (self.threads > 1)}"
+
+    def record(self, step: Callable[[Any], None], stack: Shape, rows: int) -> Replay:
+        self._calls, self._stack = [], stack
+        step(None)
+        most_parts = max(2, math.prod(stack) * -(-rows // _ROWS_PER_THREAD))
+        program = Program(self._calls, self._processor, self._crew, most_parts)
+        self.threads = max(self.threads, program.parts)
+        return program
+
+    # Memory, which is made at once.
+
+    def buffer(self, shape: Shape, narrow: bool = False, dtype: str | None = None) -> Array:
+        array = allocate(shape, dtype or self.dtype)
+        self._own[id(array.base)] = array.base
+        return array
+
+    def padded_buffer(self, shape: Shape) -> tuple[Array, Array]:
+        # Each row of `a` starts on a cache line, with its 1 at the end of the line before.
+        line = CACHE_LINE // self._real.size
+        whole = self.buffer((*shape[:-1], line + -(-shape[-1] // line) * line))
+        padded = whole[..., line - 1 : line + shape[-1]]
+        padded[..., 0] = 1
+        return padded, padded[..., 1:]
+
+    def floats(self, array: Array, copy: bool = False) -> Array:
+        return self.assign(self.buffer(array.shape), array)
+
+    def move(self, array: Array) -> Array:
+        return self.assign(self.buffer(array.shape, dtype=array.dtype), array)
+
+    def entry(self, table: Array, counter: Any) -> Array:
+        self._per_step[id(table.base)] = table.strides[0]
+        return table[0, ...]
+
+    # Operations, which are recorded.
+
+    def matmul(self, a: Array, b: Array, out: Array = None) -> Array:  # type: ignore[override]
+        (rows, columns), depth = out.shape[-2:], a.shape[-1]
+        tile = product.tile_for(self._processor, self._real.lanes, rows, columns)
+        kernel = _primitive(self._processor, product.product, self._real, tile)
+        settings = product.settings(self._real, tile, rows, columns, depth)
+        self._add(kernel, settings, [out], [a], [b], work=depth + _ENTRY_WORK)
+        return out
+
+    def gather(self, matrix: Array, rows: Array, out: Array) -> Array:
+        kernel = _primitive(self._processor, kernels.gather, self._real)
+        row_bytes = out.shape[-1] * out.itemsize
+        self._add(kernel, [row_bytes], [out], [rows[..., None]], [matrix], may_be_foreign=True)
+        return out
+
+    def sum_ranges(self, column: Array, ends: Array, out: Array) -> Array:
+        kernel = _primitive(self._processor, kernels.sum_ranges, self._real)
+        self._add(kernel, [], [out], [], [ends[:, None], column])
+        return out
+
+    def row_max(self, a: Array) -> Array:
+        return self._reduce("max", a)
+
+    def row_sum(self, a: Array) -> Array:
+        return self._reduce("sum", a)
+
+    def row_dot(self, a: Array, b: Array) -> Array:
+        return self._reduce("sum", a, b)
+
+    def _reduce(self, name: str, *factors: Array) -> Array:
+        *rows, columns = factors[0].shape
+        kernel = _primitive(self._processor, kernels.row_reduction, self._real, name, len(factors))
+        out = self.buffer((*rows, 1))
+        self._add(kernel, [columns], [out], factors, [], work=_ENTRY_WORK * columns)
+        return out
+
+    def fuse(self, function: Kernel, *constants: Hashable) -> Kernel:
+        return partial(self._elementwise, function, constants)
+
+    def _elementwise(
+        self, function: Kernel, constants: tuple[Hashable, ...], *arguments: Array
+    ) -> tuple[Array, ...]:
+        arrays = [self.floats(np.array(a)) if type(a) is float else a for a in arguments]
+        if arrays[0].ndim == len(self._stack) + 1:  # As a column, a vector has rows to share out.
+            arrays = [a[..., None] for a in arrays]
+        columns, strides = arrays[0].shape[-1], [_strides(a)[1:] for a in arrays]
+        # Where rows follow each other without gaps, they are taken as one long row.
+        is_flat = all(
+            (per_row, per_column) in ((0, 0), (columns * a.itemsize, a.itemsize * (columns > 1)))
+            for a, (per_row, per_column) in zip(arrays, strides, strict=True)
+        )
+        along = [
+            (per_row or per_column) if is_flat else per_column for per_row, per_column in strides
+        ]
+        kinds = tuple(
+            (ELEMENTS[a.dtype.name], not step) for a, step in zip(arrays, along, strict=True)
+        )
+        # A user's function may read a global, so each recording traces it afresh.
+        trace = _traced_once if are_built_in(constants) else _traced
+        kernel, written = trace(self._processor, self._real, function, constants, kinds)
+        self._add(kernel, [columns, is_flat], arrays[:written], arrays[written:], [])
+        return arguments[:written]
+
+    def _add(
+        self,
+        kernel: Compiled,
+        settings: Sequence[int],
+        written: Sequence[Array],
+        read_by_row: Sequence[Array],
+        read_whole: Sequence[Array],
+        work: int = _ENTRY_WORK,
+        may_be_foreign: bool = False,
+    ) -> None:
+        """Record a call over the rows of `written[0]`. `work` is for each of its entries."""
+        operands, accesses = [], []
+        for index, array in enumerate([*written, *read_by_row, *read_whole]):
+            buffer = id(array.base)
+            assert may_be_foreign or buffer in self._own, "a kernel needs a margin after its arrays"
+            address, (per_member, per_row, per_column) = array.ctypes.data, _strides(array)
+            per_step = self._per_step.get(buffer, 0)
+            operands.append(Operand(array, address, per_step, per_member, per_row, per_column))
+            rows, columns = (1, 1, *array.shape)[-2:]
+            row_bytes = (columns - 1) * per_column + array.itemsize
+            if index >= len(written) + len(read_by_row):
+                row_bytes, per_row = row_bytes + (rows - 1) * per_row, 0
+            accesses.append(Access(buffer, index < len(written), address, row_bytes, per_row))
+        members, rows, _ = (1, 1, *written[0].shape)[-3:]
+        call = Call(kernel, members, rows, settings, operands, accesses, work * written[0].size)
+        self._calls.append(call)
+
+
+def _strides(array: Array) -> list[int]:
+    """The bytes between members, rows and columns. They are 0 along what is broadcast."""
+    own = [stride * (size > 1) for size, stride in zip(array.shape, array.strides, strict=True)]
+    return [0, 0, 0, *own][-3:]

@@ -1,0 +1,95 @@
+"""Replay a recorded step on threads."""
+
+import ctypes
+import os
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import accumulate
+
+import numpy as np
+
+from ..base import Array
+from . import player
+from .calls import Call
+from .compiler import Compiled, Processor, compiled
+from .memory import allocate
+from .phases import in_phases
+from .product import SCRATCH_BYTES
+
+# In the units of `Call.work`: the least that is worth a thread's while in a step and in a replay,
+# and the most between two chances for Python to answer Ctrl-C.
+_WORK_PER_PART, _WORK_PER_WAKING, _WORK_PER_LOOK = 400_000, 4_000_000, 500_000_000
+_YIELDS_BEFORE_SLEEP, _SLEEP_SECONDS = 20, 1e-4
+_SIGNATURE = ctypes.CFUNCTYPE(
+    None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p
+)
+
+
+@cache
+def _player(processor: Processor) -> Compiled:
+    return compiled(player.player(processor).text("nn_xp"), processor)
+
+
+class Crew:
+    """The threads of one run. The caller's is the first; the others end when this is dropped."""
+
+    def __init__(self, size: int) -> None:
+        self.size, self.scratch = size, allocate((size, SCRATCH_BYTES), "uint8")
+        self.helpers = ThreadPoolExecutor(max(size - 1, 1), "nn_xp")
+
+
+class Program:
+    """A step's calls as a table. Called with `(first, count)`, it plays those steps."""
+
+    def __init__(
+        self, calls: Sequence[Call], processor: Processor, crew: Crew, most_parts: int
+    ) -> None:
+        phases = in_phases(calls)
+        self._calls, self._crew = calls, crew  # The calls keep their code and arrays alive.
+        self._play = _SIGNATURE(_player(processor).address)
+        self._work, self._phases = sum(call.work for call in calls), len(phases)
+        self.parts = max(1, min(crew.size, most_parts, self._work // _WORK_PER_PART))
+
+        rows = [call.words() for phase in phases for call in phase]
+        self._words = np.array([word for row in rows for word in row], np.int64)
+        starts = accumulate((8 * len(row) for row in rows), initial=self._words.ctypes.data)
+        self._call_table = np.array(list(starts), np.int64)
+        self._phase_table = np.array(list(accumulate(map(len, phases), initial=0)), np.int64)
+        self._board = np.zeros(player.CLAIMS + player.LINE * self.parts, np.int64)
+        self._board[player.MEMBERS] = max(call.members for call in calls)
+        self._board[player.PHASES] = self._phases
+        self._board[player.PHASE_TABLE] = self._phase_table.ctypes.data
+        self._board[player.CALL_TABLE] = self._call_table.ctypes.data
+
+    def __call__(self, first: int, count: int) -> None:
+        parts = self.parts if count * self._work >= _WORK_PER_WAKING else 1
+        # A new board each time, so that a helper who wakes late finds its own one finished.
+        board = self._board.copy()
+        board[: player.MEMBERS] = count * self._phases, first, parts
+        try:
+            for thread in range(1, parts):
+                self._crew.helpers.submit(self._join_in, board, thread)
+            self._join_in(board, 0)
+        finally:
+            board[player.TURNS] = 0  # After Ctrl-C, this stops the helpers.
+
+    def _join_in(self, board: Array, thread: int) -> None:
+        address, scratch = board.ctypes.data, self._crew.scratch[thread].ctypes.data
+        parts, turn, waits = int(board[player.PARTS]), 0, 0
+        turns_per_look = max(1, _WORK_PER_LOOK * self._phases // self._work)
+        while turn < board[player.TURNS]:
+            last_turn = turn + turns_per_look
+            self._play(address, thread, last_turn, scratch)
+            before, turn = turn, int(board[player.PARTS_DONE]) // parts
+            if turn < min(last_turn, board[player.TURNS]):  # It is waiting for another thread.
+                waits = waits + 1 if turn == before else 0
+                _give_way(waits)
+
+
+def _give_way(waits: int) -> None:
+    if waits < _YIELDS_BEFORE_SLEEP and hasattr(os, "sched_yield"):
+        os.sched_yield()
+    else:
+        time.sleep(_SLEEP_SECONDS)
