@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import sys
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -36,8 +37,11 @@ class Place:
     library: str
     device: Any = None
     precision: str = "float64"
+    is_plain: bool = False  # NumPy as it is without the extra `fast`.
 
     def __str__(self):
+        if self.is_plain:
+            return f"plain-{self.precision}"
         return "-".join(filter(None, [self.library, self.device, self.precision]))
 
     def __call__(self, values):
@@ -89,6 +93,7 @@ def places(libraries):
     found = [("numpy", None), *(("cupy", name) for name in gpus()), ("strict", "device1")]
     found += [(library, None) for library in ("torch", "jax") if find_spec(library)]
     every = [Place(*each, precision) for each in found for precision in ("float32", "float64")]
+    every += [Place("numpy", None, precision, True) for precision in ("float32", "float64")]
     every.append(Place("strict", "no_float64", "float32"))
     chosen = [pytest.param(each, id=str(each)) for each in every if each.library in libraries]
     return chosen + (no_gpu() if "cupy" in libraries else [])
@@ -96,6 +101,15 @@ def places(libraries):
 
 def no_gpu():
     return [] if gpus() else [pytest.param(None, id="cupy", marks=pytest.mark.skip("no GPU"))]
+
+
+@pytest.fixture(autouse=True)
+def _hide_llvmlite_from_plain_numpy(request):
+    on = getattr(request.node, "callspec", None) and request.node.callspec.params.get("on")
+    with pytest.MonkeyPatch.context() as patch:
+        if on and on.is_plain:
+            patch.setitem(sys.modules, "llvmlite", None)
+        yield
 
 
 def pytest_addoption(parser):

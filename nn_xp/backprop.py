@@ -21,6 +21,7 @@ lie in the workspace, until the next pass overwrites them.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 from .backend import Array, Workspace
@@ -55,19 +56,15 @@ class Pullback(NamedTuple):
 
     def by_params(self, out: Array = None) -> Array:
         """The flat gradient, summed over the rows: `(n_params,)`. `out` is a buffer for it."""
-        blocks = [
-            visit.layer.by_params(self.work, visit, delta, out)
-            for visit, delta in zip(self.tape, self.deltas, strict=True)
-        ]
-        return self.work.backend.flatten(blocks, out)
+        work, tape, deltas = self
+        blocks = [v.layer.by_params(work, v, deltas[i], out) for i, v in enumerate(tape)]
+        return work.backend.flatten(blocks, out)
 
     def by_params_of_rows(self) -> Array:
         """Each row's own gradient: `(rows, n_params)`."""
-        blocks = [
-            visit.layer.by_params_of_rows(self.work, visit, delta)
-            for visit, delta in zip(self.tape, self.deltas, strict=True)
-        ]
-        return self.work.backend.flatten(blocks)
+        work, tape, deltas = self
+        blocks = [v.layer.by_params_of_rows(work, v, deltas[i]) for i, v in enumerate(tape)]
+        return work.backend.flatten(blocks)
 
     def by_inputs(self) -> Array:
         """Each row's derivative by the network's inputs: `(rows, inputs)`."""
@@ -78,7 +75,7 @@ class Pullback(NamedTuple):
 def vjp(work: Workspace, tape: Tape, cotangent: Array) -> Pullback:
     """The backward pass: the derivatives of `sum(cotangent * logits)`."""
     deltas = [cotangent]
-    for later, earlier in zip(tape[:0:-1], tape[-2::-1], strict=True):
+    for later, earlier in pairwise(reversed(tape)):
         by_a = later.layer.by_x(work, later, deltas[-1])
         deltas.append(earlier.layer.by_z(work, earlier, by_a))
     return Pullback(work, tape, deltas[::-1])

@@ -40,7 +40,12 @@ def _log_softmax_vjp(work: Workspace, logs: Array, by_logs: Array) -> Array:
 
 def outputs(work: Workspace, f: Activation, z: Array) -> Array:
     """The network's outputs, where `f` is its output activation."""
-    return f.value(work.backend.xp, log_softmax(work, z) if f is SOFTMAX else z)
+    backend = work.backend
+    if f is not SOFTMAX:
+        return f.value(backend.xp, z)
+    powers = backend.xp.exp(z - backend.row_max(z))
+    powers /= backend.row_sum(powers)
+    return powers
 
 
 def output_cotangents(work: Workspace, f: Activation, z: Array, scale: Array) -> Iterator[Array]:

@@ -10,7 +10,17 @@ from typing import Literal
 import numpy as np
 
 from .activations import ACTIVATIONS, SOFTMAX, Activation, as_activation
-from .backend import HOST, Array, Workspace, backend_of, is_array, precision_of, row_blocks
+from .backend import (
+    HOST,
+    Array,
+    Backend,
+    NoBuffers,
+    Workspace,
+    backend_of,
+    is_array,
+    precision_of,
+    row_blocks,
+)
 from .backprop import Tape, forward, vjp
 from .checks import (
     as_array,
@@ -26,6 +36,8 @@ from .checks import (
 )
 from .layers import Dense
 from .losses import output_cotangents, outputs
+
+_FLOATS = {np.dtype(name): HOST.at(name) for name in ("float32", "float64")}
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -153,6 +165,22 @@ class MLP:
         width = self.sizes[0] if wrt == "inputs" else self.n_params
         return self._map(params, x, derivatives, self.sizes[-1] * width)[0]
 
+    def _checked(self, params: Array, x: Array) -> tuple[Backend, Array, Array]:
+        """The back end to predict on, and both as arrays."""
+        if type(params) is type(x) is np.ndarray and params.dtype == x.dtype and x.dtype in _FLOATS:
+            backend, flat, rows = _FLOATS[x.dtype], params, x  # The usual case, kept quick.
+        else:
+            given = params if is_array(params) else x
+            home = backend_of(given) if is_array(given) else HOST
+            flat, rows = as_array("params", params, home), as_array("x", x, home)
+            require_place("x", rows, home, "params")
+            precisions = stated_precision(params, flat), stated_precision(x, rows)
+            backend = common_precision(home, *precisions)
+        require_params(flat, self.n_params)
+        require_inputs(rows, self.sizes[0])
+        require_finite("x", rows)
+        return backend, flat, rows
+
     def _map(
         self,
         params: Array,
@@ -161,19 +189,13 @@ class MLP:
         extra_width: int = 0,
     ) -> tuple[Array, ...]:
         """Join `finish(work, tape)` over chunks of rows, so that memory is bounded."""
-        home = backend_of(params) if is_array(params) else backend_of(x) if is_array(x) else HOST
-        flat, rows = as_array("params", params, home), as_array("x", x, home)
-        require_params(flat, self.n_params)
-        require_inputs(rows, self.sizes[0])
-        require_place("x", rows, home, "params")
-        require_finite("x", rows)
-        backend = common_precision(home, stated_precision(params, flat), stated_precision(x, rows))
+        backend, flat, rows = self._checked(params, x)
         stack = tuple(flat.shape[:-1])
         step = backend.rows_per_chunk(math.prod(stack) * (sum(self.sizes) + extra_width))
         with backend.active():
             flat, parts = backend.floats(flat), []
             for chunk in row_blocks(rows, step):
-                work = Workspace(backend, stack, chunk.shape[0], for_user=True)
+                work = (NoBuffers if backend.on_host else Workspace)(backend, stack, chunk.shape[0])
                 tape = forward(work, self.chain, flat, backend.with_ones(chunk))
                 if not backend.all_finite(tape[-1].z):
                     require_finite("params", flat)

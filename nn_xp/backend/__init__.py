@@ -14,7 +14,7 @@ from .base import (
 from .engines import on_fastest_engine
 from .host import HOST
 from .lookup import backend_named, backend_of, devices, is_array, to_device
-from .workspace import Workspace
+from .workspace import NoBuffers, Workspace
 
 __all__ = [
     "HOST",
@@ -22,6 +22,7 @@ __all__ = [
     "Backend",
     "Kernel",
     "Namespace",
+    "NoBuffers",
     "Replay",
     "Workspace",
     "are_built_in",

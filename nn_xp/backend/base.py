@@ -5,7 +5,7 @@ NumPy and CuPy override these methods to work in place. So `out` is always a hin
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, TypeAlias
@@ -41,18 +41,21 @@ def to_numpy(array: Array) -> Array:
 
 def precision_of(array: Array) -> str | None:
     """The float type that work on `array` needs, or None for integers, which suit either."""
-    if isinstance(array.dtype, np.dtype) and array.dtype.kind in "fiub":
-        is_float, bits = array.dtype.kind == "f", 8 * array.dtype.itemsize
+    dtype = array.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
+        is_float, bits = dtype.kind == "f", 8 * dtype.itemsize
     else:
         xp = compat.array_namespace(array)
-        is_float = xp.isdtype(array.dtype, "real floating")
-        bits = xp.finfo(array.dtype).bits if is_float else 0
+        is_float = xp.isdtype(dtype, "real floating")
+        bits = xp.finfo(dtype).bits if is_float else 0
     return None if not is_float else "float64" if bits > 32 else "float32"
 
 
-def row_blocks(array: Array, rows: int) -> Iterator[Array]:
+def row_blocks(array: Array, rows: int) -> Iterable[Array]:
     """The array, this many rows at a time."""
     count = array.shape[0]
+    if 0 < count <= rows:
+        return (array,)
     # The standard does not allow a slice to reach past the end.
     return (array[start : min(start + rows, count), ...] for start in range(0, count, rows))
 
@@ -187,9 +190,12 @@ class Backend:
     def matrix_sum(self, a: Array) -> Array:
         return self.xp.sum(a, axis=(-2, -1))
 
+    def extremes(self, a: Array) -> tuple[float, float]:
+        return float(self.xp.min(a)), float(self.xp.max(a))
+
     def all_finite(self, a: Array) -> bool:
         """Decided from the extremes, which needs no temporary of the array's size."""
-        return math.isfinite(float(self.xp.min(a))) and math.isfinite(float(self.xp.max(a)))
+        return all(map(math.isfinite, self.extremes(a)))
 
     def solve(self, matrix: Array, right: Array) -> Array | None:
         """The solution of a linear system, or None if the matrix is singular."""
@@ -205,6 +211,10 @@ class Backend:
         The function returns the new values of its leading arguments, which the kernel may write
         over the old ones. The other arguments are arrays that broadcast, or Python floats.
         """
+        return self.unfused(function, *constants)
+
+    def unfused(self, function: Kernel, *constants: Hashable) -> Kernel:
+        """The same function with no buffers: its results are new arrays, or its own arguments."""
         return partial(function, self.xp, *constants)
 
     def gather(self, matrix: Array, rows: Array, out: Array) -> Array:
@@ -213,7 +223,7 @@ class Backend:
         return out
 
     def sum_ranges(self, column: Array, ends: Array, out: Array) -> Array:
-        """The sums of `column[ends[i] : ends[i + 1]]`, into the buffer `out`."""
+        """The sums of `column[ends[i] : ends[i + 1]]`, none empty, into the buffer `out`."""
         running = self.xp.cumulative_sum(column, axis=-2, include_initial=True).take(ends, -2)
         return self.xp.subtract(running[..., 1:, :], running[..., :-1, :], out=out)
 
@@ -246,8 +256,8 @@ class InPlaceBackend(Backend):
 
     def with_ones(self, a: Array, out: Array = None) -> Array:
         if out is None:
-            out, inner = self.padded_buffer(a.shape)
-            inner[...] = self.move(a)
+            out = self.xp.empty((*a.shape[:-1], 1 + a.shape[-1]), self.dtype)
+            out[..., 0], out[..., 1:] = 1, self.move(a)
         return out
 
     def assign(self, buffer: Array, values: Array) -> Array:
@@ -256,13 +266,15 @@ class InPlaceBackend(Backend):
         return buffer
 
     def matrix(self, flat: Array, start: int, rows: int, columns: int) -> Array:
-        return flat[..., start : start + rows * columns].reshape((*flat.shape[:-1], rows, columns))
+        if flat.ndim == 1:
+            return flat[start : start + rows * columns].reshape(rows, columns)
+        return flat[:, start : start + rows * columns].reshape(len(flat), rows, columns)
 
 
-def write_back(function: Kernel, *arguments: Array) -> tuple[Array, ...]:
+def write_back(function: Kernel, arguments: tuple[Array, ...]) -> tuple[Array, ...]:
     """Call a kernel's function, and store what it returns in its leading arguments."""
     results = function(*arguments)
-    for target, result in zip(arguments, results, strict=False):
-        if result is not target:
-            target[...] = result
+    for i, result in enumerate(results):
+        if result is not arguments[i]:
+            arguments[i][...] = result
     return arguments[: len(results)]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable
-from functools import partial
+from functools import cached_property, partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -33,25 +33,23 @@ _KERNEL_NAMESPACE = SimpleNamespace(
 
 
 def _in_pieces(function: Kernel, *arguments: Array) -> tuple[Array, ...]:
-    """Run a kernel's function over cache-sized pieces, if its arrays are large and alike."""
+    """Run a kernel's function over cache-sized pieces, if its arrays are large."""
     first = arguments[0]
     if first.size <= 2 * _PIECE or first.strides[-1] != first.itemsize:
-        return write_back(function, *arguments)
-    whole = [
-        np.broadcast_to(a, first.shape) if np.ndim(a) > 0 and a.shape != first.shape else a
-        for a in arguments
-    ]
-    rows = _PIECE * len(first) // first.size
-    for start in range(0, len(first), rows or 1):
-        piece = slice(start, start + rows) if rows else start
-        written = _in_pieces(function, *(a[piece] if np.ndim(a) else a for a in whole))
+        return write_back(function, arguments)
+    rows = max(1, _PIECE * len(first) // first.size)
+    # The other arguments are broadcast.
+    is_cut = [getattr(a, "ndim", 0) == first.ndim and len(a) == len(first) for a in arguments]
+    for start in range(0, len(first), rows):
+        piece = slice(start, start + rows) if rows > 1 else start
+        pieces = [a[piece] if is_cut[i] else a for i, a in enumerate(arguments)]
+        written = _in_pieces(function, *pieces)
     return arguments[: len(written)]
 
 
 class NumPyBackend(InPlaceBackend):
     place = "numpy on cpu"
     widest = "float64"
-    matmul = staticmethod(np.matmul)  # type: ignore[assignment]
 
     def __reduce__(self) -> tuple[object, ...]:
         return _host_backend, (self.precision,)  # Its namespace is a module, which does not pickle.
@@ -60,12 +58,28 @@ class NumPyBackend(InPlaceBackend):
         return array if type(array) is np.ndarray else to_numpy(array)
 
     def floats(self, array: Array, copy: bool = False) -> Array:
-        return self.move(array).astype(self.dtype, order="C" if copy else "K", copy=copy)
+        array = self.move(array)
+        return array.astype(self.dtype, "C") if copy else np.asarray(array, self.dtype)
 
     def buffer(self, shape: Shape, narrow: bool = False, dtype: str | None = None) -> Array:
         if narrow:  # Stored by columns, so that a softmax runs along the fast axis.
             return np.empty((*shape[:-2], shape[-1], shape[-2]), self.dtype).mT
         return np.empty(shape, dtype or self.dtype)
+
+    def with_ones(self, a: Array, out: Array = None) -> Array:
+        if out is None and type(a) is np.ndarray and a.shape[:-1] == (1,):  # One call, not four.
+            return np.concatenate((self._one, a), 1, dtype=self.dtype)
+        return super().with_ones(a, out) if out is None else out
+
+    @cached_property
+    def _one(self) -> Array:
+        return np.ones((1, 1), self.dtype)
+
+    def matmul(self, a: Array, b: Array, out: Array = None) -> Array:
+        # A call of `dot` takes half as long, but it serves fewer cases.
+        if a.size <= _SMALL and a.ndim == b.ndim == 2 and (out is None or out.flags.c_contiguous):
+            return a.dot(b, out)
+        return np.matmul(a, b, out)
 
     def take(self, array: Array, rows: Array) -> Array:
         # `take` is the faster, but first copies the whole of an array that is not in C order.
@@ -82,10 +96,16 @@ class NumPyBackend(InPlaceBackend):
         return np.add.reduce(a, -1, keepdims=True)
 
     def row_dot(self, a: Array, b: Array) -> Array:
-        return np.einsum("...i,...i", a, b)[..., None]
+        return np.vecdot(a, b)[..., None]
 
     def matrix_sum(self, a: Array) -> Array:
         return np.add.reduce(a, (-2, -1))
+
+    def extremes(self, a: Array) -> tuple[float, float]:
+        return float(np.minimum.reduce(a, None)), float(np.maximum.reduce(a, None))
+
+    def sum_ranges(self, column: Array, ends: Array, out: Array) -> Array:
+        return np.add.reduceat(column, ends[:-1], -2, out=out)
 
     def all_finite(self, a: Array) -> bool:
         if a.size <= _SMALL and math.isfinite(np.vdot(a, a)):  # One call, for a few rows.
@@ -95,7 +115,10 @@ class NumPyBackend(InPlaceBackend):
         return super().all_finite(a)
 
     def fuse(self, function: Kernel, *constants: Hashable) -> Kernel:
-        return partial(_in_pieces, partial(function, _KERNEL_NAMESPACE, *constants))
+        return partial(_in_pieces, self.unfused(function, *constants))
+
+    def unfused(self, function: Kernel, *constants: Hashable) -> Kernel:
+        return partial(function, _KERNEL_NAMESPACE, *constants)
 
 
 HOST: Backend = NumPyBackend(np, "cpu", "float64")

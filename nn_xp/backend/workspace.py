@@ -13,9 +13,8 @@ class Workspace:
     arrays cannot be written to, every buffer is None. It is for one thread.
     """
 
-    def __init__(self, backend: Backend, stack: Shape, rows: int, for_user: bool = False) -> None:
-        """If the buffers are `for_user`, even the narrow ones are in C order."""
-        self.backend, self.stack, self.rows, self._for_user = backend, stack, rows, for_user
+    def __init__(self, backend: Backend, stack: Shape, rows: int) -> None:
+        self.backend, self.stack, self.rows = backend, stack, rows
         self._whole: Workspace | None = None
         self._buffers: dict[Hashable, Any] = {}
         self._shared: dict[Hashable, Any] = {}  # What does not depend on the rows.
@@ -35,9 +34,7 @@ class Workspace:
             self._buffers[name] = (
                 self._cut(self._whole.buffer(name, width, narrow))
                 if self._whole
-                else self.backend.buffer(
-                    (*self.stack, self.rows, width), narrow and not self._for_user
-                )
+                else self.backend.buffer((*self.stack, self.rows, width), narrow)
             )
         return self._buffers[name]
 
@@ -77,3 +74,16 @@ class Workspace:
 
     def forget_kernels(self) -> None:
         self._kernels.clear()
+
+
+class NoBuffers(Workspace):
+    """For a single pass on the host, where buffers would only cost calls. Each result is new."""
+
+    def buffer(self, name: Hashable, width: int, narrow: bool = False) -> Array:
+        return None
+
+    def padded(self, name: Hashable, width: int) -> tuple[Array, Array]:
+        return None, None
+
+    def fuse(self, *function_and_constants: Any) -> Kernel:
+        return self.backend.unfused(*function_and_constants)

@@ -61,7 +61,7 @@ class Data(ABC):
         """All the rows, in order, at most `limit` at a time."""
 
     def within(self, whole: Totals, precision: str | None) -> Self:
-        """The same rows as a part of more: a stream's batch, a process's shard or a step."""
+        """The same rows as a part of more: a process's shard, or a step."""
         part = copy.copy(self)
         part.whole, part.precision = whole, precision
         return part

@@ -26,6 +26,7 @@ class Reader:
         self._mean_weight = data.whole.mean_weight
         if isinstance(self._mean_weight, np.ndarray):
             self._mean_weight = home.floats(self._mean_weight[:, None, None])
+        self.is_shuffled = rng is not None
         self.is_weighted = data.weights is not None or self._mean_weight != 1
 
     def rows(self, start: int, stop: int) -> Array | slice:

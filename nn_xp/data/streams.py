@@ -66,7 +66,8 @@ class StreamData(Data):
             batches, rows = batches + 1, rows + part.count
             if batches > self.batch_count:
                 break
-            yield part.within(self.whole, self.precision)
+            part.whole, part.precision = self.whole, self.precision
+            yield part
         if (batches, rows) != (self.batch_count, self.count):
             raise unexpected(
                 "batches",

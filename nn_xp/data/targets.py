@@ -1,5 +1,6 @@
 """Checks of targets and sample weights."""
 
+import math
 from collections.abc import Iterator
 
 from ..backend import Array, Backend, precision_of, row_blocks
@@ -17,7 +18,7 @@ def _require_range(
     name: str, home: Backend, array: Array, low: float, high: float, expected: str
 ) -> None:
     for block in _blocks(home, array):
-        for extreme in float(home.xp.min(block)), float(home.xp.max(block)):
+        for extreme in home.extremes(block):
             if not low <= extreme <= high:
                 raise unexpected(name, expected, f"{extreme:g}")
 
@@ -41,7 +42,9 @@ def checked_targets(y: Array, home: Backend, count: int, outputs: int, cost: Cos
         return y[:, 0] if label_column else y
 
     low, high = cost.targets
-    _require_range("y", home, y, low, high, f"targets from {low:g} to {high:g} for {cost.name!r}")
+    if (low, high) != (-math.inf, math.inf):
+        expected = f"targets from {low:g} to {high:g} for {cost.name!r}"
+        _require_range("y", home, y, low, high, expected)
     if cost.output == "softmax":
         for block in _blocks(home, y):
             expected = f"rows that sum to 1 for {cost.name!r} (for multi-label data, use 'sigmoid')"

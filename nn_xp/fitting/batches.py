@@ -62,13 +62,15 @@ class Batches:
         self.steps = -(-sum(counts) // size)
         self.largest = size if team.size == 1 else -(-data.count // self.steps)
 
-    def spans(self, backend: Backend, rng: np.random.Generator | None) -> Iterator[Span]:
-        """One epoch, shuffled by `rng` if there is one. A stream keeps its own order."""
+    def spans(self, backend: Backend, seed: list[int] | None) -> Iterator[Span]:
+        """One epoch, shuffled by `seed` if there is one. A stream keeps its own order."""
         data = self._data
         if isinstance(data, StreamData):
             return self._of_stream(data, backend)
         assert isinstance(data, ArrayData)
-        reader = Reader(data, backend, rng if self.steps > 1 else None)
+        reader = Reader(
+            data, backend, np.random.default_rng(seed) if seed and self.steps > 1 else None
+        )
         return _in_turn(reader, self.largest) if self._team.size == 1 else self._of_shard(reader)
 
     def _of_stream(self, data: StreamData, backend: Backend) -> Iterator[Span]:

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import repeat
+from itertools import count, repeat
 from typing import Any
 
 import numpy as np
@@ -25,9 +25,11 @@ from .validation import Validator
 
 # A finite loss this many times its starting value is a divergence too.
 _BLOW_UP = 1e6
-# Steps whose rates are computed at once on the host. A GPU gets a whole epoch's in one copy.
-_WINDOW = 4096
 _STEPS_PER_FLUSH = 64
+_SPENT_SCHEDULE = (
+    "the rate was 0 for a whole epoch: a schedule counts from the run's first epoch; "
+    "pass a Result's .params to start it afresh"
+)
 
 
 class DivergenceError(FloatingPointError):
@@ -76,6 +78,10 @@ class Epochs:
             self.stepping = OwnGradient(step, objective, backend)
             self.obstacle = "the objective has its own gradient function"
         self.step = self.stepping.step
+        # The steps whose scalars are computed at once. A GPU gets a whole epoch's in one copy.
+        self.window = self.step.work.backend.block_steps if backend.on_host else self.batches.steps
+        self.rate_sum = 0.0  # Of a schedule, over the current epoch.
+        self.step.scalars.start(backend, self._scalars(start.iterations, self.count))
 
     def judge(self, validation: Objective) -> Judge:
         build = partial(Validator, validation, self.stack, self.has_callback, self.backend)
@@ -83,20 +89,17 @@ class Epochs:
 
     def iterate(self, done: int, report: Callable[[float], None]) -> Iteration:
         recipe, backend, step, team = self.recipe, self.backend, self.step, self.objective.team
-        steps, first_count, rate_sums = self.batches.steps, self.count, list[float]()
-        window = min(steps, _WINDOW) if backend.on_host else steps
-        step.scalars.start(backend, self._scalars(done, first_count, window, rate_sums))
+        steps, first_count, self.rate_sum = self.batches.steps, self.count, 0.0
         # Drawn from the epoch's number alone, so that a resumed run needs no generator's state.
         seed = [recipe.seed, done, team.rank]
         if recipe.dropout:
             rng = np.random.default_rng([*seed, 2])
-            step.keys.start(backend, map(random_odd, repeat(rng), repeat((window,))))
+            step.keys.start(backend, map(random_odd, repeat(rng), repeat((self.window,))))
 
         if self.has_callback and not self.objective.is_built_in:
             self.stepping.forget()  # The callback may have changed what a user's function reads.
 
-        order = np.random.default_rng(seed) if recipe.shuffle else None
-        for span in self.batches.spans(backend, order):
+        for span in self.batches.spans(backend, seed if recipe.shuffle else None):
             for block in span.cut(step.feed.depth):
                 step.scalars.load(block.steps)
                 self.stepping.run(block)
@@ -109,12 +112,9 @@ class Epochs:
         penalty = self.evaluator.penalty(step.state.params)
         loss = to_numpy(cost / self.objective.data.whole.rows + penalty)
         if callable(recipe.optimizer.rate):
-            team.agree({"the schedule's rates": math.fsum(rate_sums)})
-        if done and not any(rate_sums):  # A warm-up starts at 0.
-            message = (
-                "the rate was 0 for a whole epoch: a schedule counts from the run's first epoch"
-            )
-            warnings.warn(f"{message}; pass a Result's .params to start it afresh", stacklevel=5)
+            team.agree({"the schedule's rates": self.rate_sum})
+            if done and not self.rate_sum:  # A warm-up starts at 0.
+                warnings.warn(_SPENT_SCHEDULE, stacklevel=5)
         self._require_stable(loss, done)
         saved = self._saved_state()
         return Iteration(saved.get("average", saved["params"]), loss, saved)
@@ -123,23 +123,29 @@ class Epochs:
         engine = self.step.work.backend.engine
         return replace(result, engine=f"{engine}, as {self.obstacle}" if self.obstacle else engine)
 
-    def _rates(self, done: int, steps: range) -> Array:
-        """The rates of these steps of an epoch."""
+    def _rate(self, done: int, step: int) -> float:
+        """The rate of this step of the epoch that follows `done` others."""
         schedule = self.recipe.optimizer.rate
-        if not callable(schedule):
-            return np.full(len(steps), float(schedule))
-        rates = np.array([float(schedule(done + i / self.batches.steps)) for i in steps])
-        for rate in rates[~((rates >= 0) & (rates < math.inf))][:1]:
+        rate = schedule(done + step / self.batches.steps) if callable(schedule) else schedule
+        if not 0 <= rate < math.inf:
             raise unexpected("rate", "a finite number of at least 0 from the schedule", rate)
-        return rates
+        return float(rate)
 
-    def _scalars(self, done: int, count: int, window: int, sums: list[float]) -> Iterator[Array]:
-        """An epoch's table of scalars, a window at a time. `sums` gets each one's sum of rates."""
-        for first in range(0, self.batches.steps, window):
-            steps = range(first, min(first + window, self.batches.steps))
-            rates = self._rates(done, steps)
-            sums.append(float(rates.sum()))
-            yield self.recipe.scalars(rates, count + 1.0 + np.arange(steps.start, steps.stop))
+    def _rates(self, first_epoch: int) -> Iterator[Array]:
+        """Every step's rate, a window at a time. A schedule is not asked ahead of its epoch."""
+        if not callable(self.recipe.optimizer.rate):
+            yield from repeat(np.full(self.window, self._rate(0, 0)))
+        steps = range(self.batches.steps)
+        for done in count(first_epoch):
+            for first in steps[:: self.window]:
+                rates = [self._rate(done, step) for step in steps[first : first + self.window]]
+                self.rate_sum = sum(rates, self.rate_sum)
+                yield np.array(rates)
+
+    def _scalars(self, first_epoch: int, steps_done: int) -> Iterator[Array]:
+        for rates in self._rates(first_epoch):
+            yield self.recipe.scalars(rates, steps_done + 1.0 + np.arange(len(rates)))
+            steps_done += len(rates)
 
     def _saved_state(self) -> dict[str, Any]:
         def copy(array: Array) -> Array:
@@ -168,7 +174,7 @@ class Epochs:
             initial = np.abs(to_numpy(self.evaluator.value(self.initial))).max()
             self.ceiling = _BLOW_UP * max(1.0, float(initial))
         if not finite or worst > self.ceiling:
-            (rate,) = self._rates(done, range(self.batches.steps)[-1:])
+            rate = self._rate(done, self.batches.steps - 1)
             raise DivergenceError(
                 f"training diverged in epoch {done + 1}, with a loss of {worst:.3g} at a rate of "
                 f"{rate:.3g}. Lower the rate, scale x and y to about unit size, or set clip_norm"

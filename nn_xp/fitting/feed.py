@@ -37,11 +37,15 @@ class Feed:
             self._numbers = backend.buffer((*shape, 1), dtype="int64")
         self._targets = backend.buffer((*shape, sizes[-1]), narrow=True)
         self._weights = backend.buffer((*shape, 1))
+        self._held: object = None
 
     def load(self, span: Span) -> None:
         """Fill the tables with a span's batches, for counters from 0."""
         reader, backend = span.reader, span.reader.backend
-        rows = reader.rows(span.start, span.start + span.steps * span.rows)
+        wanted = None if reader.is_shuffled else (reader.data, *span[1:])
+        if wanted and wanted == self._held:  # Such as a small validation set.
+            return
+        self._held, rows = wanted, reader.rows(span.start, span.start + span.steps * span.rows)
         if self._x is not None:
             _fill(span, self._numbers, reader.numbers(rows)[..., None])
         elif backend.in_place:
@@ -75,11 +79,12 @@ def _is_ready(data: ArrayData, backend: Backend) -> bool:
 
 def _fill(span: Span, table: Array, values: Array) -> Array:
     """Cut `values`, of shape `(*members, steps * rows, width)`, into a table's first entries."""
-    xp, (*members, _, width) = span.reader.backend.xp, values.shape
-    values = xp.reshape(values, (*members, span.steps, span.rows, width))
-    if members:
-        values = xp.permute_dims(values, (1, 0, 2, 3))
-    if not span.reader.backend.in_place:
+    backend = span.reader.backend
+    if span.steps > 1 or not backend.in_place:
+        *members, _, width = values.shape
+        values = backend.xp.reshape(values, (*members, span.steps, span.rows, width))
+        values = backend.xp.permute_dims(values, (1, 0, 2, 3)) if members else values
+    if not backend.in_place:
         return values
     table[: span.steps, ..., : span.rows, :] = values
     return table

@@ -11,6 +11,8 @@ from ..objective import Objective
 from .batches import Span
 from .step import Piece, Step
 
+_MOST_RECORDINGS = 512
+
 
 class Recordings:
     """A function of `(work, piece, counter)`, recorded once for each kind of piece."""
@@ -21,6 +23,8 @@ class Recordings:
 
     def __getitem__(self, piece: Piece) -> Replay:
         if piece not in self._replays:
+            if len(self._replays) == _MOST_RECORDINGS:  # A stream's batches may have any size.
+                self._replays.popitem()
             step = partial(self._function, self._work.first(piece.rows), piece)
             self._replays[piece] = self._work.backend.record(step, self._work.stack, piece.rows)
         return self._replays[piece]

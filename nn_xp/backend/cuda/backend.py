@@ -75,7 +75,7 @@ class _FusedKernel:
 
         def traced(*arguments: Any) -> None:
             self.is_fusable = False
-            self._written = len(write_back(function, *arguments))
+            self._written = len(write_back(function, arguments))
             self.is_fusable = True
 
         self._function, self._written, self.is_fusable = function, 0, True
@@ -90,7 +90,7 @@ class _FusedKernel:
                 # Tracing fails in many ways, on `clip` or `sign` for example, before any launch.
                 if self.is_fusable:
                     raise
-        return write_back(self._function, *arguments)
+        return write_back(self._function, arguments)
 
 
 _lasting_kernel = lru_cache(maxsize=256)(_FusedKernel)

@@ -31,6 +31,7 @@ class Type(NamedTuple):
 
 FLAG, INDEX, POINTER = Type("i1"), Type("i64"), Type("ptr")
 ELEMENTS = {"float32": "float", "float64": "double", "int32": "i32", "int64": "i64"}
+_DTYPES = {element: name for name, element in ELEMENTS.items()} | {"i1": "bool"}
 
 
 def _arithmetic(real: str, integer: str, reflected: bool = False) -> Callable[..., "Value"]:
@@ -98,8 +99,8 @@ class Value:
         return self.code.real_function("pow", self, exponent)
 
     @property
-    def dtype(self) -> str:
-        return self.type.element
+    def dtype(self) -> Any:
+        return np.dtype(_DTYPES[self.type.element])
 
     # NumPy's functions must refuse it, and not wrap it in an array of objects.
     __array_ufunc__ = None
@@ -195,16 +196,16 @@ class Code:
         yes, no = self.alike(yes, no)
         return self.emit(yes.type, f"select {flag}, {yes}, {no}")
 
-    def shuffle(self, vector: Value, lanes: Any) -> Value:
+    def shuffle(self, lanes: Any, first: Value, second: Value) -> Value:
+        """These lanes of the two vectors, numbered as if they were joined."""
         order = self.integers(lanes)
-        type = Type(vector.type.element, order.type.lanes)
-        return self.emit(type, f"shufflevector {vector}, {vector.type} poison, {order}")
+        type = Type(first.type.element, order.type.lanes)
+        return self.emit(type, f"shufflevector {first}, {second}, {order}")
 
     def splat(self, scalar: Value, lanes: int) -> Value:
         type = Type(scalar.type.element, lanes)
-        return self.shuffle(
-            self.emit(type, f"insertelement {type} poison, {scalar}, i32 0"), [0] * lanes
-        )
+        vector = self.emit(type, f"insertelement {type} poison, {scalar}, i32 0")
+        return self.shuffle([0] * lanes, vector, vector)
 
     def intrinsic(self, name: str, result: Type | None, *operands: Value) -> Any:
         types = ", ".join(str(each.type) for each in operands)

@@ -57,7 +57,7 @@ def row_reduction(real: Type, name: str, factors: int) -> Kernel:
         total = partial.get()
         for level in range(real.lanes.bit_length() - 1):
             partners = [lane ^ 2**level for lane in range(real.lanes)]
-            total = combine(total, code.shuffle(total, partners))
+            total = combine(total, code.shuffle(partners, total, total))
         code.store(code.emit(Type(real.element), f"extractelement {total}, i32 0"), out.row(i))
     return code
 

@@ -40,8 +40,8 @@ class VectorNamespace:
     def _real(self, x: Any) -> Value:
         return self._code.convert(x, self._code.real)
 
-    def astype(self, x: Value, dtype: str) -> Value:
-        if dtype != self._code.real.element:
+    def astype(self, x: Value, dtype: Any) -> Value:
+        if dtype != self._real(0).dtype:
             raise TypeError("it casts to another type than that of its argument")
         return self._real(x)
 

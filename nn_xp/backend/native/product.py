@@ -11,8 +11,10 @@ from .compiler import Processor
 from .ir import Type, Value, Variable
 
 # A block of B is copied to scratch memory that stays in the L2 cache, in the order it is read.
-SCRATCH_BYTES = 2**18
+_BLOCK_BYTES = 2**18
 _BLOCK_DEPTH = 256
+_MOST_TILE_ROWS = 8
+SCRATCH_BYTES = _BLOCK_BYTES + _BLOCK_DEPTH * _MOST_TILE_ROWS * 8
 _L1_BYTES = 2**14
 
 
@@ -22,18 +24,22 @@ class Tile(NamedTuple):
 
 
 def tile_for(processor: Processor, lanes: int, rows: int, columns: int) -> Tile:
+    """The tile that fills the registers and wastes the fewest lanes."""
+    vectors = -(-columns // lanes)
     if rows == 1:
         return Tile(1, 4)
-    if columns <= lanes:
+    if vectors == 1:
         return Tile(8, 1)
-    return Tile(6, 4 if processor.registers == 32 and columns > 2 * lanes else 2)
+    tiles = [Tile(6, 4), Tile(8, 3), Tile(8, 2)] if processor.registers == 32 else [Tile(6, 2)]
+    return min(tiles, key=lambda tile: -vectors % tile.vectors)
 
 
-def settings(real: Type, tile: Tile, rows: int, columns: int, depth: int) -> list[int]:
-    """The sizes of the product and of its blocks. A block of no columns means: do not copy `B`."""
+def settings(real: Type, tile: Tile, columns: int, depth: int) -> list[int]:
+    """The sizes of the product and of its blocks."""
     blocks = -(-depth // _BLOCK_DEPTH)
-    block_depth, tile_bytes = -(-depth // blocks), tile.vectors * real.lanes * real.size
-    block_columns = SCRATCH_BYTES // (block_depth * tile_bytes) * tile.vectors * real.lanes
+    block_depth = -(-depth // (blocks * real.lanes)) * real.lanes
+    tile_bytes = tile.vectors * real.lanes * real.size
+    block_columns = _BLOCK_BYTES // (block_depth * tile_bytes) * tile.vectors * real.lanes
     return [columns, depth, block_depth, block_columns]
 
 
@@ -48,37 +54,73 @@ def product(real: Type, tile: Tile) -> Kernel:
         ks, js = code.least(depth - k0, block_depth), code.least(columns - j0, block_columns)
         block = b._replace(address=code.at(b.row(k0), j0 * b.per_column))
         with code.when(copies):
-            _copy_block(code, width, block, ks, js)
+            _copy_block(code, width, block, ks, js, block_depth)
         panels = Matrix(
             code.select(copies, code.scratch, block.address),
             code.select(copies, code.constant(width * real.size), b.per_row),
-            code.select(copies, ks * real.size, real.size),
+            code.select(copies, block_depth * real.size, real.size),
         )
         with code.loop(code.first, code.stop, tile.rows) as i:
             # A short tile repeats its last row.
             rows = [code.least(i + r, code.stop - 1) for r in range(tile.rows)]
-            a_rows = [code.at(a.row(row), k0 * a.per_column) for row in rows]
+            strip = a._replace(address=code.at(a.row(i), k0 * a.per_column))
+            strip = _compact_strip(code, strip, ks, js > 4 * width)
+            a_rows = [strip.row(row - i) for row in rows]
             with code.loop(0, js, width) as j:
                 c_rows = [code.at(c.row(row), (j0 + j) * real.size) for row in rows]
                 panel = panels._replace(address=code.at(panels.address, j * panels.per_column))
-                _multiply_tile(code, tile, c_rows, a_rows, a.per_column, panel, ks, k0 > 0, js - j)
+                _multiply_tile(
+                    code, tile, c_rows, a_rows, strip.per_column, panel, ks, k0 > 0, js - j
+                )
     return code
 
 
-def _copy_block(code: Kernel, width: int, block: Matrix, depth: Value, columns: Value) -> None:
-    """To scratch memory, as one `(depth, width)` panel after another."""
-    real = code.real
+def _compact_strip(code: Kernel, strip: Matrix, depth: Value, is_reused: Value) -> Matrix:
+    """A tile's rows of A. Transposed, they lie on a cache line for each `k`, so they are copied."""
+    column = Type(code.real.element, _MOST_TILE_ROWS)
+    copies = is_reused & (strip.per_row == column.size)
+    copy, per_column = code.at(code.scratch, _BLOCK_BYTES), column.lanes * column.size
+    with code.when(copies), code.loop(0, depth) as k:
+        source = code.at(strip.address, k * strip.per_column)
+        code.store(code.load(column, source), code.at(copy, k * per_column))
+    return strip._replace(
+        address=code.select(copies, copy, strip.address),
+        per_column=code.select(copies, per_column, strip.per_column),
+    )
+
+
+def _copy_block(
+    code: Kernel, width: int, block: Matrix, depth: Value, columns: Value, panel_depth: Value
+) -> None:
+    """To scratch memory, as one `(panel_depth, width)` panel after another."""
+    real, lanes = code.real, code.real.lanes
     is_plain = block.per_column <= real.size
     with code.when(is_plain), code.loop(0, depth) as k, code.loop(0, columns, width) as j:
         row = code.load(Type(real.element, width), code.at(block.row(k), j * real.size))
-        code.store(row, code.at(code.scratch, (j * depth + k * width) * real.size))
-    with code.when(~is_plain), code.loop(0, columns, width) as j:
-        panel = code.at(code.scratch, j * depth * real.size)
-        with code.loop(0, code.least(columns - j, width)) as lane, code.loop(0, depth) as k:
-            entry = code.load(
-                Type(real.element), code.at(block.row(k), (j + lane) * block.per_column)
-            )
-            code.store(entry, code.at(panel, (k * width + lane) * real.size))
+        code.store(row, code.at(code.scratch, (j * panel_depth + k * width) * real.size))
+    with code.when(~is_plain), code.loop(0, columns, lanes) as j:
+        panel = j / width * width
+        out = code.at(code.scratch, (panel * panel_depth + j - panel) * real.size)
+        last = columns - 1
+        starts = [
+            code.at(block.address, code.least(j + i, last) * block.per_column) for i in range(lanes)
+        ]
+        with code.loop(0, depth, lanes) as k:
+            square = [code.load(real, code.at(start, k * real.size)) for start in starts]
+            for i, row in enumerate(_transposed(code, square)):
+                code.store(row, code.at(out, (k + i) * (width * real.size)))
+
+
+def _transposed(code: Kernel, rows: list[Value]) -> list[Value]:
+    """Each round swaps one bit of the row's number with the same bit of the lane's."""
+    lanes = range(len(rows))
+    for bit in (2**level for level in range(len(rows).bit_length() - 1)):
+        low = [len(rows) + lane - bit if lane & bit else lane for lane in lanes]
+        high = [len(rows) + lane if lane & bit else lane + bit for lane in lanes]
+        rows = [
+            code.shuffle(high if i & bit else low, rows[i & ~bit], rows[i | bit]) for i in lanes
+        ]
+    return rows
 
 
 def _multiply_tile(

@@ -99,11 +99,11 @@ class Recorder(NumPyBackend):
 
     # Operations, which are recorded.
 
-    def matmul(self, a: Array, b: Array, out: Array = None) -> Array:  # type: ignore[override]
+    def matmul(self, a: Array, b: Array, out: Array = None) -> Array:
         (rows, columns), depth = out.shape[-2:], a.shape[-1]
         tile = product.tile_for(self._processor, self._real.lanes, rows, columns)
         kernel = _primitive(self._processor, product.product, self._real, tile)
-        settings = product.settings(self._real, tile, rows, columns, depth)
+        settings = product.settings(self._real, tile, columns, depth)
         self._add(kernel, settings, [out], [a], [b], work=depth + _ENTRY_WORK)
         return out
 

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from itertools import accumulate
 
@@ -69,8 +70,9 @@ class Program:
         board = self._board.copy()
         board[: player.MEMBERS] = count * self._phases, first, parts
         try:
-            for thread in range(1, parts):
-                self._crew.helpers.submit(self._join_in, board, thread)
+            with suppress(RuntimeError):  # If no thread can start, the caller plays every part.
+                for thread in range(1, parts):
+                    self._crew.helpers.submit(self._join_in, board, thread)
             self._join_in(board, 0)
         finally:
             board[player.TURNS] = 0  # After Ctrl-C, this stops the helpers.

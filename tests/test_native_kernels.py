@@ -1,0 +1,186 @@
+"""The native primitives against NumPy, at every vector width, and compiled for other CPUs."""
+
+import re
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+from helpers import ACTIVATIONS, PAIRS, problem
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from native_helpers import guarded_memory, threads
+
+import nn_xp as nn
+from nn_xp.activations import as_activation
+from nn_xp.backend import HOST, Workspace
+from nn_xp.backend.native import Recorder, compiler, recorder, replay
+from nn_xp.backend.native.compiler import Processor
+from nn_xp.costs import cost_for
+from nn_xp.losses import loss_for
+
+PRECISIONS = pytest.mark.parametrize("precision", ["float32", "float64"])
+SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-30, -1e-30, 1e30, -1e30, 1, -1, 0.3, -100, 100]
+
+
+@pytest.fixture(
+    params=[(16, 16), (16, 32), (32, 16), (64, 32)], ids=["sse", "neon", "avx", "avx512"]
+)
+def any_width(request, monkeypatch):
+    """Another CPU's vectors and tiles. LLVM maps them onto this CPU's instructions."""
+    shape = dict(zip(["vector_bytes", "registers"], request.param, strict=True))
+    shape |= {"__hash__": lambda self: hash(request.param), "__eq__": lambda a, b: a is b}
+    processor = type("Other", (Processor,), shape)(*compiler.this_processor())
+    monkeypatch.setattr(recorder, "this_processor", lambda: processor)
+
+
+def natively(precision, work, *arrays):
+    """`work(backend, *arrays)`, recorded and then played once."""
+    results = []
+    with guarded_memory(), threads(2), np.errstate(all="ignore"):
+        engine = Recorder(precision)
+        own = list(map(engine.constant, arrays))
+        engine.record(lambda counter: results.append(work(engine, *own)), (), 2)(0, 1)
+    return results[0]
+
+
+def applied(name):
+    def kernel(xp, out, x):
+        return (getattr(xp, name)(x),)
+
+    return lambda engine, x: engine.fuse(kernel)(engine.buffer(x.shape), x)[0]
+
+
+@PRECISIONS
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "sqrt"])
+def test_elementary_functions_are_right_to_a_few_last_places(name, precision, any_width):
+    rng, info = np.random.default_rng(0), np.finfo(precision)
+    any_size = rng.choice([-1, 1], 20_000) * 2.0 ** rng.uniform(
+        info.minexp, info.maxexp - 1, 20_000
+    )
+    usual = [rng.uniform(-reach, reach, 20_000) for reach in (2, 20, np.log(info.max) * 1.2, 5e3)]
+    x = np.concat([SPECIAL, any_size, *usual, np.pi / 2 * np.arange(999)]).astype(precision)
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(x.astype(np.longdouble)).astype(precision)
+    found = natively(precision, applied(name), x)
+    np.testing.assert_allclose(found, expected, rtol=4 * info.eps, atol=2 * info.tiny)
+
+
+@PRECISIONS
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_activations_keep_nan_and_infinity(name, precision):
+    f, z = as_activation(name), np.array(SPECIAL, precision)
+
+    def both(xp, a, slope, z):
+        a = f.value(xp, z)
+        return a, f.slope(xp, z, a)
+
+    def work(backend, z):
+        return backend.fuse(both)(backend.buffer(z.shape), backend.buffer(z.shape), z)
+
+    with np.errstate(all="ignore"):
+        expected = work(HOST.at(precision), z)
+    found = natively(precision, work, z)
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=4 * np.finfo(precision).eps)
+
+
+@PRECISIONS
+@pytest.mark.parametrize(("output", "cost"), PAIRS)
+def test_losses_keep_nan_and_infinity(output, cost, precision):
+    loss = loss_for(as_activation(output), cost_for(as_activation(output), cost))
+    z = np.array([[a, b] for a in SPECIAL for b in SPECIAL], precision)
+
+    def work(backend, z, y):
+        return loss.costs_and_delta(Workspace(backend, (), len(z)), z, y, None, 0.5)
+
+    y = np.resize(np.array([0, 1, 0.25, 0.75], precision), z.shape)
+    with np.errstate(all="ignore"):
+        expected = work(HOST.at(precision), z.copy(), y)
+    np.testing.assert_allclose(natively(precision, work, z, y), expected, rtol=1e-5, atol=1e-6)
+
+
+SIZES = st.integers(1, 70) | st.sampled_from([257, 530])
+
+
+@PRECISIONS
+@settings(max_examples=40)
+@given(shape=st.tuples(SIZES, SIZES, SIZES), turned=st.tuples(st.booleans(), st.booleans()))
+def test_the_product_writes_its_own_entries_alone(any_width, precision, shape, turned):
+    (rows, depth, columns), rng = shape, np.random.default_rng(0)
+    # Small integers multiply exactly, in any order.
+    a = rng.integers(-9, 9, (depth, rows) if turned[0] else (rows, depth)).astype(precision)
+    b = rng.integers(-9, 9, (columns, depth) if turned[1] else (depth, columns)).astype(precision)
+
+    def work(backend, a, b, frame):
+        backend.matmul(a.T if turned[0] else a, b.T if turned[1] else b, frame[1:-1, 1:-1])
+        return frame
+
+    frame = np.full((rows + 2, columns + 2), 0.5, precision)
+    found = natively(precision, work, a, b, frame)
+    np.testing.assert_array_equal(found, work(HOST, a, b, frame))
+
+
+@PRECISIONS
+@pytest.mark.parametrize("columns", [1, 3, 16, 37])
+def test_reductions_and_the_gather(any_width, precision, columns):
+    a = np.random.default_rng(0).integers(-99, -1, (6, columns)).astype(precision)
+    a[1, -1], a[2, 0], a[3, 0] = np.nan, np.inf, -np.inf
+
+    def work(backend, a, rows, ends):
+        return [
+            backend.row_max(a),
+            backend.row_sum(a),
+            backend.row_dot(a, a),
+            backend.gather(a, rows, backend.buffer((4, columns))),
+            backend.sum_ranges(a[:, :1], ends, backend.buffer((3, 1))),
+        ]
+
+    arrays = a, np.array([5, 0, 5, 2]), np.array([0, 1, 3, 6])
+    np.testing.assert_equal(natively(precision, work, *arrays), work(HOST.at(precision), *arrays))
+
+
+def train_with_every_kernel():
+    net, params, x, y, _ = problem(["gelu", "sin"], "softmax", sizes=(3, 70, 40, 3), rows=21)
+    options = {"epochs": 1, "batch_size": 10, "dropout": 0.1, "clip_norm": 1.0}
+    return nn.train(nn.Objective(net, x, y), params, nn.Adam(eps=1e-2), **options).params
+
+
+USUAL = train_with_every_kernel()
+
+
+def test_a_step_is_the_same_at_every_width(any_width):
+    with guarded_memory():
+        np.testing.assert_allclose(train_with_every_kernel(), USUAL, atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("processor", "instruction"),
+    [
+        (Processor("x86_64-unknown-linux-gnu", "x86-64", ""), "mulpd"),
+        (Processor("x86_64-pc-windows-msvc", "haswell", "+avx,+avx2,+fma"), "vfmadd231pd.*ymm"),
+        (Processor("x86_64-unknown-linux-gnu", "znver4", "+avx,+avx512f"), "vfmadd231pd.*zmm"),
+        (Processor("aarch64-unknown-linux-gnu", "neoverse-v1", ""), "fmla.*2d"),
+        (Processor("arm64-apple-darwin", "apple-m1", ""), "fmla.*2d"),
+    ],
+    ids=lambda each: getattr(each, "name", ""),
+)
+def test_a_step_compiles_for_other_cpus(processor, instruction, monkeypatch):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    listings = []
+
+    def assemble(text, processor):
+        module, machine = compiler.parse(text, processor)
+        listings.append(machine.emit_assembly(module))
+        return compiler.Compiled(0, None)
+
+    monkeypatch.setattr(recorder, "this_processor", lambda: processor)
+    monkeypatch.setattr(recorder, "compiled", assemble)
+    monkeypatch.setattr(replay, "compiled", assemble)
+    monkeypatch.setattr(replay.Program, "__call__", lambda *_: None)
+    try:
+        train_with_every_kernel()
+    finally:
+        for cached in recorder._primitive, recorder._traced_once, replay._player:
+            cached.cache_clear()
+    assert len(listings) > 10
+    assert any(re.search(instruction, listing) for listing in listings)

@@ -1,0 +1,156 @@
+"""Threads never change a result, keep to their limits, and get out of the way."""
+
+import gc
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from helpers import problem, run_python
+from native_helpers import threads
+
+import nn_xp as nn
+from nn_xp.sklearn import MLPRegressor
+
+POSIX = pytest.mark.skipif(os.name != "posix", reason="fork and signals")
+VARIABLES = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
+UNLIMITED = {name: value for name, value in os.environ.items() if name not in VARIABLES}
+SCRIPT = """
+import os, numpy as np, nn_xp as nn
+x = np.random.default_rng(0).normal(size=(2048, 100)).astype("f")
+net = nn.MLP((100, 256, 256, 1))
+def fit(epochs=1, **options):
+    objective = nn.Objective(net, x, x[:, 0])
+    return nn.train(objective, net.init(0, x), nn.Adam(), epochs=epochs, batch_size=256, **options)
+"""
+
+
+def fit(members=None):
+    net, _, x, y, weights = problem("relu", "softmax", sizes=(30, 70, 41, 5), rows=300)
+    objective = nn.Objective(net, x.astype("f"), y, l2=0.1, sample_weight=weights)
+    options = {
+        "batch_size": 47,
+        "dropout": 0.1,
+        "clip_norm": 1.0,
+        "average": 0.9,
+        "validation": 0.2,
+    }
+    start = net.init(0, members=members).astype("f")
+    return nn.train(objective, start, nn.Adam(0.01), epochs=5, **options)
+
+
+@pytest.mark.parametrize("members", [None, 1, 3, 8])
+@pytest.mark.parametrize("count", [2, 3, 7])
+def test_the_number_of_threads_changes_no_bit(count, members):
+    with threads(1):
+        alone = fit(members)
+    with threads(count):
+        shared = fit(members)
+    assert shared.engine == f"native code on {count} threads"
+    np.testing.assert_equal((shared.state, shared.history), (alone.state, alone.history))
+
+
+@pytest.mark.parametrize("n_networks", [1, 5])
+def test_nor_does_it_in_an_estimator(n_networks):
+    x, results = np.random.default_rng(0).normal(size=(400, 6)), []
+    for count in 1, 4:
+        with threads(count):
+            model = MLPRegressor(max_iter=3, n_networks=n_networks, alpha=0.1, random_state=0)
+            results.append(model.fit(x, x[:, 0] * x[:, 1]).result_.params)
+    np.testing.assert_array_equal(*results)
+
+
+def test_a_run_needs_none_of_its_helpers(monkeypatch):
+    def refuse(*arguments):
+        raise RuntimeError("can't start new thread")
+
+    expected = fit().params
+    monkeypatch.setattr(ThreadPoolExecutor, "submit", refuse)
+    with threads(4):
+        np.testing.assert_array_equal(fit().params, expected)
+
+
+def test_runs_in_several_threads_do_not_disturb_each_other():
+    with threads(2), ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(fit, [None, 2] * 4))
+    np.testing.assert_equal([each.params for each in found], [fit().params, fit(2).params] * 4)
+
+
+def test_the_helpers_end_with_the_run():
+    with threads(3):
+        fit()
+    gc.collect()
+    helpers = [each for each in threading.enumerate() if each.name.startswith("nn_xp")]
+    for helper in helpers:
+        helper.join(30)
+    assert not any(helper.is_alive() for helper in helpers)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity") or os.cpu_count() < 2, reason="one CPU")
+@pytest.mark.parametrize(
+    ("code", "variables", "count"),
+    [
+        ("", {"OMP_NUM_THREADS": "2"}, "2 threads"),
+        ("", {"OMP_NUM_THREADS": "1"}, "1 thread"),
+        ("", {"OMP_NUM_THREADS": "1,4"}, "1 thread"),
+        ("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", {}, "1 thread"),
+        ("fit(); import threadpoolctl; threadpoolctl.threadpool_limits(1)", {}, "1 thread"),
+        (
+            "from threadpoolctl import threadpool_limits as at\nwith at(1): fit()\nat(2)",
+            {},
+            "2 threads",
+        ),
+    ],
+)
+def test_limits_are_obeyed(code, variables, count):
+    output = run_python("-c", f"{SCRIPT}\n{code}\nprint(fit().engine)", env=UNLIMITED | variables)
+    assert output == f"native code on {count}\n"
+
+
+@POSIX
+def test_a_forked_child_trains_even_in_mid_run():
+    code = """
+expected, children = fit(3).params, []
+def fork_once(result):
+    if result.iterations == 1:
+        children.append(os.fork())
+same = np.array_equal(fit(3, callback=fork_once).params, expected)
+same = same and np.array_equal(fit(3).params, expected)
+if children == [0]:
+    raise SystemExit(not same)
+print(same, os.waitpid(children[0], 0)[1])
+"""
+    assert run_python("-c", SCRIPT + code, env=UNLIMITED) == "True 0\n"
+
+
+@POSIX
+def test_ctrl_c_is_answered_inside_a_block_of_steps():
+    # One block of these steps would take minutes.
+    code = """
+from nn_xp.backend.native.replay import Program
+play = Program._join_in
+def announce(self, board, thread):
+    if thread == 0:
+        print("playing", flush=True)
+    play(self, board, thread)
+Program._join_in = announce
+x, net = np.ones((40_000, 1), "f"), nn.MLP((1, 6000, 6000, 1))
+try:
+    nn.train(nn.Objective(net, x, x), net.init(0, x), nn.SGD(1e-9), epochs=1, batch_size=40)
+except KeyboardInterrupt as error:
+    print(error.result.stopped.name)
+"""
+    command = [sys.executable, "-c", SCRIPT + code]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=UNLIMITED) as child:
+        try:
+            assert child.stdout.readline() == "playing\n"
+            time.sleep(0.2)
+            child.send_signal(signal.SIGINT)
+            assert child.communicate(timeout=20)[0] == "INTERRUPTED\n"
+        finally:
+            child.kill()
