@@ -1,6 +1,7 @@
 """What the benchmarks share: separate processes, timing, memory and tables."""
 
 import json
+import math
 import os
 import platform
 import re
@@ -72,6 +73,8 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
     def cell(value: object) -> str:
         if not isinstance(value, float):
             return str(value)
+        if math.isnan(value):
+            return ""
         return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}"
 
     print(f"\n{title}\n")

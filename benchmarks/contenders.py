@@ -20,6 +20,7 @@ class Workload(NamedTuple):
     batch: int
     steps: int  # In an epoch.
     epochs: int
+    members: int | None = None
 
 
 WORKLOADS = {
@@ -29,6 +30,8 @@ WORKLOADS = {
     "wide": Workload((256, 1024, 1024, 10), 512, 30, 2),
     "huge": Workload((1024, 4096, 4096, 10), 8192, 16, 4),
     "table x10": Workload((54, 128, 64, 7), 200, 2500, 2),
+    "stack": Workload((250, 96, 96, 96, 2), 128, 100, 8, members=6),
+    "online": Workload((20, 32, 3), 1, 10_000, 3),
 }
 Contender = tuple[Callable[[int], object], Callable[[], object]]
 
@@ -36,15 +39,37 @@ Contender = tuple[Callable[[int], object], Callable[[], object]]
 def ours(work: Workload, x: Any, y: Any, device: str) -> Contender:
     import nn_xp as nn
 
+    if work.batch == 1:
+        return online(work, x, y, device)
     x, y = nn.to_device(x, device), nn.to_device(y, device)
     net = nn.MLP(work.sizes, "relu", "softmax")
-    params, row = net.init(0, like=x), x[:1]
+    params, row = net.init(0, like=x, members=work.members), x[:1]
 
     def fit(epochs: int) -> object:  # It waits for a GPU, since it reads each epoch's loss.
         options = {"epochs": epochs, "batch_size": work.batch, "progress": False}
         return nn.train(nn.Objective(net, x, y), params, nn.Adam(1e-3), **options)
 
     return fit, lambda: nn.to_device(net(params, row), "cpu")
+
+
+def online(work: Workload, x: Any, y: Any, device: str) -> Contender:
+    """Classic online training: sigmoid layers, squared error, and one row a step, in order."""
+    import nn_xp as nn
+
+    net = nn.MLP(work.sizes, "sigmoid", "sigmoid")
+    params, optimizer = net.init(0, like=x), nn.SGD(1 / work.sizes[0])
+
+    def fit(epochs: int) -> object:
+        options = {"epochs": epochs, "batch_size": 1, "shuffle": False, "progress": False}
+        return nn.train(nn.Objective(net, x, y, "squared_error"), params, optimizer, **options)
+
+    return fit, lambda: net(params, x[:1])
+
+
+def plain(work: Workload, x: Any, y: Any, device: str) -> Contender:
+    """nn_xp as it is without the extra `fast`."""
+    sys.modules["llvmlite"] = None
+    return ours(work, x, y, device)
 
 
 def sklearn(work: Workload, x: Any, y: Any, device: str) -> Contender:
@@ -154,7 +179,7 @@ def floor(work: Workload, x: Any, y: Any, device: str) -> Contender:
 def measure(name: str, workload: str, device: str) -> dict[str, float]:
     work = WORKLOADS[workload]
     x, y = classification(work.steps * work.batch, work.sizes[0], work.sizes[-1])
-    contenders = {each.__name__: each for each in (ours, sklearn, pytorch, jax, floor)}
+    contenders = {each.__name__: each for each in (ours, plain, sklearn, pytorch, jax, floor)}
     fit, predict = contenders[name](work, x, y, device)
     first = seconds(lambda: fit(1))
     epoch = seconds(lambda: fit(work.epochs)) / work.epochs

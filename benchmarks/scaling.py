@@ -1,14 +1,10 @@
-"""Stacks, numerical gradients, late epochs, a million rows, and what Numba costs a small fit."""
+"""Stacks, numerical gradients, late epochs, and a million rows."""
 
-import json
-import sys
-import time
 import tracemalloc
 from collections.abc import Callable
-from importlib.util import find_spec
 
 import numpy as np
-from common import alternate, classification, hardware, in_process, print_table, seconds
+from common import alternate, classification, hardware, print_table, seconds
 
 import nn_xp as nn
 
@@ -68,24 +64,6 @@ def late_over_early() -> float:
     return late_seconds / early_seconds
 
 
-def fit_seconds(steps: int) -> float:
-    """One fit in a new process, with whatever it imports and compiles."""
-    objective = objective_of((54, 128, 64, 7), 20_000)
-    start = time.perf_counter()
-    nn.train(objective, start_of(objective), nn.Adam(), epochs=steps // 100, batch_size=200)
-    return time.perf_counter() - start
-
-
-def numba_cost(steps: int) -> list[object]:
-    """The fastest of each kind's runs: on a busy machine, medians of equal work differ by 15%."""
-    runs = [
-        [in_process("scaling.py", steps, NN_XP_NUMBA=policy) for policy in ("never", "auto")]
-        for _ in range(21 if steps < 50_000 else 3)
-    ]
-    without, installed = map(min, zip(*runs, strict=True))
-    return [f"{steps:,}", without, installed, installed / without]
-
-
 def main() -> None:
     print(hardware())
     small, large = objective_of((784, 30, 10), 32), objective_of((54, 128, 64, 7), 1_000_000)
@@ -105,10 +83,7 @@ def main() -> None:
         ),
     }
     print_table("Scaling", ["", "measured"], figures.items())
-    if find_spec("numba"):
-        header = ["steps", "without Numba", "with it installed", "ratio"]
-        print_table("Seconds for one fit of `table`", header, map(numba_cost, (500, 5000, 100_000)))
 
 
 if __name__ == "__main__":
-    print(json.dumps(fit_seconds(int(sys.argv[1])))) if sys.argv[1:] else main()
+    main()

@@ -1,6 +1,7 @@
 """Time float32 Adam training beside scikit-learn, PyTorch, JAX and the bare matrix products."""
 
 import argparse
+import math
 import statistics
 from importlib.util import find_spec
 
@@ -8,15 +9,18 @@ from common import hardware, in_process, print_table
 
 import nn_xp as nn
 
-# The label, the function in contenders.py, the module that it needs, and NN_XP_NUMBA.
+# The label, the function in contenders.py, and the module that it needs.
+OURS, PLAIN, EARLIER = "nn_xp", "nn_xp without `fast`", "the earlier nn_xp"
 CONTENDERS = [
-    ("nn_xp", "ours", "nn_xp", "never"),
-    ("nn_xp[fast]", "ours", "numba", "always"),
-    ("scikit-learn", "sklearn", "sklearn", "never"),
-    ("PyTorch", "pytorch", "torch", "never"),
-    ("JAX", "jax", "jax", "never"),
-    ("floor", "floor", "nn_xp", "never"),
+    (OURS, "ours", "nn_xp"),
+    (PLAIN, "plain", "nn_xp"),
+    (EARLIER, "ours", "nn_xp"),
+    ("scikit-learn", "sklearn", "sklearn"),
+    ("PyTorch", "pytorch", "torch"),
+    ("JAX", "jax", "jax"),
+    ("floor", "floor", "nn_xp"),
 ]
+OURS_ALONE = ["stack", "online"]
 
 
 def main() -> None:
@@ -25,6 +29,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--workloads", nargs="+")
     parser.add_argument("--skip", nargs="+", default=[], help="contenders to leave out, by label")
+    parser.add_argument("--earlier", help="a checkout of another version, to time as well")
     options = parser.parse_args()
     on_gpu = options.device != "cpu"
     print(hardware())
@@ -34,21 +39,23 @@ def main() -> None:
 
         print(cupy.cuda.runtime.getDeviceProperties(index)["name"].decode())
     main_ones = ["tiny", "table", "image", "wide", *["huge"] * on_gpu]
-    workloads = options.workloads or [*main_ones, "table x10"]
-    skipped = options.skip + ["nn_xp[fast]", "scikit-learn"] * on_gpu
+    workloads = options.workloads or [*main_ones, "table x10", *OURS_ALONE * (not on_gpu)]
+    skipped = options.skip + [PLAIN, "scikit-learn"] * on_gpu + [EARLIER] * (not options.earlier)
     entered = [each for each in CONTENDERS if find_spec(each[2]) and each[0] not in skipped]
 
     runs: dict[tuple[str, str], list[dict[str, float]]] = {}
     for _ in range(options.rounds):
         for workload in workloads:
-            for label, function, _, numba in entered:
-                run = in_process(
-                    "contenders.py", function, workload, options.device, NN_XP_NUMBA=numba
-                )
+            for label, function, _ in entered:
+                if workload in OURS_ALONE and label not in (OURS, PLAIN, EARLIER):
+                    continue
+                path = {"PYTHONPATH": options.earlier} if label == EARLIER else {}
+                run = in_process("contenders.py", function, workload, options.device, **path)
                 runs.setdefault((label, workload), []).append(run)
 
     def median(label: str, workload: str, figure: str) -> float:
-        return statistics.median(run[figure] for run in runs[label, workload])
+        figures = [run[figure] for run in runs.get((label, workload), [])]
+        return statistics.median(figures or [math.nan])
 
     labels = [each[0] for each in entered]
     titles = {
@@ -64,15 +71,15 @@ def main() -> None:
             rows.append(["the data alone", *(median(labels[0], w, "data") for w in workloads)])
         print_table(title, ["", *workloads], rows)
 
-    compared = [workload for workload in workloads if workload in main_ones]
     rows = []
-    for ours in (label for label in labels if label.startswith("nn_xp")):
-        for peer in (label for label in labels if not label.startswith("nn_xp")):
-            ratios = [median(peer, w, "step") / median(ours, w, "step") for w in compared]
-            means = [statistics.geometric_mean(part or ratios) for part in (ratios, ratios[1:])]
-            rows.append([f"{peer} / {ours}", *ratios, *means])
-    header = ["", *compared, "geometric mean", f"without {compared[0]}"]
-    print_table("The peer's time over ours: above 1, nn_xp is faster", header, rows)
+    for peer in labels[1:]:
+        ratios = {w: median(peer, w, "step") / median(labels[0], w, "step") for w in workloads}
+        compared = [ratios[w] for w in workloads if w in main_ones]
+        rows.append(
+            [peer, *ratios.values(), statistics.geometric_mean(compared) if compared else ""]
+        )
+    header = ["", *workloads, f"geometric mean, {main_ones[0]} to {main_ones[-1]}"]
+    print_table(f"Their time over that of {labels[0]}, which is faster above 1", header, rows)
 
 
 if __name__ == "__main__":

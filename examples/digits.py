@@ -26,6 +26,7 @@ print(nn.check_gradient(objective, params))
 
 optimizer = nn.Adam(nn.CosineDecay(0.01, epochs=60, warmup=3))
 result = nn.train(objective, params, optimizer, epochs=60, batch_size=64, dropout=0.2)
+print(f"trained with {result.engine}")
 predicted, _ = net.classify(result.params, test_x)
 print(f"test accuracy: {float((predicted == test_y).mean()):.2%}")
 

@@ -50,6 +50,7 @@ def main() -> None:
         batch_size=128,
         dropout=0.1,
     )
+    print(f"trained with {result.engine}")
     predicted, _ = net.classify(result.params, test_x)
     print(f"test accuracy: {float((predicted == test_y).mean()):.2%}")
 

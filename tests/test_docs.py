@@ -27,7 +27,8 @@ def test_a_pages_code_runs_in_order(page, tmp_path):
     [
         (
             "digits",
-            r"device: c.*gradient ok.*test accuracy: (9[789]|100)\..*same predictions: True",
+            r"device: c.*gradient ok.*trained with (native code|cupy).*"
+            r"test accuracy: (9[789]|100)\..*same predictions: True",
         ),
         ("online", r"\[0, 1, 1, 0\]"),
         ("custom", "gradient ok.*gradient wrong in layer 0"),
@@ -49,4 +50,5 @@ def test_the_idx_example(tmp_path):
         (tmp_path / f"train-{kind}-ubyte.gz").write_bytes(gzip.compress(raw))
         (tmp_path / f"t10k-{kind}-ubyte").write_bytes(raw)
     output = run_python(ROOT / "examples" / "mnist.py", tmp_path, "--epochs", 10)
+    assert re.search("trained with (native code|cupy)", output)
     assert float(re.search(r"accuracy: ([\d.]+)", output)[1]) > 90

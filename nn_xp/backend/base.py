@@ -256,7 +256,7 @@ class InPlaceBackend(Backend):
 
     def with_ones(self, a: Array, out: Array = None) -> Array:
         if out is None:
-            out = self.xp.empty((*a.shape[:-1], 1 + a.shape[-1]), self.dtype)
+            out = self.buffer((*a.shape[:-1], 1 + a.shape[-1]))
             out[..., 0], out[..., 1:] = 1, self.move(a)
         return out
 
