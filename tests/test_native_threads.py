@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,6 +16,7 @@ from helpers import problem, run_python
 from native_helpers import threads
 
 import nn_xp as nn
+from nn_xp.backend.native import recorder
 from nn_xp.sklearn import MLPRegressor
 
 POSIX = pytest.mark.skipif(os.name != "posix", reason="fork and signals")
@@ -81,13 +83,26 @@ def test_runs_in_several_threads_do_not_disturb_each_other():
     np.testing.assert_equal([each.params for each in found], [fit().params, fit(2).params] * 4)
 
 
-def test_the_helpers_end_with_the_run():
-    with threads(3):
-        fit()
+def test_helpers_and_buffers_end_with_the_run_and_need_no_garbage_collection(monkeypatch):
+    buffers, allocate = weakref.WeakValueDictionary(), recorder.allocate
+
+    def watched(*arguments):
+        array = allocate(*arguments)
+        buffers[id(array.base)] = array.base
+        return array
+
+    monkeypatch.setattr(recorder, "allocate", watched)
     gc.collect()
-    helpers = [each for each in threading.enumerate() if each.name.startswith("nn_xp")]
-    for helper in helpers:
-        helper.join(30)
+    gc.disable()
+    try:
+        with threads(3):
+            fit()
+        helpers = [each for each in threading.enumerate() if each.name.startswith("nn_xp")]
+        for helper in helpers:
+            helper.join(10)
+        assert not buffers
+    finally:
+        gc.enable()
     assert not any(helper.is_alive() for helper in helpers)
 
 

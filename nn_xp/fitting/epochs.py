@@ -1,23 +1,23 @@
-"""The epochs of `train`: their order and rates, what is kept of each, and divergence."""
+"""The epochs of `train`: their order, what is kept of each, and divergence."""
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import count, repeat
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from ..backend import Array, Backend, Namespace, on_fastest_engine, to_numpy
-from ..checks import unexpected
 from ..dropout import random_odd
 from ..evaluation import Evaluator
 from ..objective import Objective, backpropagation
 from ..result import Result
 from .batches import Batches
 from .driver import resumed_state
+from .rates import Rates
 from .record import Iteration, Judge
 from .step import Recipe, State, Step
 from .stepping import Backpropagating, OwnGradient
@@ -78,23 +78,24 @@ class Epochs:
             self.stepping = OwnGradient(step, objective, backend)
             self.obstacle = "the objective has its own gradient function"
         self.step = self.stepping.step
-        # The steps whose scalars are computed at once. A GPU gets a whole epoch's in one copy.
-        self.window = self.step.work.backend.block_steps if backend.on_host else self.batches.steps
-        self.rate_sum = 0.0  # Of a schedule, over the current epoch.
-        self.step.scalars.start(backend, self._scalars(start.iterations, self.count))
+        # A GPU gets a whole epoch's scalars in one copy.
+        window = self.step.work.backend.block_steps if backend.on_host else self.batches.steps
+        self.rates = Rates(recipe, self.batches.steps, window)
+        self.step.scalars.start(backend, self.rates.scalars(start.iterations, self.count))
 
     def judge(self, validation: Objective) -> Judge:
-        build = partial(Validator, validation, self.stack, self.has_callback, self.backend)
+        afresh = self.has_callback and not validation.is_built_in
+        build = partial(Validator, validation, self.stack, afresh, self.backend)
         return on_fastest_engine(self.backend, build)[0]
 
     def iterate(self, done: int, report: Callable[[float], None]) -> Iteration:
         recipe, backend, step, team = self.recipe, self.backend, self.step, self.objective.team
-        steps, first_count, self.rate_sum = self.batches.steps, self.count, 0.0
+        steps, first_count = self.batches.steps, self.count
         # Drawn from the epoch's number alone, so that a resumed run needs no generator's state.
         seed = [recipe.seed, done, team.rank]
         if recipe.dropout:
             rng = np.random.default_rng([*seed, 2])
-            step.keys.start(backend, map(random_odd, repeat(rng), repeat((self.window,))))
+            step.keys.start(backend, map(random_odd, repeat(rng), repeat((self.rates.window,))))
 
         if self.has_callback and not self.objective.is_built_in:
             self.stepping.forget()  # The callback may have changed what a user's function reads.
@@ -111,9 +112,9 @@ class Epochs:
         (cost,) = team.sum(backend, step.tally.take())
         penalty = self.evaluator.penalty(step.state.params)
         loss = to_numpy(cost / self.objective.data.whole.rows + penalty)
-        if callable(recipe.optimizer.rate):
-            team.agree({"the schedule's rates": self.rate_sum})
-            if done and not self.rate_sum:  # A warm-up starts at 0.
+        if self.rates.is_scheduled:
+            team.agree({"the schedule's rates": self.rates.epoch_sum})
+            if done and not self.rates.epoch_sum:  # A warm-up starts at 0.
                 warnings.warn(_SPENT_SCHEDULE, stacklevel=5)
         self._require_stable(loss, done)
         saved = self._saved_state()
@@ -122,30 +123,6 @@ class Epochs:
     def finish(self, result: Result) -> Result:
         engine = self.step.work.backend.engine
         return replace(result, engine=f"{engine}, as {self.obstacle}" if self.obstacle else engine)
-
-    def _rate(self, done: int, step: int) -> float:
-        """The rate of this step of the epoch that follows `done` others."""
-        schedule = self.recipe.optimizer.rate
-        rate = schedule(done + step / self.batches.steps) if callable(schedule) else schedule
-        if not 0 <= rate < math.inf:
-            raise unexpected("rate", "a finite number of at least 0 from the schedule", rate)
-        return float(rate)
-
-    def _rates(self, first_epoch: int) -> Iterator[Array]:
-        """Every step's rate, a window at a time. A schedule is not asked ahead of its epoch."""
-        if not callable(self.recipe.optimizer.rate):
-            yield from repeat(np.full(self.window, self._rate(0, 0)))
-        steps = range(self.batches.steps)
-        for done in count(first_epoch):
-            for first in steps[:: self.window]:
-                rates = [self._rate(done, step) for step in steps[first : first + self.window]]
-                self.rate_sum = sum(rates, self.rate_sum)
-                yield np.array(rates)
-
-    def _scalars(self, first_epoch: int, steps_done: int) -> Iterator[Array]:
-        for rates in self._rates(first_epoch):
-            yield self.recipe.scalars(rates, steps_done + 1.0 + np.arange(len(rates)))
-            steps_done += len(rates)
 
     def _saved_state(self) -> dict[str, Any]:
         def copy(array: Array) -> Array:
@@ -174,7 +151,7 @@ class Epochs:
             initial = np.abs(to_numpy(self.evaluator.value(self.initial))).max()
             self.ceiling = _BLOW_UP * max(1.0, float(initial))
         if not finite or worst > self.ceiling:
-            rate = self._rate(done, self.batches.steps - 1)
+            rate = self.rates.at(done, self.batches.steps - 1)
             raise DivergenceError(
                 f"training diverged in epoch {done + 1}, with a loss of {worst:.3g} at a rate of "
                 f"{rate:.3g}. Lower the rate, scale x and y to about unit size, or set clip_norm"

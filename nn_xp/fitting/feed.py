@@ -98,7 +98,8 @@ class Series:
 
     def start(self, backend: Backend, windows: Iterator[Array]) -> None:
         """Take the entries from these NumPy arrays, none shorter than the table but the last."""
-        self._xp, self._windows, self._ready = backend.xp, map(backend.constant, windows), None
+        self._xp, self._windows = backend.xp, map(backend.constant, windows)
+        self._ready: Array = None
 
     def load(self, steps: int) -> None:
         """Put the next steps' entries in the table, for counters from 0."""

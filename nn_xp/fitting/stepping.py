@@ -97,11 +97,8 @@ class OwnGradient:
     """Steps whose gradient comes from the objective's `gradient=`, over each batch's rows."""
 
     def __init__(self, step: Step, objective: Objective, backend: Backend) -> None:
-        self.step, self._objective, self._backend = (
-            step,
-            objective.replace(backend=backend),
-            backend,
-        )
+        self.step, self._backend = step, backend
+        self._objective = objective.replace(backend=backend)
 
     def forget(self) -> None:
         """Nothing of the user's is recorded."""
@@ -117,8 +114,7 @@ class OwnGradient:
             step.tally.add_sum(mean_cost * block.divisor / part.team.size)
             gradient = backend.zeros(params.shape)  # After a blow-up, the epoch's end says why.
             if backend.all_finite(params):
-                gradient = backend.floats(
-                    part.gradient(backend.floats(params, copy=True)), copy=True
-                )
+                found = part.gradient(backend.floats(params, copy=True))
+                gradient = backend.floats(found, copy=True)  # The update overwrites it.
             step.state.gradient = gradient
             step.update(counter)

@@ -12,6 +12,22 @@ from .step import Piece
 from .stepping import Recordings
 
 
+class _Scoring:
+    """The first half of a step, with no dropout: a forward pass, and its costs into the tally."""
+
+    def __init__(self, objective: Objective, work: Workspace, backend: Backend) -> None:
+        net, data = objective.net, objective.data
+        self._layers, self._loss = net.chain, loss_for(net.output, objective.cost)
+        self.params = work.per_member("params", net.n_params)
+        self.feed = Feed(work.backend, data, net.sizes, work.rows, data.largest_part // work.rows)
+        self.tally = Tally(work, net.sizes[-1], backend)
+
+    def __call__(self, work: Workspace, piece: Piece, counter: Any) -> None:
+        inputs, y, weight = self.feed.batch(work, counter, piece.is_weighted)
+        tape = forward(work, self._layers, self.params, inputs)
+        self.tally.add(work, self._loss.costs(work, tape[-1].z, y, weight))
+
+
 class Validator:
     """Called with parameters, it gives their mean cost on the host. See `Step` for `engine`."""
 
@@ -23,34 +39,24 @@ class Validator:
         backend: Backend,
         engine: Backend,
     ) -> None:
-        """With `afresh`, each call records a user's functions again."""
-        net, data = objective.net, objective.data
-        self._afresh = afresh and not objective.is_built_in
-        self._objective, self._backend = objective, backend
-        self._loss = loss_for(net.output, objective.cost)
-        self._rows = min(data.largest_part, objective.chunk_rows(backend, stack))
+        """With `afresh`, each call records the functions again."""
+        self._objective, self._afresh, self._backend = objective, afresh, backend
+        self._rows = min(objective.data.largest_part, objective.chunk_rows(backend, stack))
         work = Workspace(engine, stack, self._rows)
-        self._params = work.per_member("params", net.n_params)
-        self._feed = Feed(engine, data, net.sizes, self._rows, data.largest_part // self._rows)
-        self._tally = Tally(work, net.sizes[-1], backend)
-        self._passes = Recordings(work, self._add_costs)
+        self._scoring = _Scoring(objective, work, backend)
+        self._passes = Recordings(work, self._scoring)
         if not objective.is_built_in:
             self._passes.try_out()
 
-    def _add_costs(self, work: Workspace, piece: Piece, counter: Any) -> None:
-        inputs, y, weight = self._feed.batch(work, counter, piece.is_weighted)
-        tape = forward(work, self._objective.net.chain, self._params, inputs)
-        self._tally.add(work, self._loss.costs(work, tape[-1].z, y, weight))
-
     def __call__(self, params: Array) -> Array:
-        backend, data = self._backend, self._objective.data
+        backend, data, scoring = self._backend, self._objective.data, self._scoring
         if self._afresh:
             self._passes.forget()
-        self._params = backend.assign(self._params, params)
+        scoring.params = backend.assign(scoring.params, params)
         for span in in_order(data, backend, self._rows):
-            for block in span.cut(self._feed.depth):
-                self._tally.note(block.steps)
-                self._feed.load(block)
+            for block in span.cut(scoring.feed.depth):
+                scoring.tally.note(block.steps)
+                scoring.feed.load(block)
                 self._passes[Piece(block.rows, 1, block.reader.is_weighted)](0, block.steps)
-        (total,) = self._objective.team.sum(backend, self._tally.take())
+        (total,) = self._objective.team.sum(backend, scoring.tally.take())
         return to_numpy(total) / data.whole.rows

@@ -51,9 +51,9 @@ class Recorder(NumPyBackend):
     def __init__(self, precision: str) -> None:
         super().__init__(np, "cpu", precision)
         self._processor, self._crew = this_processor(), Crew(allowed_threads())
-        self._real = Type(
-            ELEMENTS[precision], self._processor.vector_bytes // self.dtype().itemsize
-        )
+        self._siblings = {}  # It has none, and with no cycle its threads end with the run.
+        lanes = self._processor.vector_bytes // np.dtype(precision).itemsize
+        self._real = Type(ELEMENTS[precision], lanes)
         self._own: WeakValueDictionary[int, Array] = WeakValueDictionary()
         self._per_step: dict[int, int] = {}
         self._calls: list[Call] = []
@@ -143,18 +143,10 @@ class Recorder(NumPyBackend):
         arrays = [self.floats(np.array(a)) if type(a) is float else a for a in arguments]
         if arrays[0].ndim == len(self._stack) + 1:  # As a column, a vector has rows to share out.
             arrays = [a[..., None] for a in arrays]
-        columns, strides = arrays[0].shape[-1], [_strides(a)[1:] for a in arrays]
-        # Where rows follow each other without gaps, they are taken as one long row.
-        is_flat = all(
-            (per_row, per_column) in ((0, 0), (columns * a.itemsize, a.itemsize * (columns > 1)))
-            for a, (per_row, per_column) in zip(arrays, strides, strict=True)
-        )
-        along = [
-            (per_row or per_column) if is_flat else per_column for per_row, per_column in strides
-        ]
-        kinds = tuple(
-            (ELEMENTS[a.dtype.name], not step) for a, step in zip(arrays, along, strict=True)
-        )
+        columns = arrays[0].shape[-1]
+        is_flat = all(_has_no_gaps(a, columns) for a in arrays)  # Then the rows are taken as one.
+        is_fixed = [not any(_strides(a)[1 if is_flat else 2 :]) for a in arrays]
+        kinds = tuple(zip((ELEMENTS[a.dtype.name] for a in arrays), is_fixed, strict=True))
         # A user's function may read a global, so each recording traces it afresh.
         trace = _traced_once if are_built_in(constants) else _traced
         kernel, written = trace(self._processor, self._real, function, constants, kinds)
@@ -193,3 +185,9 @@ def _strides(array: Array) -> list[int]:
     """The bytes between members, rows and columns. They are 0 along what is broadcast."""
     own = [stride * (size > 1) for size, stride in zip(array.shape, array.strides, strict=True)]
     return [0, 0, 0, *own][-3:]
+
+
+def _has_no_gaps(array: Array, columns: int) -> bool:
+    """Whether it is one number, or rows of this many that follow each other."""
+    per_column = array.itemsize if columns > 1 else 0
+    return _strides(array)[1:] in ([0, 0], [columns * array.itemsize, per_column])
