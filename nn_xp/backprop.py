@@ -1,30 +1,32 @@
 """Backpropagation: the whole algorithm.
 
-A network is a chain of layers. With `x` the inputs of a layer and `W` its block of the parameters:
+A network is a chain of layers. Take one layer, with inputs `x` and the block `W` of the parameters.
+`by_q` is the derivative of the loss by `q`, in the shape of `q`, and `delta` is short for `by_z`.
 
-    forward     z = [1, x] @ W                  (rows, 1 + fan_in) @ (1 + fan_in, fan_out)
-                a = f(z)                        the next layer's x; the last z is the logits
+    forward     z = [1, x] @ W            (rows, 1 + fan_in) @ (1 + fan_in, fan_out)
+                a = f(z)                  the next layer's x. The last z is the logits.
 
-    loss        delta = d cost / d logits       (rows, outputs), such as a - y
+    backward    delta = by_a * f'(z)      (rows, fan_out). The loss gives the last, such as a - y.
+                by_W = [1, x].T @ delta   (1 + fan_in, fan_out), summed over the rows
+                by_x = delta @ W[1:].T    (rows, fan_in), which is the layer before's by_a
 
-    backward    by_x = delta @ W[1:].T          (rows, fan_in), the layer before's by_a
-                delta = by_a * f'(z)            (rows, fan_out)
+Each line is a rule of `layers.Dense`. This file chains the rules into the two primitives: `vjp`
+carries a derivative backwards, and `jvp` carries a change forwards. Every gradient, Jacobian and
+Hessian product is made of them. The gradient of a batch's mean loss, with a `losses.Loss`, is
 
-    gradient    by_W = [1, x].T @ delta         (1 + fan_in, fan_out), summed over the rows
+    tape = forward(work, layers, params, inputs)
+    costs, delta = loss.costs_and_delta(work, tape[-1].z, y, None, scale=1 / rows)
+    gradient = vjp(work, tape, delta).by_params()
 
-Each line is a rule of `layers.Dense`, and the first delta comes from `losses`. This file chains the
-rules into the two primitives: `vjp` carries a derivative backwards, and `jvp` carries a change
-forwards. Every gradient, Jacobian and Hessian product is made of them.
-
-Parameters of shape `(members, n_params)` put an axis of members in front of every array. Results
-lie in the workspace, until the next pass overwrites them.
+`work` is a `Workspace`, which lends the buffers: a result lasts until the next pass overwrites it.
+Parameters of shape `(members, n_params)` put an axis of members in front of every array.
 """
 
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
-from .backend import Array, Workspace
+from .backend import Array, NoBuffers, Workspace
 from .dropout import Dropout
 from .layers import Dense, Tangent, Visit
 
@@ -95,7 +97,7 @@ def jvp(work: Workspace, tape: Tape, d_params: Array, dx: Array = None) -> list[
 
 
 def jvp_of_gradient(pullback: Pullback, tangents: list[Tangent], d_cotangent: Array) -> Array:
-    """How `pullback.by_params()` changes along `tangents`, as the cotangent does by `d_cotangent`.
+    """The change of the flat gradient, given those of the forward pass and of the cotangent.
 
     It is the product rule on each line of the backward pass: Pearlmutter's Hessian product.
     """
@@ -105,7 +107,8 @@ def jvp_of_gradient(pullback: Pullback, tangents: list[Tangent], d_cotangent: Ar
         visit, delta, layer = tape[i], deltas[i], tape[i].layer
         blocks.append(layer.tangent_of_by_params(work, visit, tangents[i], delta, d_delta))
         if i > 0:
-            by_a = work.backend.matmul(delta, visit.weights[..., 1:, :].mT)
+            # A workspace of its own, since the pullback's deltas lie in the buffers of `by_x`.
+            by_a = layer.by_x(NoBuffers(work.backend, work.stack, work.rows), visit, delta)
             d_by_a = layer.tangent_of_by_x(work, visit, tangents[i], delta, d_delta)
             earlier = tape[i - 1]
             d_delta = earlier.layer.tangent_of_by_z(work, earlier, tangents[i - 1], by_a, d_by_a)

@@ -1,7 +1,10 @@
 """Layers: each with its size, its initial weights, and its rules of differentiation side by side.
 
 A layer holds no arrays. It reads its own part of the flat parameters, and `backprop` chains the
-rules. Shapes are given for one network; a stack has an axis of members in front.
+rules and explains the notation. Shapes are those of one network.
+
+The functions of `xp` are elementwise kernels for `work.fuse`. Each returns the new values of its
+leading arrays, which may be mere buffers that it never reads.
 """
 
 import math
@@ -19,7 +22,7 @@ class Visit(NamedTuple):
     """What a layer's forward rule computed, and its other rules need."""
 
     layer: "Dense"
-    params: Array  # The whole network's.
+    params: Array  # The whole network's, for a layer whose W is computed from them.
     weights: Array  # W: (1 + fan_in, fan_out)
     inputs: Array  # [1, x]: (rows, 1 + fan_in)
     z: Array  # (rows, fan_out)
@@ -96,10 +99,11 @@ class Dense:
         return np.repeat([float(bias), 1.0], [self.fan_out, self.fan_in * self.fan_out])
 
     def weights(self, work: Workspace, params: Array) -> Array:
+        """`W`. Here it is the block itself, while `scales.ScaledDense` computes it."""
         return self.block(work.backend, params)
 
     def fade(self, work: Workspace, params: Array, rate: Array) -> None:
-        """Shrink in place what decays in each training step, whatever the optimizer."""
+        """Shrink in place what decays in each step: nothing here, a `ScaledDense`'s gates."""
 
     # Forward.
 
@@ -107,7 +111,8 @@ class Dense:
         self, work: Workspace, params: Array, inputs: Array, dropout: Dropout | None
     ) -> Visit:
         backend, f, weights = work.backend, self.activation, self.weights(work, params)
-        z = backend.matmul(inputs, weights, work.buffer(("z", self.start), self.fan_out, not f))
+        z = work.buffer(("z", self.start), self.fan_out, narrow=f is None)
+        z = backend.matmul(inputs, weights, z)
         if f is None:
             return Visit(self, params, weights, inputs, z)
         (outputs, a), slope = work.padded(("a", self.start), self.fan_out), None
@@ -143,7 +148,7 @@ class Dense:
         """The same before the sum over rows: `(rows, 1 + fan_in, fan_out)`."""
         return work.backend.xp.multiply(visit.inputs[..., None], delta[..., None, :])
 
-    # Tangent. `dq` is the change of `q` along a direction.
+    # Tangent. `dq` is the change of `q` along a direction. These rules are for no dropout.
 
     def tangent(self, work: Workspace, visit: Visit, d_params: Array, dx: Array) -> Tangent:
         """`dz = [1, x] @ dW + dx @ W[1:]` and `da = dz * f'(z)`."""

@@ -180,7 +180,7 @@ def test_a_step_compiles_for_other_cpus(processor, instruction, monkeypatch):
     try:
         train_with_every_kernel()
     finally:
-        for cached in recorder._primitive, recorder._traced_once, replay._player:
+        for cached in recorder._primitive, replay._player:
             cached.cache_clear()
     assert len(listings) > 10
     assert any(re.search(instruction, listing) for listing in listings)

@@ -163,9 +163,17 @@ def fit_with(value, slope, **options):
     return nn.train(nn.Objective(net, x, y), params, nn.SGD(0.05), **{"epochs": 3} | options)
 
 
+def silu_through_an_alias(xp, z):
+    divisor = alias = xp.exp(-z)
+    alias += 1
+    return z / divisor
+
+
 @pytest.mark.parametrize(
     ("value", "slope"),
     [
+        (silu_through_an_alias, lambda xp, z, a: (1 + z - a) / (1 + xp.exp(-z))),
+        (lambda xp, z: 2 ** xp.clip(z, 0, 1), lambda xp, z, a: (z > 0) * (z < 1) * a * np.log(2)),
         (lambda xp, z: z / (1 + xp.abs(z)), lambda xp, z, a: (1 - xp.abs(a)) ** 2),
         (lambda xp, z: xp.clip(z, -1, 1), lambda xp, z, a: ~((z < -1) | (z > 1))),
         (lambda xp, z: z * (z > 0), lambda xp, z, a: xp.where(z > 0, 1, 0.0) * xp.ones_like(z)),
@@ -190,14 +198,38 @@ def test_a_users_function_is_recorded(value, slope):
         lambda xp, z: z * np.array([0.5]),
         lambda xp, z: z if bool(xp.all(z > 0)) else -z,
         lambda xp, z: z * ((z > 0) + (z > 1)),
-        lambda xp, z: z + 1e-30 * random.random(),
+        lambda xp, z: xp.atan(z) if hasattr(xp, "atan") else z,
+        lambda xp, z: xp.tanh(z) if isinstance(z, np.ndarray) else z,
+        lambda xp, z: z + 1e-310,
     ],
 )
 def test_a_function_that_cannot_be_recorded_is_called(value):
     found = fit_with(value, lambda xp, z, a: 1.0)
-    assert "called from Python, as a function cannot be recorded" in found.engine
+    assert "called from Python, as a function" in found.engine
     with without_fast():
         np.testing.assert_allclose(found.params, fit_with(value, lambda xp, z, a: 1.0).params)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_function_that_draws_its_constants_is_called(seed):
+    draw = random.Random(seed).choice
+    assert "from Python" in fit_with(lambda xp, z: z * draw([1, 0.5]), lambda xp, z, a: 1.0).engine
+
+
+def test_a_function_that_the_callback_makes_unrecordable_is_called_from_then_on():
+    def run():
+        seen = []
+
+        def value(xp, z):
+            return xp.round(z) if seen else z
+
+        options = {"callback": seen.append, "validation": 0.3, "batch_size": 3, "average": 0.5}
+        return fit_with(value, lambda xp, z, a: 1.0, **options)
+
+    found = run()
+    assert "it uses xp.round" in found.engine
+    with without_fast():
+        np.testing.assert_allclose(found.state["average"], run().state["average"])
 
 
 def test_an_own_gradient_is_called():

@@ -144,6 +144,28 @@ print(same, os.waitpid(children[0], 0)[1])
 
 
 @POSIX
+def test_a_child_trains_though_another_thread_was_compiling_at_the_fork():
+    code = """
+import signal, threading, time
+def compile_often():
+    for rate in np.linspace(0.1, 0.5, 10**4):
+        nn.train(nn.Objective(net, x[:2], x[:2, 0]), net.init(0), nn.Adam(), epochs=1, dropout=rate)
+        if len(codes) == 5:
+            return
+codes, thread = [], threading.Thread(target=compile_often)
+thread.start()
+for _ in range(5):
+    time.sleep(0.05)
+    if not (child := os.fork()):
+        signal.alarm(60)
+        os._exit("native" not in fit(dropout=0.05).engine)
+    codes.append(os.waitpid(child, 0)[1])
+print(codes)
+"""
+    assert run_python("-c", SCRIPT + code) == "[0, 0, 0, 0, 0]\n"
+
+
+@POSIX
 def test_ctrl_c_is_answered_inside_a_block_of_steps():
     # One block of these steps would take minutes.
     code = """

@@ -231,6 +231,10 @@ class Backend:
         """What a table holds for the current step. This is the only use of a step's counter."""
         return table[counter, ...]
 
+    def may_be_stale(self) -> bool:
+        """Whether kernels of a user's functions may have missed a change in what those read."""
+        return False
+
     def record(self, step: Callable[[Any], None], stack: Shape, rows: int) -> Replay:
         """Make ready to run `step(counter)` over batches of this shape. The reference calls it."""
 

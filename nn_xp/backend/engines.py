@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from .base import Backend, Unrecordable
+from .forks import UNFORKED
 from .host import HOST
 
 T = TypeVar("T")
@@ -19,7 +20,9 @@ def on_fastest_engine(backend: Backend, build: Callable[[Backend], T]) -> tuple[
     if backend.place != HOST.place:
         return build(backend), None
     try:
-        return build(_recorder(backend.precision)), None
+        with UNFORKED:
+            recorder = _recorder(backend.precision)
+        return build(recorder), None
     except Unrecordable as obstacle:
         reason = str(obstacle)
     return build(backend), reason
@@ -34,6 +37,7 @@ def _recorder(precision: str) -> Backend:
         if tuple(map(int, llvmlite.__version__.split(".")[:2])) < _OLDEST_LLVMLITE:
             raise ImportError(f"llvmlite {llvmlite.__version__} is too old")
         from .native import Recorder
+
+        return Recorder(precision)
     except (ImportError, OSError) as error:
-        raise Unrecordable(f"the extra `fast` is missing ({error})") from error
-    return Recorder(precision)
+        raise Unrecordable(f"the extra `fast` is missing or unusable ({error})") from error

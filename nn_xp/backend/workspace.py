@@ -72,12 +72,9 @@ class Workspace:
             self._kernels[function_and_constants] = kernel
         return kernel
 
-    def forget_kernels(self) -> None:
-        self._kernels.clear()
-
 
 class NoBuffers(Workspace):
-    """For a single pass on the host, where buffers would only cost calls. Each result is new."""
+    """Each result is a new array. For a single pass on the host, that takes the fewest calls."""
 
     def buffer(self, name: Hashable, width: int, narrow: bool = False) -> Array:
         return None

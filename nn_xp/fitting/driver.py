@@ -68,8 +68,12 @@ class Run:
                 # A resumed run keeps its split, or it would be validated on rows that it has seen.
                 split = {"split_seed": result.state.get("split_seed", int(self.seed))}
                 objective, held_out = self._split(stack, split["split_seed"])
-                method = begin(objective, backend, result)
-                judge = method.judge(held_out) if held_out else None
+                try:
+                    method = begin(objective, backend, result)
+                    judge = method.judge(held_out) if held_out else None
+                except KeyboardInterrupt as error:  # Compiling takes long enough to be caught in.
+                    vars(error)["result"] = replace(result, stopped=Stop.INTERRUPTED)
+                    raise
                 return self._loop(method, Record(backend, result, judge, split))
 
     def _check(self) -> None:

@@ -65,30 +65,53 @@ class Epochs:
             {name: kept.get(name, zeros) for name in recipe.optimizer.moments},
             saved.get("average", self.initial) if recipe.average else None,
         )
+        self.validator: Validator | None = None
+        self._prepare(state, start.iterations)
+
+    def _prepare(self, state: State, done: int) -> None:
+        """Choose the engine, and make the step's buffers there."""
+        recipe, objective, backend, batches = (
+            self.recipe,
+            self.objective,
+            self.backend,
+            self.batches,
+        )
 
         def backpropagating(engine: Backend) -> Backpropagating:
-            step = Step(objective, recipe, self.batches, state, backend, engine)
+            step = Step(objective, recipe, batches, state, backend, engine)
             return Backpropagating(step, objective, backend)
 
         self.stepping: Backpropagating | OwnGradient
         if objective.gradient_function is backpropagation:
             self.stepping, self.obstacle = on_fastest_engine(backend, backpropagating)
         else:  # That function's result has the penalty in it.
-            step = Step(objective.replace(l2=0.0), recipe, self.batches, state, backend, backend)
+            step = Step(objective.replace(l2=0.0), recipe, batches, state, backend, backend)
             self.stepping = OwnGradient(step, objective, backend)
             self.obstacle = "the objective has its own gradient function"
         self.step = self.stepping.step
         # A GPU gets a whole epoch's scalars in one copy.
-        window = self.step.work.backend.block_steps if backend.on_host else self.batches.steps
-        self.rates = Rates(recipe, self.batches.steps, window)
-        self.step.scalars.start(backend, self.rates.scalars(start.iterations, self.count))
+        window = self.step.work.backend.block_steps if backend.on_host else batches.steps
+        self.rates = Rates(recipe, batches.steps, window)
+        self.step.scalars.start(backend, self.rates.scalars(done, self.count))
 
     def judge(self, validation: Objective) -> Judge:
-        afresh = self.has_callback and not validation.is_built_in
-        build = partial(Validator, validation, self.stack, afresh, self.backend)
-        return on_fastest_engine(self.backend, build)[0]
+        build = partial(Validator, validation, self.stack, self.backend)
+        self.validator = on_fastest_engine(self.backend, build)[0]
+        return self._validate
+
+    def _validate(self, params: Array) -> Array:
+        assert self.validator
+        if self._is_stale(self.validator.objective, self.validator.engine):
+            self.judge(self.validator.objective)
+        return self.validator(params)
+
+    def _is_stale(self, objective: Objective, engine: Backend) -> bool:
+        """Whether the callback may have changed what a user's function reads."""
+        return self.has_callback and not objective.is_built_in and engine.may_be_stale()
 
     def iterate(self, done: int, report: Callable[[float], None]) -> Iteration:
+        if self._is_stale(self.objective, self.step.work.backend):
+            self._prepare(self.step.state, done)
         recipe, backend, step, team = self.recipe, self.backend, self.step, self.objective.team
         steps, first_count = self.batches.steps, self.count
         # Drawn from the epoch's number alone, so that a resumed run needs no generator's state.
@@ -96,9 +119,6 @@ class Epochs:
         if recipe.dropout:
             rng = np.random.default_rng([*seed, 2])
             step.keys.start(backend, map(random_odd, repeat(rng), repeat((self.rates.window,))))
-
-        if self.has_callback and not self.objective.is_built_in:
-            self.stepping.forget()  # The callback may have changed what a user's function reads.
 
         for span in self.batches.spans(backend, seed if recipe.shuffle else None):
             for block in span.cut(step.feed.depth):

@@ -29,10 +29,6 @@ class Recordings:
             self._replays[piece] = self._work.backend.record(step, self._work.stack, piece.rows)
         return self._replays[piece]
 
-    def forget(self) -> None:
-        self._replays.clear()
-        self._work.forget_kernels()
-
     def try_out(self) -> None:
         """Raise `Unrecordable` now, if a function of the user's would later."""
         self[Piece(self._work.rows, self._work.rows, is_weighted=False)]
@@ -48,11 +44,6 @@ class Backpropagating:
         self._update = Recordings(step.work, lambda work, piece, counter: step.update(counter))
         if not objective.is_built_in:
             self._whole.try_out()
-
-    def forget(self) -> None:
-        """Record the step afresh when it next runs."""
-        self._whole.forget()
-        self._halves.forget()
 
     def run(self, block: Span) -> None:
         """Take a block's steps. Their scalars are in the table."""
@@ -99,9 +90,6 @@ class OwnGradient:
     def __init__(self, step: Step, objective: Objective, backend: Backend) -> None:
         self.step, self._backend = step, backend
         self._objective = objective.replace(backend=backend)
-
-    def forget(self) -> None:
-        """Nothing of the user's is recorded."""
 
     def run(self, block: Span) -> None:
         step, backend, reader = self.step, self._backend, block.reader

@@ -32,15 +32,9 @@ class Validator:
     """Called with parameters, it gives their mean cost on the host. See `Step` for `engine`."""
 
     def __init__(
-        self,
-        objective: Objective,
-        stack: tuple[int, ...],
-        afresh: bool,
-        backend: Backend,
-        engine: Backend,
+        self, objective: Objective, stack: tuple[int, ...], backend: Backend, engine: Backend
     ) -> None:
-        """With `afresh`, each call records the functions again."""
-        self._objective, self._afresh, self._backend = objective, afresh, backend
+        self.objective, self.engine, self._backend = objective, engine, backend
         self._rows = min(objective.data.largest_part, objective.chunk_rows(backend, stack))
         work = Workspace(engine, stack, self._rows)
         self._scoring = _Scoring(objective, work, backend)
@@ -49,14 +43,12 @@ class Validator:
             self._passes.try_out()
 
     def __call__(self, params: Array) -> Array:
-        backend, data, scoring = self._backend, self._objective.data, self._scoring
-        if self._afresh:
-            self._passes.forget()
+        backend, data, scoring = self._backend, self.objective.data, self._scoring
         scoring.params = backend.assign(scoring.params, params)
         for span in in_order(data, backend, self._rows):
             for block in span.cut(scoring.feed.depth):
                 scoring.tally.note(block.steps)
                 scoring.feed.load(block)
                 self._passes[Piece(block.rows, 1, block.reader.is_weighted)](0, block.steps)
-        (total,) = self._objective.team.sum(backend, scoring.tally.take())
+        (total,) = self.objective.team.sum(backend, scoring.tally.take())
         return to_numpy(total) / data.whole.rows

@@ -26,7 +26,8 @@ class ShardedObjective(Objective):
         self.team.agree({"whether the rows are a stream": isinstance(self.data, StreamData)})
         self.data = self.over(self.data).data
         # Costs of one name, such as two quantiles, are told apart by their values.
-        probe = np.sum(self.cost.value(np, np.array([0.1, 0.8, 1e3]), np.full(3, 0.5)))
+        y = np.full((3, self.net.sizes[-1]), 0.5)
+        probe = np.sum(self.cost.value(np, y * [[0.2], [1.6], [2e3]], y))
         terms = {"net": repr(self.net), "cost": f"{self.cost.name} ({probe:.9g})", "l2": self.l2}
         with self.team.guarded():
             self.team.agree(terms | {"penalize_bias": self.penalize_bias})

@@ -60,6 +60,9 @@ class CuPyBackend(InPlaceBackend):
     def gather(self, matrix: Array, rows: Array, out: Array) -> Array:
         return cupy.take(matrix, rows, axis=matrix.ndim - 2, out=out)
 
+    def may_be_stale(self) -> bool:
+        return True
+
     def fuse(self, function: Kernel, *constants: Hashable) -> Kernel:
         # A user's function may read a global, so no later run may reuse its kernel.
         if are_built_in(constants):

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
+from ..forks import UNFORKED
+
 
 class Processor(NamedTuple):
     """What code is generated for."""
@@ -31,6 +33,7 @@ class Processor(NamedTuple):
 
 @cache
 def this_processor() -> Processor:
+    llvm.check_jit_execution()  # An OSError where a security policy forbids new code.
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     features = ""
@@ -39,11 +42,15 @@ def this_processor() -> Processor:
     return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 
+@cache
+def _machine(processor: Processor) -> Any:
+    target = llvm.Target.from_triple(processor.triple)
+    return target.create_target_machine(processor.name, processor.features, opt=2, jit=True)
+
+
 def parse(text: str, processor: Processor) -> tuple[Any, Any]:
     """The checked module with its variables in registers, and the machine that compiles it."""
-    target = llvm.Target.from_triple(processor.triple)
-    machine = target.create_target_machine(processor.name, processor.features, opt=2, jit=True)
-    module = llvm.parse_assembly(text)
+    machine, module = _machine(processor), llvm.parse_assembly(text)
     module.triple, module.data_layout = processor.triple, str(machine.target_data)
     module.verify()
     # The code is written as it should run, so LLVM's slow optimisation passes are left out.
@@ -58,9 +65,18 @@ class Compiled(NamedTuple):
     owner: object  # The code lives as long as this does.
 
 
-@lru_cache(maxsize=512)
+@lru_cache(maxsize=256)
 def compiled(text: str, processor: Processor) -> Compiled:
     """The function `nn_xp` of this text. Equal text is equal code, so the cache is never stale."""
-    engine = llvm.create_mcjit_compiler(*parse(text, processor))
-    engine.finalize_object()
-    return Compiled(engine.get_function_address("nn_xp"), engine)
+    with UNFORKED:
+        module, machine = parse(text, processor)
+        # A loader owns its machine. One that has compiled nothing takes far less memory.
+        loader = llvm.create_mcjit_compiler(
+            llvm.parse_assembly(""), _machine.__wrapped__(processor)
+        )
+        loader.add_object_file(llvm.ObjectFileRef.from_data(machine.emit_object(module)))
+        loader.finalize_object()
+        address = loader.get_function_address("nn_xp")
+        module.close()
+    assert address, "the compiled function was not found"
+    return Compiled(address, loader)

@@ -31,13 +31,13 @@ class Type(NamedTuple):
 
 FLAG, INDEX, POINTER = Type("i1"), Type("i64"), Type("ptr")
 ELEMENTS = {"float32": "float", "float64": "double", "int32": "i32", "int64": "i64"}
-_DTYPES = {element: name for name, element in ELEMENTS.items()} | {"i1": "bool"}
+DTYPES = {element: name for name, element in ELEMENTS.items()} | {"i1": "bool"}
 
 
 def _arithmetic(real: str, integer: str, reflected: bool = False) -> Callable[..., "Value"]:
     def operate(self: "Value", other: Any) -> "Value":
         a, b = self.code.alike(*((other, self) if reflected else (self, other)))
-        if a.type.element == "i1":
+        if a.type.element == "i1" and integer != "mul":
             raise TypeError("arithmetic on two booleans")
         return self.code.emit(a.type, f"{real if a.type.is_real else integer} {a}, {b.name}")
 
@@ -61,6 +61,15 @@ def _bitwise(name: str) -> Callable[..., "Value"]:
         return self.code.emit(a.type, f"{name} {a}, {b.name}")
 
     return operate
+
+
+def _in_place(operate: Callable[..., "Value"]) -> Callable[..., "Value"]:
+    def change(self: "Value", other: Any) -> "Value":  # As with an array, every alias sees it.
+        result = operate(self, other)
+        self.type, self.name = result.type, result.name
+        return self
+
+    return change
 
 
 class Value:
@@ -98,12 +107,18 @@ class Value:
             return self * self ** (exponent - 1) if exponent != 2 else self * self
         return self.code.real_function("pow", self, exponent)
 
+    def __rpow__(self, base: object) -> "Value":
+        return self.code.real_function("pow", base, self)
+
+    __iadd__, __isub__, __imul__ = map(_in_place, (__add__, __sub__, __mul__))
+    __itruediv__, __ipow__ = map(_in_place, (__truediv__, __pow__))
+    __iand__, __ior__, __ixor__ = map(_in_place, (__and__, __or__, __xor__))
+
     @property
     def dtype(self) -> Any:
-        return np.dtype(_DTYPES[self.type.element])
+        return np.dtype(DTYPES[self.type.element])
 
-    # NumPy's functions must refuse it, and not wrap it in an array of objects.
-    __array_ufunc__ = None
+    __array_priority__ = 1000  # So that `np.float64(2) * value` is left to `value`.
 
     def __array__(self, *arguments: Any, **options: Any) -> Any:
         raise TypeError("it calls NumPy and not `xp`")
@@ -161,6 +176,8 @@ class Code:
             raise TypeError(f"it uses a {number.__class__.__name__} as a constant")
         if type.is_real:  # LLVM reads either float type from the bits of a double.
             exact = float(np.float32(number) if type.element == "float" else number)
+            if 0 < abs(exact) < np.finfo(DTYPES[type.element]).tiny:
+                raise TypeError(f"its constant {number} is subnormal")
             text = "0x" + struct.pack(">d", exact).hex()
         else:
             text = str(number)

@@ -4,6 +4,7 @@ The elementary functions are Taylor series after a reduction of the argument. Th
 few units in the last place, and keep NaN and infinity. Subnormal numbers count as 0.
 """
 
+import copy
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -37,13 +38,16 @@ class VectorNamespace:
         self._fraction_bits, self._bias = int(info.nmant), int(info.maxexp) - 1
         self._integer = f"i{info.bits}"
 
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"it uses xp.{name}")
+
     def _real(self, x: Any) -> Value:
         return self._code.convert(x, self._code.real)
 
     def astype(self, x: Value, dtype: Any) -> Value:
         if dtype != self._real(0).dtype:
             raise TypeError("it casts to another type than that of its argument")
-        return self._real(x)
+        return copy.copy(self._real(x))
 
     def zeros_like(self, x: Value) -> Value:
         return self._code.constant(0, x.type)

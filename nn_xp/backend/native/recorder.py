@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from ..base import Array, Kernel, Replay, Shape, Unrecordable, are_built_in
 from ..host import NumPyBackend
-from . import kernels, product
+from . import kernels, product, trials
 from .calls import Access, Call, Operand
 from .compiler import Compiled, Processor, compiled, this_processor
 from .ir import ELEMENTS, Code, Type
@@ -29,17 +29,24 @@ def _primitive(processor: Processor, write: Callable[..., Code], *arguments: Has
     return compiled(write(*arguments).text("nn_xp"), processor)
 
 
-def _traced(processor: Processor, *arguments: Any) -> tuple[Compiled, int]:
+class _Request(NamedTuple):
+    """The arguments of `kernels.elementwise`."""
+
+    real: Type
+    function: Kernel
+    constants: tuple[Hashable, ...]
+    kinds: tuple[tuple[str, bool], ...]
+
+
+def _trace(request: _Request) -> tuple[str, int]:
     try:
-        (code, written), (again, _) = (kernels.elementwise(*arguments) for _ in range(2))
+        code, written = kernels.elementwise(*request)
     except Exception as error:  # A user's function can do anything. NumPy will judge it.
         raise Unrecordable(f"a function cannot be recorded ({error})") from error
-    if code.text("nn_xp") != again.text("nn_xp"):
-        raise Unrecordable("a function cannot be recorded (it changes from call to call)")
-    return compiled(code.text("nn_xp"), processor), written
+    return code.text("nn_xp"), written
 
 
-_traced_once = lru_cache(maxsize=512)(_traced)
+_trace_once = lru_cache(maxsize=256)(_trace)
 
 
 class Recorder(NumPyBackend):
@@ -57,7 +64,9 @@ class Recorder(NumPyBackend):
         self._own: WeakValueDictionary[int, Array] = WeakValueDictionary()
         self._per_step: dict[int, int] = {}
         self._calls: list[Call] = []
+        self._users_code: dict[_Request, tuple[str, int]] = {}
         self._stack: Shape = ()
+        self._has_recorded = False
         self.threads = 1  # The most that any recording uses.
 
     @property
@@ -69,7 +78,7 @@ class Recorder(NumPyBackend):
         step(None)
         most_parts = max(2, math.prod(stack) * -(-rows // _ROWS_PER_THREAD))
         program = Program(self._calls, self._processor, self._crew, most_parts)
-        self.threads = max(self.threads, program.parts)
+        self.threads, self._has_recorded = max(self.threads, program.parts), True
         return program
 
     # Memory, which is made at once.
@@ -147,11 +156,34 @@ class Recorder(NumPyBackend):
         is_flat = all(_has_no_gaps(a, columns) for a in arrays)  # Then the rows are taken as one.
         is_fixed = [not any(_strides(a)[1 if is_flat else 2 :]) for a in arrays]
         kinds = tuple(zip((ELEMENTS[a.dtype.name] for a in arrays), is_fixed, strict=True))
-        # A user's function may read a global, so each recording traces it afresh.
-        trace = _traced_once if are_built_in(constants) else _traced
-        kernel, written = trace(self._processor, self._real, function, constants, kinds)
+        request = _Request(self._real, function, constants, kinds)
+        text, written = _trace_once(request) if are_built_in(constants) else self._of_user(request)
+        kernel = compiled(text, self._processor)
         self._add(kernel, [columns, is_flat], arrays[:written], arrays[written:], [])
         return arguments[:written]
+
+    def _of_user(self, request: _Request) -> tuple[str, int]:
+        """A user's function may read a global, so each run traces it afresh."""
+        if request not in self._users_code:
+            # Only the first recording is tried, as later it is too late to choose another way.
+            self._users_code[request] = _trace(request)
+            if not self._has_recorded:
+                self._try(request, *self._users_code[request])
+        return self._users_code[request]
+
+    def _try(self, request: _Request, text: str, written: int) -> None:
+        inputs = trials.trial_inputs(request.kinds)
+        own, kernel = list(map(self.move, inputs)), compiled(text, self._processor)
+        self._add(kernel, [own[0].size, False], own[:written], own[written:], [])
+        Program([self._calls.pop()], self._processor, self._crew, 1)(0, 1)
+        function = self.unfused(request.function, *request.constants)
+        trials.require_same(function, inputs, own[:written])
+
+    def may_be_stale(self) -> bool:
+        try:
+            return any(_trace(request) != code for request, code in self._users_code.items())
+        except Unrecordable:
+            return True
 
     def _add(
         self,
