@@ -34,6 +34,6 @@ def threads(count):
     """Share every step among this many threads, however small it is."""
     with (
         patch.multiple(recorder, allowed_threads=lambda: count, _ROWS_PER_THREAD=1),
-        patch.multiple(replay, _WORK_PER_PART=1, _WORK_PER_WAKING=0),
+        patch.multiple(replay, _WORK_FOR_ROWS=1, _WORK_PER_WAKING=0),
     ):
         yield

@@ -19,9 +19,12 @@ from .memory import allocate
 from .phases import in_phases
 from .product import SCRATCH_BYTES
 
-# In the units of `Call.work`: the least that is worth a thread's while in a step and in a replay,
-# and the most between two chances for Python to answer Ctrl-C.
-_WORK_PER_PART, _WORK_PER_WAKING, _WORK_PER_LOOK = 400_000, 4_000_000, 500_000_000
+# In the units of `Call.work`. The least in a step that is worth a thread: rows pass between the
+# cores' caches, and whole members do not.
+_WORK_FOR_ROWS, _WORK_FOR_MEMBERS = 2_000_000, 400_000
+# The least in a replay that is worth waking threads for, and the most between two chances for
+# Python to answer Ctrl-C.
+_WORK_PER_WAKING, _WORK_PER_LOOK = 4_000_000, 500_000_000
 _YIELDS_BEFORE_SLEEP, _SLEEP_SECONDS = 20, 1e-4
 _SIGNATURE = ctypes.CFUNCTYPE(
     None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p
@@ -51,7 +54,9 @@ class Program:
         self._calls, self._crew = calls, crew  # The calls keep their code and arrays alive.
         self._play = _SIGNATURE(_player(processor).address)
         self._work, self._phases = sum(call.work for call in calls), len(phases)
-        self.parts = max(1, min(crew.size, most_parts, self._work // _WORK_PER_PART))
+        members = max(call.members for call in calls)
+        useful = max(self._work // _WORK_FOR_ROWS, min(members, self._work // _WORK_FOR_MEMBERS))
+        self.parts = max(1, min(crew.size, most_parts, useful))
 
         rows = [call.words() for phase in phases for call in phase]
         self._words = np.array([word for row in rows for word in row], np.int64)
@@ -59,7 +64,7 @@ class Program:
         self._call_table = np.array(list(starts), np.int64)
         self._phase_table = np.array(list(accumulate(map(len, phases), initial=0)), np.int64)
         self._board = np.zeros(player.CLAIMS + player.LINE * self.parts, np.int64)
-        self._board[player.MEMBERS] = max(call.members for call in calls)
+        self._board[player.MEMBERS] = members
         self._board[player.PHASES] = self._phases
         self._board[player.PHASE_TABLE] = self._phase_table.ctypes.data
         self._board[player.CALL_TABLE] = self._call_table.ctypes.data
