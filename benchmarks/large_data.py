@@ -65,7 +65,7 @@ def main() -> None:
                 np.concat([array] * copies).tofile(f"{folder}/{name}")
             for source, found in peaks.items():
                 found.append(
-                    in_process("large_data.py", "peak_memory", source, folder, NN_XP_NUMBA="never")
+                    in_process("large_data.py", "peak_memory", source, folder)
                 )
     rows = [
         [f"{source}, {kind}", small, large, large / small]
@@ -76,7 +76,7 @@ def main() -> None:
 
     mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
     if mpiexec:
-        threads = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "NN_XP_NUMBA": "never"}
+        threads = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
         rounds = [
             [
                 in_process(
