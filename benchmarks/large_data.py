@@ -64,9 +64,7 @@ def main() -> None:
             for name, array in zip("xy", classification(ROWS, 54, 7), strict=True):
                 np.concat([array] * copies).tofile(f"{folder}/{name}")
             for source, found in peaks.items():
-                found.append(
-                    in_process("large_data.py", "peak_memory", source, folder)
-                )
+                found.append(in_process("large_data.py", "peak_memory", source, folder))
     rows = [
         [f"{source}, {kind}", small, large, large / small]
         for source, found in peaks.items()

@@ -54,7 +54,7 @@ def main() -> None:
     print(hardware())
     rows = []
     if options.earlier:
-        sys.modules["llvmlite"] = sys.modules["numba"] = None
+        sys.modules["llvmlite"] = None  # Numba needs it too.
         earlier = other_version(options.earlier)
         ratios = [paired(epoch(earlier, name), epoch(nn, name), rounds=41) for name in names]
         rows.append(["The earlier version: an epoch without `fast`", *ratios])

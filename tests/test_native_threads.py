@@ -20,6 +20,7 @@ from nn_xp.backend.native import recorder
 from nn_xp.sklearn import MLPRegressor
 
 POSIX = pytest.mark.skipif(os.name != "posix", reason="fork and signals")
+CPUS = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
 VARIABLES = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 UNLIMITED = {name: value for name, value in os.environ.items() if name not in VARIABLES}
 SCRIPT = """
@@ -106,7 +107,7 @@ def test_helpers_and_buffers_end_with_the_run_and_need_no_garbage_collection(mon
     assert not any(helper.is_alive() for helper in helpers)
 
 
-@pytest.mark.skipif(not hasattr(os, "sched_setaffinity") or os.cpu_count() < 2, reason="one CPU")
+@pytest.mark.skipif(len(CPUS) < 2, reason="one CPU, or no affinity")
 @pytest.mark.parametrize(
     ("code", "variables", "count"),
     [

@@ -102,6 +102,7 @@ def test_threads_can_share_an_objective():
 def test_importing_and_a_small_fit_load_nothing_heavy():
     script = """
 import sys, nn_xp as nn
+assert "llvmlite" not in sys.modules
 net = nn.MLP((1, 8, 1))
 nn.train(nn.Objective(net, [[0], [1]], [0, 1]), net.init(0), nn.Adam(), epochs=500)
 print(*sys.modules)
