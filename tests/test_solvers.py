@@ -140,3 +140,18 @@ def test_levenberg_marquardt_needs_no_more_memory_for_more_rows():
         )
 
     assert peak(1_000_000) < 1.2 * peak(100_000)
+
+
+def test_a_curvature_that_comes_out_in_float64_serves_a_float32_fit():
+    def curvature(xp, a, y):
+        return xp.where(a == a, 1.0, 0.0)
+
+    own = nn.Cost("own", lambda xp, a, y: (a - y) ** 2 / 2, lambda xp, a, y: a - y, curvature)
+    net, x = nn.MLP((1, 4, 1), "tanh"), np.linspace(-1, 1, 20, dtype="f")[:, None]
+    found, expected = (
+        nn.minimize(
+            nn.Objective(net, x, x**2, cost), net.init(0, x), nn.LevenbergMarquardt(), max_steps=3
+        )
+        for cost in (own, None)
+    )
+    np.testing.assert_allclose(found.params, expected.params, atol=1e-4, strict=True)

@@ -77,7 +77,8 @@ class NumPyBackend(InPlaceBackend):
 
     def matmul(self, a: Array, b: Array, out: Array = None) -> Array:
         # A call of `dot` takes half as long, but it serves fewer cases.
-        if a.size <= _SMALL and a.ndim == b.ndim == 2 and (out is None or out.flags.c_contiguous):
+        is_simple = a.ndim == b.ndim == 2 and a.dtype is b.dtype
+        if a.size <= _SMALL and is_simple and (out is None or out.flags.c_contiguous):
             return a.dot(b, out)
         return np.matmul(a, b, out)
 
