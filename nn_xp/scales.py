@@ -52,6 +52,10 @@ class ScaledDense(Dense):
         """Where each group of inputs starts, and where the last one ends."""
         return np.searchsorted(self.groups, np.arange(self.groups[-1] + 2))
 
+    @cached_property
+    def _factor_column(self) -> Array:
+        return _GATE_UNIT * self.factors[:, None]
+
     @property
     def size(self) -> int:
         return super().size + len(self._ends) - 1
@@ -61,7 +65,7 @@ class ScaledDense(Dense):
 
     def _columns(self, work: Workspace) -> tuple[Array, Array]:
         """The buffer for each input's gate, and its factor."""
-        factors = work.constant("factors", _GATE_UNIT * self.factors[:, None])
+        factors = work.constant("factors", self._factor_column)
         return work.per_member("gate of input", self.fan_in, 1), factors
 
     def penalised(self, bias: bool) -> Array:

@@ -70,12 +70,8 @@ class Epochs:
 
     def _prepare(self, state: State, done: int) -> None:
         """Choose the engine, and make the step's buffers there."""
-        recipe, objective, backend, batches = (
-            self.recipe,
-            self.objective,
-            self.backend,
-            self.batches,
-        )
+        recipe, objective = self.recipe, self.objective
+        backend, batches = self.backend, self.batches
 
         def backpropagating(engine: Backend) -> Backpropagating:
             step = Step(objective, recipe, batches, state, backend, engine)

@@ -14,7 +14,6 @@ from .ir import INDEX, POINTER, Code, Type, Value
 # Every buffer is followed by this many bytes. So a kernel may read whole vectors past a row's end,
 # and needs masks only to write.
 MARGIN = 256
-KERNEL_PARAMETERS = (POINTER, INDEX, INDEX, INDEX, INDEX, POINTER)
 _HEADER, _SETTINGS, _STRIDES = 3, 4, 4
 
 
@@ -73,7 +72,7 @@ class Kernel(Code):
     """The code of a kernel, which computes the rows from `first` to `stop`."""
 
     def __init__(self, real: Type) -> None:
-        super().__init__(real, *KERNEL_PARAMETERS)
+        super().__init__(real, POINTER, INDEX, INDEX, INDEX, INDEX, POINTER)
         self._words, self._step, self._member, self.first, self.stop, self.scratch = self.arguments
 
     def settings(self, count: int) -> list[Value]:
