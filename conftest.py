@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -18,6 +19,8 @@ from nn_xp.backend import backend_of, to_numpy
 os.environ["SCIPY_ARRAY_API"] = "1"  # Without it, scikit-learn skips its array-API checks.
 os.environ["MPLBACKEND"] = "Agg"
 os.environ.setdefault("JAX_PLATFORMS", "cpu")  # JAX would claim most of a GPU's memory.
+
+NO_GRAPH = "the step runs without a CUDA graph"
 
 settings.register_profile(
     "quick",
@@ -80,7 +83,12 @@ class Place:
 
 @cache
 def gpus():
-    return nn.devices()[1:]
+    usable = []
+    for name in nn.devices()[1:]:
+        with suppress(RuntimeError):  # Such as a GPU that another user holds alone.
+            nn.to_device([0.0], name)
+            usable.append(name)
+    return usable
 
 
 def why_no_gpu():
@@ -112,14 +120,25 @@ def _hide_llvmlite_from_plain_numpy(request):
         yield
 
 
+@pytest.fixture
+def emulator():
+    """`cupy_on_cpu`, which runs CuPy without a GPU and counts what it is asked to do."""
+    return pytest.importorskip("cupy_on_cpu", reason="it takes the emulator's counts")
+
+
 def pytest_addoption(parser):
-    parser.addoption("--require-gpu", action="store_true", help="fail if no GPU is usable")
+    reason = "fail if no GPU is usable, or if a step cannot run as a CUDA graph"
+    parser.addoption("--require-gpu", action="store_true", help=reason)
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "libraries(*names): run `on` over these libraries alone")
-    if config.getoption("--require-gpu") and not gpus():
+    if not config.getoption("--require-gpu"):
+        config.addinivalue_line("filterwarnings", f"default:{NO_GRAPH}")
+    elif not gpus():
         raise pytest.UsageError(f"--require-gpu: {why_no_gpu()}")
+    else:  # Warnings are errors here, and this one is in the processes that tests start too.
+        os.environ["PYTHONWARNINGS"] = f"error:{NO_GRAPH}"
 
 
 def pytest_report_header():

@@ -7,6 +7,7 @@ The environment is `.venv` beside this file, or the folder that NN_XP_VENV names
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -17,8 +18,22 @@ ROOT = Path(__file__).resolve().parent
 TASKS = {"demo": ("sklearn", ["examples/digits.py"]), "test": ("test", ["-m", "pytest"])}
 
 
-def succeeds(*command: object) -> bool:
-    return subprocess.run(list(map(str, command)), capture_output=True).returncode == 0
+def output(*command: object) -> str | None:
+    """What a command prints, or None if it fails."""
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    return None if done.returncode else done.stdout
+
+
+def cuda_extra() -> str | None:
+    """The extra that suits this machine's driver and GPUs, if it has any."""
+    query = "--query-gpu=driver_version,compute_cap", "--format=csv,noheader"
+    listing = shutil.which("nvidia-smi") and output("nvidia-smi", *query)
+    gpus = re.findall(r"^(\d+)[\d.]*, (\d+\.\d+)", listing or "", re.MULTILINE)
+    if not gpus:
+        return None
+    # CUDA 13, which current PyTorch pins, needs driver 580 and has dropped the GPUs before Turing.
+    has_13 = all(int(driver) >= 580 and float(capability) >= 7.5 for driver, capability in gpus)
+    return "cuda13" if has_13 else "cuda12"
 
 
 def main() -> int:
@@ -29,11 +44,14 @@ def main() -> int:
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     if not python.exists():
         venv.create(folder, with_pip=True, symlinks=os.name != "nt")
-    has_gpu = shutil.which("nvidia-smi") and succeeds("nvidia-smi", "--list-gpus")
-    if has_gpu and not succeeds(python, "-c", "import cupy"):
-        extras += ",cuda12"  # These wheels also run on the drivers of CUDA 13.
+    others = []
+    if cuda := cuda_extra():
+        if output(python, "-c", "import cupy") is None:
+            extras += f",{cuda}"
+        else:  # A second build of CuPy would overwrite the one that is there.
+            others.append("nvmath-python>=1.1")
     print(f"installing nn_xp[{extras}] in {folder}", flush=True)
-    install = [python, "-m", "pip", "install", "--quiet", "--editable", f".[{extras}]"]
+    install = [python, "-m", "pip", "install", "--quiet", "--editable", f".[{extras}]", *others]
     return subprocess.call(install, cwd=ROOT) or subprocess.call(
         [python, *arguments, *sys.argv[2:]], cwd=ROOT
     )

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
 from .backend import Array, Backend, Workspace, are_built_in
 from .backprop import Tape, forward, jvp, jvp_of_gradient, vjp
 from .costs import Cost
-from .data import Batch, Data
+from .data import ArrayData, Batch, Data
 from .losses import loss_for
 from .network import MLP
 from .team import Team
@@ -61,9 +62,16 @@ class Evaluator:
         self, params: Array, rows: int | None = None
     ) -> Iterator[tuple[Workspace, Tape, Batch]]:
         """The forward pass over each chunk of this process's rows."""
-        for batch in self.data.chunks(self.backend, min(rows or self._work.rows, self._work.rows)):
+        limit, data = min(rows or self._work.rows, self._work.rows), self.data
+        is_one_chunk = isinstance(data, ArrayData) and data.count <= limit
+        for batch in self._only_chunk if is_one_chunk else data.chunks(self.backend, limit):
             work = self._work.first(batch.inputs.shape[-2])
             yield work, forward(work, self.net.chain, params, batch.inputs), batch
+
+    @cached_property
+    def _only_chunk(self) -> list[Batch]:
+        """Rows that fit in one pass are made ready once, for all of a solver's evaluations."""
+        return list(self.data.chunks(self.backend, self._work.rows))
 
     def mean(self, *sums: Array) -> list[Array]:
         """Sums over this process's rows, as means over all rows."""
@@ -72,7 +80,7 @@ class Evaluator:
     def penalty(self, params: Array) -> Array:
         if self.decay is None:
             return 0.0
-        return 0.5 * self.backend.xp.sum(self.decay * params * params, axis=-1)
+        return 0.5 * self.backend.row_dot(self.decay * params, params)[..., 0]
 
     def mean_cost(self, params: Array) -> Array:
         """The objective without its penalty."""
@@ -99,9 +107,11 @@ class Evaluator:
         if gradient is None:  # A small shard has no rows for some steps.
             total, gradient = backend.zeros(self.stack), backend.zeros(params.shape)
         total, gradient = self.team.sum(backend, total, gradient)
-        if self.decay is not None:
-            gradient += self.decay * params
-        return total / count + self.penalty(params), gradient
+        if self.decay is None:
+            return total / count, gradient
+        pull = self.decay * params
+        gradient += pull
+        return total / count + 0.5 * backend.row_dot(pull, params)[..., 0], gradient
 
     def hvp(self, params: Array, v: Array) -> Array:
         """The Hessian times `v`: the change of the gradient along `v`."""

@@ -41,7 +41,7 @@ class Posterior:
             for chunk in row_blocks(x, step):
                 jacobian = self.net.jacobian(self.params, chunk, wrt="params")
                 flat = xp.reshape(jacobian, (*self.params.shape[:-1], -1, self.net.n_params))
-                spread = flat @ xp.astype(self.root, flat.dtype, copy=False)
+                spread = backend.matmul(flat, xp.astype(self.root, flat.dtype, copy=False))
                 parts.append(xp.reshape(xp.sum(spread * spread, axis=-1), jacobian.shape[:-1]))
             variance = xp.concat(parts, axis=-2)
             return xp.sqrt(variance + self.noise[..., None, None] ** 2 if noise else variance)

@@ -65,6 +65,11 @@ def differences(function, point, step=1e-6):
     return np.stack(slopes, axis=-1)
 
 
+def launches(counts):
+    """All that the host launched, by the emulator's counts."""
+    return counts.kernels + counts.gemms + counts.graph_launches
+
+
 def peak_bytes(work):
     tracemalloc.start()
     try:

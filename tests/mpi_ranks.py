@@ -2,6 +2,9 @@
 
 import contextlib
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -91,10 +94,37 @@ def one_writer(folder):
 
 
 def on_gpus():
+    touched = watch_gpus()
+    gpus = nn.devices()[1:]
     device = local_device()
-    assert device == nn.devices()[1:][RANK % (len(nn.devices()) - 1)]
-    result = nn.train(sharded(device=device), nn.to_device(PARAMS, device), nn.SGD(0.1), epochs=3)
+    assert device == gpus[RANK % len(gpus)]
+    with ThreadPoolExecutor() as loader:  # A new thread starts out on GPU 0.
+        params = loader.submit(nn.to_device, PARAMS, device).result()
+    result = nn.train(sharded(device=device), params, nn.SGD(0.1), epochs=3)
     assert_allclose(result.params.get(), nn.train(WHOLE, PARAMS, nn.SGD(0.1), epochs=3).params)
+    assert result.engine == f"a CUDA graph on {device}"
+    assert touched() == {device}
+
+
+def watch_gpus():
+    """A function that names the GPUs on which this process has opened a context."""
+    if not find_spec("cupy_on_cpu"):
+        from cuda.bindings import driver
+
+        def is_open(name):
+            return driver.cuDevicePrimaryCtxGetState(driver.cuDeviceGet(int(name[5:]))[1])[2]
+
+        return lambda: set(filter(is_open, nn.devices()[1:]))
+
+    from cupy_on_cpu import memory
+
+    def note(current, name, value):  # Since CUDA 12, making a GPU current opens one.
+        touched.update([value] if name == "device" else [])
+        threading.local.__setattr__(current, name, value)
+
+    touched = set()
+    type(memory.current).__setattr__ = note
+    return lambda: {f"cuda:{i}" for i, used in enumerate(memory.used) if used or i in touched}
 
 
 def fail(how):

@@ -1,57 +1,167 @@
-"""What is particular to CuPy. Launches are counted where `cupy_on_cpu`, an emulator, is loaded."""
+"""CuPy's products, kernels and transfers. Tests that count them need the emulator."""
 
+import copy
+import pickle
 from functools import partial
 
 import numpy as np
 import pytest
-from helpers import ACTIVATIONS, PAIRS, cases, problem
+from helpers import ACTIVATIONS, PAIRS, cases, launches, problem
 
 import nn_xp as nn
-from nn_xp.backend import backend_named
+from nn_xp.backend import HOST, backend_named
+from nn_xp.data.shuffling import random_order
+from nn_xp.sklearn import MLPRegressor
 
 
-def counted(gpu, steps, members=None, **settings):
-    count = pytest.importorskip("cupy_on_cpu").count
-    net, _, x, _, _ = problem("relu", "softmax", sizes=(20, 32, 32, 3), rows=8 * steps)
-    x, y = nn.to_device(x.astype("f"), gpu), nn.to_device(np.arange(len(x)) % 3, gpu)
-    objective, params = nn.Objective(net, x, y, l2=0.1), net.init(0, x, members)
-    with count() as counts:
-        nn.train(objective, params, nn.Adam(), epochs=1, batch_size=8, **settings)
-    return counts
-
-
-def launches(counts):
-    return counts.kernels + counts.gemms
-
-
-@pytest.mark.parametrize("members", [None, 32])
-def test_a_step_takes_at_most_24_launches(gpu, members):
-    short, long = counted(gpu, 2, members), counted(gpu, 66, members)
-    assert (launches(long) - launches(short)) / 64 <= 24
-    assert long.gemms == 8 * 66
-
-
-@pytest.mark.parametrize("settings", [{}, {"dropout": 0.1, "clip_norm": 1.0, "average": 0.9}])
-def test_nothing_is_copied_inside_an_epoch(gpu, settings, monkeypatch):
-    monkeypatch.setattr(type(backend_named(gpu)), "block_size", 1000)
-    short, long = counted(gpu, 2, **settings), counted(gpu, 70, **settings)
-    assert (long.to_host, long.to_device) == (short.to_host, short.to_device)
-
-
-@pytest.mark.parametrize("shape", [(3, 4, 5), (1, 4, 5), (3, 1, 5), (3, 4, 1), (1, 1, 1)])
-def test_the_stacked_product_takes_every_layout(gpu, shape):
+@pytest.mark.parametrize(
+    "shape", [(3, 4, 5), (1, 4, 5), (3, 1, 5), (3, 4, 1), (1, 1, 1), (2, 0, 3)]
+)
+def test_the_product_takes_every_layout(gpu, shape):
     backend, (rows, inner, columns) = backend_named(gpu), shape
 
     def layouts(n, m):
         size = 2 * max(n, m) + 1
         whole = nn.to_device(np.random.default_rng(n).normal(size=(2, size, size)), gpu)
         sliced, strided = whole[:, 1 : n + 1, :m], whole[:, : 2 * n : 2, : 2 * m : 2]
-        return [sliced.copy(), sliced, whole[:, :m, :n].mT, strided, sliced[::-1], sliced[0]]
+        stacks = [sliced.copy(), sliced, whole[:, :m, :n].mT, strided, sliced[::-1], sliced[:1]]
+        return [*stacks, sliced[0], whole[0, :m, :n].T, sliced[0, ::-1], sliced[1].astype("f")]
 
     with backend.active():
         for a in layouts(rows, inner):
             for b in layouts(inner, columns):
-                np.testing.assert_allclose(backend.matmul(a, b).get(), a.get() @ b.get())
+                expected = a.get() @ b.get()
+                found = backend.matmul(a, b).get()
+                assert found.dtype == expected.dtype
+                np.testing.assert_allclose(found, expected, atol=30 * np.finfo(found.dtype).eps)
+
+
+@pytest.fixture
+def products(gpu, monkeypatch):
+    """Each call of cuBLAS through nvmath, as its arguments and its handle's math mode."""
+    from nn_xp.backend.cuda import cublas
+
+    def noting(product, handle, *arguments):
+        calls.append((arguments, cublas.cublas.get_math_mode(handle)))
+        product(handle, *arguments)
+
+    calls = []
+    for table in cublas._SINGLE, cublas._STACKED:
+        for size, product in table.items():
+            monkeypatch.setitem(table, size, partial(noting, product))
+    return calls
+
+
+@pytest.mark.parametrize("tf32", [None, "0", "1"])
+def test_all_products_go_one_way_and_follow_cupy_tf32(gpu, emulator, products, monkeypatch, tf32):
+    monkeypatch.setenv("CUPY_TF32", tf32) if tf32 else monkeypatch.delenv("CUPY_TF32", False)
+    net, params, x, y, _ = problem(sizes=(2, 2, 1))
+    x, y, params = (nn.to_device(array.astype("f"), gpu) for array in (x, y, params))
+    objective = nn.Objective(net, x, y, l2=0.1)
+    products.clear()
+    with emulator.count() as counts:
+        nn.train(objective, net.init(0, x, members=2), nn.Adam(), epochs=1, batch_size=4)
+        objective.hvp(params, params)
+        for solver in nn.LBFGS(), nn.ConjugateGradient(), nn.Rprop(), nn.LevenbergMarquardt(True):
+            result = nn.minimize(objective, params, solver, max_steps=3)
+        result.posterior.std(x)
+        MLPRegressor((2,), max_iter=1).fit(x, y[:, 0]).jacobian(x)
+    assert len(products) == counts.gemms > 0
+    assert {mode for _, mode in products} == {3 if tf32 == "1" else 0}
+
+
+@pytest.mark.parametrize("members", [None, 3])
+def test_a_step_s_operands_are_aligned_for_tensor_cores(gpu, products, members):
+    net, _, x, y, _ = problem(sizes=(5, 8, 12, 4))
+    x, y = nn.to_device(x.astype("f"), gpu), nn.to_device(y, gpu)
+    products.clear()
+    nn.train(nn.Objective(net, x, y), net.init(0, x, members), nn.Adam(), epochs=1, batch_size=5)
+    assert len(products) >= 8
+    for arguments, _ in products:
+        each = 3 if members else 2  # An address, and the steps between rows and between members.
+        operands, result = arguments[6 : 6 + 2 * each], arguments[7 + 2 * each : 7 + 3 * each]
+        for address, *steps in operands[:each], operands[each:], result:
+            assert [address % 16, *(4 * step % 16 for step in steps)] == [0] * each
+
+
+def test_a_member_s_long_sums_are_products(gpu, emulator):
+    """CuPy would give each member one block of threads."""
+    net, _, x, y, _ = problem(sizes=(3, 100, 90, 2), rows=4)
+    params, settings = net.init(0, members=2), {"epochs": 2, "clip_norm": 0.01}
+    expected = nn.train(nn.Objective(net, x, y, l2=1), params, nn.SGD(0.1), **settings)
+    objective = nn.Objective(net, x, y, l2=1, device=gpu)
+    tall = np.random.default_rng(0).normal(size=(2, 5000, 3))
+    with emulator.count() as counts:
+        found = nn.train(objective, nn.to_device(params, gpu), nn.SGD(0.1), **settings)
+    assert not any("row_dot" in event for event in counts.log)
+    np.testing.assert_allclose(found.params.get(), expected.params, atol=1e-14)
+    np.testing.assert_allclose(found.history["loss"], expected.history["loss"])
+    with objective.backend.active(), emulator.count() as counts:
+        sums = objective.backend.matrix_sum(nn.to_device(tall, gpu))
+    assert counts.gemms == 1
+    np.testing.assert_allclose(sums.get(), tall.sum(axis=(1, 2)))
+
+
+@pytest.mark.parametrize("memory", [2, 30])
+def test_an_lbfgs_step_takes_at_most_50_launches(gpu, emulator, memory):
+    net, params, x, y, _ = problem("relu", "softmax", sizes=(20, 32, 32, 3), rows=30)
+    objective = nn.Objective(net, *(nn.to_device(array, gpu) for array in (x, y)), l2=0.1)
+    with emulator.count() as counts:
+        result = nn.minimize(objective, nn.to_device(params, gpu), nn.LBFGS(memory), max_steps=40)
+    assert result.iterations == 40
+    assert launches(counts) / 40 <= 50
+
+
+def test_the_order_of_many_rows_is_computed_on_the_device(gpu, emulator):
+    count, backend = 200_003, backend_named(gpu)
+    with emulator.count() as counts:
+        found = random_order(count, np.random.default_rng(1), backend)(0, count)
+    sent = [int(event.split()[1]) for event in counts.log if event.startswith("to_device")]
+    assert sum(sent) < 50 * count**0.5
+    assert counts.to_host == 0
+    expected = random_order(count, np.random.default_rng(1), HOST)(0, count)
+    np.testing.assert_array_equal(found.get(), expected)
+
+
+def test_an_upload_pins_no_host_memory(gpu):
+    import cupy
+
+    pinned, values = cupy.get_default_pinned_memory_pool(), np.arange(6.0e5).reshape(-1, 3)
+    pinned.free_all_blocks()
+    for host in values, values.T, values[::-2], values.astype(">f4"), values[:0], values[0, 0]:
+        np.testing.assert_array_equal(nn.to_device(host, gpu).get(), host)
+    cupy.cuda.Device(int(gpu[5:])).synchronize()
+    cupy.cuda.alloc_pinned_memory(0)  # This returns finished uploads' memory to the pool.
+    assert pinned.n_free_blocks() == 0
+
+
+@pytest.mark.parametrize("rows_on_host", [False, True])
+def test_an_objective_pickles_and_stays_on_its_gpu(gpu, rows_on_host):
+    net, params, *data = problem()
+    x, y, weights = data if rows_on_host else (nn.to_device(array, gpu) for array in data)
+    objective = nn.Objective(net, x, y, l2=0.1, sample_weight=weights, device=gpu).subset([3, 1, 5])
+    params = nn.to_device(params, gpu)
+    for other in pickle.loads(pickle.dumps(objective)), copy.deepcopy(objective):
+        np.testing.assert_array_equal(
+            other.gradient(params).get(), objective.gradient(params).get()
+        )
+
+
+def test_a_user_s_clip_and_sign_keep_the_standard_s_values(gpu):
+    backend, values = backend_named(gpu), np.array([-np.inf, -2, 0, 0.5, 7, np.nan], "f")
+    xp, x = backend.xp, nn.to_device(values, gpu)
+    with backend.active():
+        pairs = [
+            (xp.sign(x), np.sign(values)),
+            (xp.clip(x, -1, 1.0), np.clip(values, -1, 1)),
+            (xp.clip(x, max=np.float64(1)), np.clip(values, None, 1)),
+            (xp.clip(x, min=-x), np.abs(values)),
+            (xp.clip(x), values),
+            (xp.ones_like(x), np.ones_like(values)),
+        ]
+    for found, expected in pairs:
+        assert found is not x
+        np.testing.assert_array_equal(found.get(), expected, strict=True)
 
 
 @pytest.mark.parametrize("streamed", [False, True])

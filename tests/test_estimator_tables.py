@@ -12,6 +12,7 @@ import scipy.sparse
 from helpers import ROOT, peak_bytes, run_python, toy
 
 import nn_xp as nn
+from nn_xp.backend import backend_of
 from nn_xp.sklearn import MLPClassifier, MLPRegressor, base, load, save
 
 X, Y = toy()
@@ -142,6 +143,7 @@ def test_encoding_on_the_fly_gives_the_same_model(on, monkeypatch):
     x = on(np.where(X > 2, np.nan, X))
     expected = on.get(quick().fit(x, Y).predict(x))
     monkeypatch.setattr(base, "_CACHED_ENTRIES", 0)
+    monkeypatch.setattr(type(backend_of(x)), "has_room_for", lambda *_: False)
     on.assert_close(quick().fit(x, Y).predict(x), expected)
 
 

@@ -107,6 +107,8 @@ def test_log_probabilities_stay_finite():
 @pytest.mark.libraries("numpy", "cupy")
 def test_every_solver_reports_stops_early_and_keeps_the_float_type(on, solver, capsys):
     settings = SMALL | {"solver": solver, "verbose": True, "early_stopping": True, "max_iter": 25}
+    if solver == "bayesian":  # Each network's first step is three short fits.
+        settings |= {"n_networks": 1, "hidden_layer_sizes": (4,)}
     regressor = MLPRegressor(**settings).fit(on(X), on(Y))
     assert "validation_loss=" in capsys.readouterr().err
     assert np.corrcoef(on.get(regressor.predict(on(X))), Y)[0, 1] > 0.97

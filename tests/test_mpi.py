@@ -33,7 +33,7 @@ def test_ranks_agree_with_one_process(name):
     assert_finished(ranks(name))
 
 
-def test_each_rank_takes_its_gpu(gpu):
+def test_each_rank_touches_its_own_gpu_alone(gpu):
     assert_finished(ranks("on_gpus"))
 
 

@@ -155,3 +155,26 @@ def test_a_curvature_that_comes_out_in_float64_serves_a_float32_fit():
         for cost in (own, None)
     )
     np.testing.assert_allclose(found.params, expected.params, atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize("memory", [1, 3, 20])
+def test_lbfgs_steps_along_the_bfgs_matrix_of_its_last_pairs(on, memory):
+    net, params, x, y, _ = problem(sizes=(3, 4, 2))
+    reference, points = nn.Objective(net, x, y, l2=0.1), [params]
+    nn.minimize(
+        nn.Objective(net, on(x), on(y), l2=0.1),
+        on(params),
+        nn.LBFGS(memory),
+        max_steps=7,
+        callback=lambda result: points.append(on.get(result.params).astype(float)),
+    )
+    gradients = list(map(reference.gradient, points))
+    *moves, last = np.diff(points, axis=0)
+    changes, identity = np.diff(gradients, axis=0)[:-1], np.eye(len(params))
+    inverse = identity * (moves[-1] @ changes[-1]) / (changes[-1] @ changes[-1])
+    for move, change in zip(moves[-memory:], changes[-memory:], strict=True):
+        mixer = identity - np.outer(move, change) / (move @ change)
+        inverse = mixer @ inverse @ mixer.T + np.outer(move, move) / (move @ change)
+    direction = -inverse @ gradients[-2]
+    found, expected = last / np.linalg.norm(last), direction / np.linalg.norm(direction)
+    np.testing.assert_allclose(found, expected, atol=on.tol(1e-10, 1e-3))

@@ -1,12 +1,13 @@
 import io
 import sys
+import zlib
 
 import numpy as np
 import pytest
 from helpers import problem, ridge, toy
 
 import nn_xp as nn
-from nn_xp.backend import backend_of
+from nn_xp.backend import HOST, backend_of, to_numpy
 from nn_xp.data.shuffling import random_order
 from nn_xp.dropout import keep_factor, random_odd
 from nn_xp.fitting import progress
@@ -204,14 +205,19 @@ def test_nothing_decays_into_subnormal_numbers():
     assert min(filter(None, smallest)) > np.finfo("f").tiny
 
 
-@pytest.mark.parametrize("count", [1, 1000, 2**16 + 1, 300_007])
+@pytest.mark.parametrize("count", [1, 1000, 2**16 + 1, 300**2, 300_007])
 def test_an_epoch_has_each_row_once_in_a_random_order(count):
-    order = random_order(count, np.random.default_rng(0))
+    order = random_order(count, np.random.default_rng(0), HOST)
     rows = np.concat([order(start, min(start + 999, count)) for start in range(0, count, 999)])
     np.testing.assert_array_equal(np.sort(rows), np.arange(count))
     if count > 1:
         for other in np.arange(count), np.roll(rows, 1):
             assert abs(np.corrcoef(rows, other)[0, 1]) < 4 / count**0.5
+
+
+def test_the_order_of_many_rows_is_the_same_everywhere_and_in_every_release(on):
+    order = random_order(70_001, np.random.default_rng(0), backend_of(on(0.0)))
+    assert zlib.crc32(to_numpy(order(0, 70_001)).astype("<i8").tobytes()) == 679745271
 
 
 @pytest.mark.parametrize(

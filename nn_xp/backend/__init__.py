@@ -13,7 +13,7 @@ from .base import (
 )
 from .engines import on_fastest_engine
 from .host import HOST
-from .lookup import backend_named, backend_of, devices, is_array, to_device
+from .lookup import backend_named, backend_of, claim_gpu, devices, is_array, to_device
 from .workspace import NoBuffers, Workspace
 
 __all__ = [
@@ -28,6 +28,7 @@ __all__ = [
     "are_built_in",
     "backend_named",
     "backend_of",
+    "claim_gpu",
     "devices",
     "is_array",
     "on_fastest_engine",

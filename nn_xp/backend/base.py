@@ -20,6 +20,8 @@ Kernel: TypeAlias = Callable[..., tuple[Array, ...]]
 # Runs a step with its counter at `first` and at each of the next values, `count` times in all.
 Replay: TypeAlias = Callable[[int, int], None]
 
+_NUMPY_FLOATS = (".float16", ".float32", ".float64")
+
 
 class Unrecordable(RuntimeError):
     """A step cannot run as native code."""
@@ -31,11 +33,21 @@ def are_built_in(constants: Iterable[object]) -> bool:
 
 
 def to_numpy(array: Array) -> Array:
-    """The values of any library's array on the host. It may share memory with `array`."""
+    """The values of any library's array on the host. It may share memory with `array`.
+
+    Float types that NumPy lacks, such as bfloat16, become float32.
+    """
     if isinstance(array, np.ndarray | np.generic):
         return np.asarray(array)
     if compat.is_cupy_array(array):
         return array.get()
+    # DLPack fails for older PyTorch, for a GPU that is not current, and for those types.
+    if compat.is_torch_array(array):
+        is_odd = array.is_floating_point() and not str(array.dtype).endswith(_NUMPY_FLOATS)
+        return (array.cpu().float() if is_odd else array).numpy(force=True)
+    if compat.is_jax_array(array):
+        host = np.asarray(array)
+        return host if host.dtype.isbuiltin == 1 else host.astype(np.float32)
     return np.from_dlpack(array, device="cpu")
 
 
@@ -80,6 +92,12 @@ class Backend:
         self.tiny = float(np.finfo(precision).tiny)
         self._siblings = {precision: self}
 
+    def __reduce__(self) -> tuple[object, ...]:
+        from .lookup import backend_like
+
+        # Its namespace is a module, which does not pickle. Its arrays do.
+        return backend_like, (self.zeros((0,)), self.precision)
+
     @property
     def place(self) -> str:
         """The library and device. Arrays can be combined if their places are equal."""
@@ -109,7 +127,11 @@ class Backend:
         return np.errstate(all="ignore")
 
     def synchronize(self) -> None:
-        """Wait until the device has finished its work."""
+        """Wait until the device has finished the work that it was given."""
+
+    def has_room_for(self, size: int) -> bool:
+        """Whether this many bytes are sure to take only a part of a GPU's free memory."""
+        return False
 
     def move(self, array: Array) -> Array:
         """`array` on this device, with its own element type."""
@@ -187,6 +209,9 @@ class Backend:
     def row_dot(self, a: Array, b: Array) -> Array:
         return self.row_sum(a * b)
 
+    def dot(self, a: Array, b: Array) -> float:
+        return float(a @ b)
+
     def matrix_sum(self, a: Array) -> Array:
         return self.xp.sum(a, axis=(-2, -1))
 
@@ -219,13 +244,11 @@ class Backend:
 
     def gather(self, matrix: Array, rows: Array, out: Array) -> Array:
         """These rows of a matrix, into the buffer `out`. Either may be a stack."""
-        out[...] = matrix.take(rows, -2)
-        return out
+        raise NotImplementedError
 
     def sum_ranges(self, column: Array, ends: Array, out: Array) -> Array:
         """The sums of `column[ends[i] : ends[i + 1]]`, none empty, into the buffer `out`."""
-        running = self.xp.cumulative_sum(column, axis=-2, include_initial=True).take(ends, -2)
-        return self.xp.subtract(running[..., 1:, :], running[..., :-1, :], out=out)
+        raise NotImplementedError
 
     def entry(self, table: Array, counter: Any) -> Array:
         """What a table holds for the current step. This is the only use of a step's counter."""
@@ -243,6 +266,16 @@ class Backend:
                 step(counter)
 
         return replay
+
+
+class GpuBackend(Backend):
+    """Any library on an accelerator, where each call must be given much work."""
+
+    on_host = False
+    chunk_size = 2**27
+    block_size = 2**25
+    block_steps = 1024
+    slow_subnormals = False
 
 
 class InPlaceBackend(Backend):

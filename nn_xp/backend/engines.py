@@ -6,19 +6,22 @@ from typing import TypeVar
 
 from .base import Backend, Unrecordable
 from .forks import UNFORKED
-from .host import HOST
 
 T = TypeVar("T")
 _OLDEST_LLVMLITE = (0, 45)
 
 
 def on_fastest_engine(backend: Backend, build: Callable[[Backend], T]) -> tuple[T, str | None]:
-    """`build(engine)` with a recorder of native code, or else with `backend` and the reason why.
+    """`build(engine)` with an engine that records steps, or else with `backend` and the reason why.
 
-    `build` raises `Unrecordable` if the recorder cannot serve it.
+    `build` raises `Unrecordable` if native code cannot serve it.
     """
-    if backend.place != HOST.place:
+    if not backend.in_place:
         return build(backend), None
+    if not backend.on_host:
+        from .cuda import Capturer
+
+        return build(Capturer(backend)), None
     try:
         with UNFORKED:
             recorder = _recorder(backend.precision)

@@ -51,9 +51,6 @@ class NumPyBackend(InPlaceBackend):
     place = "numpy on cpu"
     widest = "float64"
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return _host_backend, (self.precision,)  # Its namespace is a module, which does not pickle.
-
     def move(self, array: Array) -> Array:
         return array if type(array) is np.ndarray else to_numpy(array)
 
@@ -105,6 +102,10 @@ class NumPyBackend(InPlaceBackend):
     def extremes(self, a: Array) -> tuple[float, float]:
         return float(np.minimum.reduce(a, None)), float(np.maximum.reduce(a, None))
 
+    def gather(self, matrix: Array, rows: Array, out: Array) -> Array:
+        out[...] = matrix.take(rows, -2)
+        return out
+
     def sum_ranges(self, column: Array, ends: Array, out: Array) -> Array:
         return np.add.reduceat(column, ends[:-1], -2, out=out)
 
@@ -123,7 +124,3 @@ class NumPyBackend(InPlaceBackend):
 
 
 HOST: Backend = NumPyBackend(np, "cpu", "float64")
-
-
-def _host_backend(precision: str) -> Backend:
-    return HOST.at(precision)

@@ -1,15 +1,18 @@
 """Find the back end of an array or of a device's name."""
 
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
 import array_api_compat as compat
 import numpy as np
 
-from .base import Array, Backend, Namespace
+from .base import Array, Backend, GpuBackend, Namespace
 from .host import HOST
+
+_PACKAGES: dict[str | None, str] = {"cupy": "CuPy", "nvmath": "nvmath-python"}
 
 
 def is_array(value: object) -> bool:
@@ -29,10 +32,13 @@ def backend_of(array: Array) -> Backend:
     return _standard_backend(compat.array_namespace(array), compat.device(array))
 
 
+def backend_like(array: Array, precision: str) -> Backend:
+    return backend_of(array).at(precision)
+
+
 @cache
 def _standard_backend(xp: Namespace, device: Any) -> Backend:
-    backend = Backend(xp, device, "float32")
-    backend.on_host = "cpu" in str(device).lower()
+    backend = (Backend if "cpu" in str(device).lower() else GpuBackend)(xp, device, "float32")
     return backend.at(backend.widest)
 
 
@@ -43,28 +49,41 @@ def backend_named(name: str) -> Backend:
     match = re.fullmatch(r"cuda(?::(\d+))?", name) if isinstance(name, str) else None
     if not match:
         raise ValueError(f"device: expected 'cpu', 'cuda' or 'cuda:<number>', found {name!r}")
-    try:
+    with _cause_named(name):
         from . import cuda
 
         return cuda.usable_gpu(cuda.current_gpu() if match[1] is None else int(match[1]))
+
+
+def claim_gpu(turn: int) -> str:
+    """Make one GPU current, the next for each `turn`, and give its name. No other is touched."""
+    with _cause_named("cuda"):
+        from . import cuda
+
+        name = f"cuda:{cuda.claim_gpu(turn)}"
+    backend_named(name)
+    return name
+
+
+@contextmanager
+def _cause_named(name: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # A missing driver, library or compiler each raise their own type.
-        missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
-        cause = "CuPy is not installed (the extras cuda12 and cuda13 have it)" if missing else error
+        package = _PACKAGES.get(error.name) if isinstance(error, ModuleNotFoundError) else None
+        missing = f"{package} is not installed (the extras cuda12 and cuda13 have it)"
+        cause = missing if package else error
         raise RuntimeError(f"device {name!r} is not usable: {cause}") from error
 
 
 def devices() -> list[str]:
-    """The names of the usable devices: "cpu", then "cuda:0" and so on."""
-    names, count = ["cpu"], 0
-    with suppress(ImportError, RuntimeError):
+    """The names of the devices: "cpu", then "cuda:0" and so on. Listing a GPU does not touch it."""
+    count = 0
+    with suppress(RuntimeError), _cause_named("cuda"):
         from .cuda import gpu_count
 
         count = gpu_count()
-    for index in range(count):
-        with suppress(RuntimeError):
-            backend_named(f"cuda:{index}")
-            names.append(f"cuda:{index}")
-    return names
+    return ["cpu", *(f"cuda:{index}" for index in range(count))]
 
 
 def to_device(array: Array, name: str) -> Array:

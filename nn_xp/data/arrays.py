@@ -36,6 +36,18 @@ class ArrayData(Data):
         self.whole = Totals.of(self.count, self.weight)
         self.picks: Array = None  # The rows in use, if not all: (count,) or (members, count).
 
+    def __getstate__(self) -> dict[str, Any]:
+        # CuPy would unpickle its arrays on the current GPU, and not on `home`.
+        return vars(self) | {name: to_numpy(array) for name, array in self._arrays().items()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        vars(self).update({name: self.home.move(array) for name, array in self._arrays().items()})
+
+    def _arrays(self) -> dict[str, Array]:
+        held = {"x": self.x, "y": self.y, "weights": self.weights, "picks": self.picks}
+        return {name: array for name, array in held.items() if is_array(array)}
+
     @property
     def largest_part(self) -> int:
         return self.count

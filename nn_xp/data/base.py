@@ -60,6 +60,11 @@ class Data(ABC):
     def chunks(self, backend: Backend, limit: int) -> Iterator[Batch]:
         """All the rows, in order, at most `limit` at a time."""
 
+    def __copy__(self) -> Self:
+        part = object.__new__(type(self))
+        vars(part).update(vars(self))
+        return part
+
     def within(self, whole: Totals, precision: str | None) -> Self:
         """The same rows as a part of more: a process's shard, or a step."""
         part = copy.copy(self)

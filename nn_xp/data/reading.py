@@ -19,10 +19,7 @@ class Reader:
         self, data: "ArrayData", backend: Backend, rng: np.random.Generator | None = None
     ) -> None:
         self.data, self.backend, home = data, backend, data.home
-        self._order = None if rng is None else random_order(data.count, rng)
-        if self._order and not (home.on_host and home.in_place):
-            uploaded = home.move(self._order(0, data.count))  # Once, not for every block.
-            self._order = lambda start, stop: uploaded[start:stop]
+        self._order = None if rng is None else random_order(data.count, rng, home)
         self._mean_weight = data.whole.mean_weight
         if isinstance(self._mean_weight, np.ndarray):
             self._mean_weight = home.floats(self._mean_weight[:, None, None])

@@ -5,40 +5,54 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..backend import Array
+from ..backend import HOST, Array, Backend
 
-_SPAN = 2**16
+# NumPy shuffles this many rows in under a millisecond, and makes them a uniform permutation.
+_FEW = 2**16
 _ROUNDS = 4
 
 
-def random_order(count: int, rng: np.random.Generator) -> Callable[[int, int], Array]:
-    """A function that gives the entries `start:stop` of a permutation of `range(count)`."""
-    if count <= _SPAN:
-        whole = rng.permutation(count)
+def random_order(
+    count: int, rng: np.random.Generator, backend: Backend
+) -> Callable[[int, int], Array]:
+    """A function that gives the entries `start:stop` of a permutation of `range(count)`.
+
+    They are on `backend`, and the same on every one.
+    """
+    if count <= _FEW:
+        whole = backend.move(rng.permutation(count))
         return lambda start, stop: whole[start:stop]
 
     # A Feistel network with random tables permutes the cells of a square that holds every row.
     side = math.isqrt(count - 1) + 1
-    tables = rng.integers(side, size=(_ROUNDS, side))
+    keys = rng.integers(side, size=(_ROUNDS, side))
+    # Following a cell's cycle until it is a row again keeps the order one-to-one. The cells past
+    # the last row are few, so the host follows theirs, and the device never has to branch.
+    exits = np.append(np.arange(count, side * side), 0)  # The 0 keeps it from being empty.
+    while (outside := np.flatnonzero(exits >= count)).size:
+        exits[outside] = _permute(HOST, exits[outside], keys)
+    keys, exits, xp = backend.move(keys), backend.move(exits), backend.xp
 
-    def permute(cells: Array) -> Array:
-        left, right = np.divmod(cells, side)
-        for table in tables:
-            left += table[right]
-            left -= side * (left >= side)
-            left, right = right, left
-        cells = left * side + right
-        outside = np.flatnonzero(cells >= count)
-        if outside.size:  # Following a cell's cycle until it is a row again keeps it one-to-one.
-            cells[outside] = permute(cells[outside])
-        return cells
-
-    first, ready = 0, np.arange(0)
+    first, ready, span = 0, exits[:0], _FEW if backend.on_host else 64 * _FEW
 
     def entries(start: int, stop: int) -> Array:
         nonlocal first, ready
-        if not first <= start <= stop <= first + ready.size:
-            first, ready = start, permute(np.arange(start, min(max(stop, start + _SPAN), count)))
+        if not first <= start <= stop <= first + ready.shape[0]:
+            with backend.active():
+                end = min(max(stop, start + span), count)
+                cells = _permute(backend, xp.arange(start, end, device=backend.device), keys)
+                past = backend.take(exits, xp.maximum(cells - count, 0))
+                first, ready = start, xp.where(cells < count, cells, past)
         return ready[start - first : stop - first]
 
     return entries
+
+
+def _permute(backend: Backend, cells: Array, keys: Array) -> Array:
+    side = keys.shape[1]
+    wrapped = backend.xp.arange(2 * side, device=backend.device) % side  # Quicker than dividing.
+    left = cells // side
+    right = cells - left * side
+    for i in range(_ROUNDS):
+        left, right = right, backend.take(wrapped, left + backend.take(keys[i, :], right))
+    return left * side + right

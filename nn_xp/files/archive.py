@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..backend import Array, is_array, to_numpy
+from .migrations import upgrade
 
 FilePath: TypeAlias = str | os.PathLike[str]
 FORMAT_VERSION = 1
@@ -101,6 +102,7 @@ def reading(path: FilePath) -> Iterator[dict[str, Any]]:
                     file.get_tensor(node["$tensor"]) if "$tensor" in node else node
                 ),
             )
+        upgrade(tree)
         yield tree
     except FormatError:
         raise

@@ -126,8 +126,9 @@ class Epochs:
                 report((self.count - first_count) / steps)
 
         (cost,) = team.sum(backend, step.tally.take())
-        penalty = self.evaluator.penalty(step.state.params)
-        loss = to_numpy(cost / self.objective.data.whole.rows + penalty)
+        loss = to_numpy(cost) / self.objective.data.whole.rows
+        if self.objective.l2:
+            loss = loss + to_numpy(self.evaluator.penalty(step.state.params))
         if self.rates.is_scheduled:
             team.agree({"the schedule's rates": self.rates.epoch_sum})
             if done and not self.rates.epoch_sum:  # A warm-up starts at 0.

@@ -14,6 +14,8 @@ from .batches import Span
 
 # Steps whose costs are added up in the run's own float type, before rounding would show.
 _TALLY_STEPS = 1024
+# Rows that are sent to a GPU go in blocks of this size, as the host has to gather them first.
+_SENT_ENTRIES = 2**22
 
 
 class Feed:
@@ -26,8 +28,8 @@ class Feed:
         # Where it can, a step gathers its own inputs, which then pass through no table.
         self._x = data.x if isinstance(data, ArrayData) and _is_ready(data, backend) else None
         entries = math.prod(own) * rows * (sizes[-1] + (2 if self._x is not None else sizes[0]))
-        # Rows that have to be sent to a GPU go in the host's smaller blocks.
-        room = min(backend.block_size, data.home.block_size) // entries
+        is_sent = data.home.on_host and not backend.on_host
+        room = (_SENT_ENTRIES if is_sent else backend.block_size) // entries
         self.depth = max(1, min(room, backend.block_steps, steps))
         shape = (self.depth, *own, rows)
         if self._x is None:

@@ -85,9 +85,6 @@ class _Steps:
     def _stack(self, arrays: list[Array]) -> Array:
         return self.xp.stack(arrays) if self.stack else arrays[0]
 
-    def _is_flat(self, index: int) -> bool:
-        return float(self.xp.max(self.xp.abs(self.points[index].gradient))) <= self.tol
-
     def judge(self, validation: Objective) -> Judge:
         evaluator = Evaluator(validation, self.backend, self.stack)
         return lambda params: to_numpy(evaluator.mean_cost(params))
@@ -96,7 +93,7 @@ class _Steps:
         for i, problem in enumerate(self.problems):
             if i in self.ended:
                 continue
-            if self._is_flat(i) and self.solver.is_settled(self.memories[i]):
+            if self.points[i].steepest <= self.tol and self.solver.is_settled(self.memories[i]):
                 self.ended[i] = Stop.CONVERGED
             elif found := self.solver.step(problem, self.points[i], self.memories[i]):
                 self.points[i], self.memories[i] = found

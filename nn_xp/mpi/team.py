@@ -14,7 +14,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 from mpi4py import MPI
 
-from ..backend import Array, Backend, backend_named, devices, is_array, to_numpy
+from ..backend import Array, Backend, claim_gpu, is_array, to_numpy
 from ..fitting.epochs import DivergenceError
 from ..team import Team
 
@@ -58,10 +58,11 @@ if _notes.size > 1:
 
 
 def local_device() -> str:
-    """This rank's GPU, such as "cuda:1", by its rank on its own machine. Without one it raises."""
-    backend_named("cuda")
-    gpus = devices()[1:]
-    return gpus[int(_node.rank) % len(gpus)]
+    """This rank's GPU, such as "cuda:1", by its rank on its own machine. Without one it raises.
+
+    That GPU becomes CuPy's current one, and no other is touched.
+    """
+    return claim_gpu(int(_node.rank))
 
 
 class Ranks(Team):

@@ -28,7 +28,8 @@ from .encoding import Encoder, fit_encoder, with_jumps
 from .settings import FULL_BATCH, Settings
 from .tables import Table, as_frame, read_table
 
-# Encoded inputs up to this many entries are kept. More are encoded again in each epoch.
+# Encoded inputs up to this many entries are kept, as are more where a GPU has room for them.
+# The others are encoded again in each epoch.
 _CACHED_ENTRIES = 2**26
 
 
@@ -281,10 +282,10 @@ class MLPEstimator(Settings, BaseEstimator, ABC):  # type: ignore[misc]
             self.encoder_, table, table.origin.precision if full_batch else "float32"
         )
         home, device = x.home, self.device
-        small = x.shape[0] * x.shape[1] <= _CACHED_ENTRIES
-        if small and is_array(table.numbers):
-            home = home if device is None else backend_named(device)
-            x = x.whole(home)
+        target, entries = home if device is None else backend_named(device), math.prod(x.shape)
+        is_small = entries <= _CACHED_ENTRIES and is_array(table.numbers)
+        if is_small or target.has_room_for(entries * np.dtype(x.precision).itemsize):
+            home, x = target, x.whole(target)
         y, weights = self._targets(rows)
         if weights is not None:  # Only their proportions matter.
             weights = home.move(weights / (weights.sum() / np.count_nonzero(weights) or 1))

@@ -90,7 +90,7 @@ class EncodedRows(LazyRows):
         slopes = by_inputs[..., :count] * (xp.ones_like(z) / self._squeeze(z) ** 3)[:, None, :]
         within = (1 - positive(xp, -ramps)) * positive(xp, 1 - ramps) * self._steepness
         by_pieces = by_inputs[..., count : count + ramps.shape[1]] * within[:, None, :]
-        slopes += by_pieces @ home.one_hot(self._piece_column, count)
+        slopes += home.matmul(by_pieces, home.one_hot(self._piece_column, count))
         result = home.zeros((*slopes.shape[:-1], len(self.table.names))) + np.nan
         numeric = home.move(np.array(self.table.numeric, dtype=np.int64))
         result[..., numeric] = xp.where(gaps[:, None, :], np.nan, slopes / self._scale)

@@ -1,5 +1,11 @@
-"""CUDA GPUs, through CuPy. Importing this package imports CuPy."""
+"""CUDA GPUs, through CuPy. Importing this package imports CuPy and nvmath.
 
-from .backend import current_gpu, gpu_backend, gpu_count, usable_gpu
+`backend` runs each operation at once, with kernels from `fusion` and products from `cublas`.
+`graphs` captures a whole step of them. `gpus` finds the devices.
+"""
 
-__all__ = ["current_gpu", "gpu_backend", "gpu_count", "usable_gpu"]
+from .backend import gpu_backend
+from .gpus import claim_gpu, current_gpu, gpu_count, usable_gpu
+from .graphs import Capturer
+
+__all__ = ["Capturer", "claim_gpu", "current_gpu", "gpu_backend", "gpu_count", "usable_gpu"]

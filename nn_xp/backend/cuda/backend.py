@@ -1,57 +1,130 @@
-"""CuPy: one launch for each kernel or product, and no hidden waits."""
+"""CuPy: one launch for each kernel or product, on the current stream, and no hidden waits."""
 
+import math
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from functools import cache, lru_cache, partial
-from typing import Any
+from functools import cache
 
-import array_api_compat.cupy as xp
 import cupy
 import cupyx
+import numpy as np
 
-from ..base import Array, InPlaceBackend, Kernel, are_built_in, to_numpy, write_back
-from .cublas import stacked_matmul
+from ..base import Array, Backend, GpuBackend, InPlaceBackend, Kernel, Shape, to_numpy
+from . import cublas, fusion
+
+# Tensor cores want each row of a matrix to start on a multiple of this.
+_ROW_BYTES = 16
+# CuPy gives each sum along an axis one block of threads, which is slow past this many entries.
+_BLOCK_ENTRIES = 2**13
+
+_ROW_DOT = cupy.ReductionKernel("T x, T y", "T z", "x * y", "a + b", "z = a", "0", "nn_xp_row_dot")
+_ONE_HOT = cupy.ElementwiseKernel(
+    "L label, int64 classes", "T hot", "hot = (long long)label == i % classes", "nn_xp_one_hot"
+)
+_SUM_RANGES = cupy.ElementwiseKernel(
+    "raw T column, raw int64 ends",
+    "T total",
+    """
+    ptrdiff_t ranges = ends.size() - 1, range = i % ranges, first = i / ranges * ends[ranges];
+    total = 0;
+    for (ptrdiff_t row = ends[range]; row < ends[range + 1]; ++row) total += column[first + row];
+    """,
+    "nn_xp_sum_ranges",
+)
+_claimed: set[int] = set()
 
 
-class CuPyBackend(InPlaceBackend):
-    on_host = False
+class CuPyBackend(GpuBackend, InPlaceBackend):
     widest = "float64"
-    chunk_size = 2**27
-    block_size = 2**25
-    block_steps = 1024
-    slow_subnormals = False
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return gpu_backend, (self.device.id, self.precision)
 
     @property
     def place(self) -> str:
         return f"cupy on cuda:{self.device.id}"
 
+    def claim(self) -> None:
+        """Make this the process's own GPU, which then stays current after any work on it."""
+        _claimed.add(self.device.id)
+        self.device.use()
+
     @contextmanager
     def active(self) -> Iterator[None]:
+        if self.device.id in _claimed:  # Or a new thread would return to GPU 0, and open a context.
+            self.device.use()
         # CuPy allocates on the current device, wherever the operands are.
         with cupy.cuda.Device(self.device.id), super().active():
             yield
 
     def synchronize(self) -> None:
-        self.device.synchronize()
+        # Waiting for the whole device would spoil another thread's capture.
+        cupy.cuda.get_current_stream(self.device.id).synchronize()
+
+    def has_room_for(self, size: int) -> bool:
+        with self.active():
+            pool = cupy.get_default_memory_pool()
+            free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+            allowed = (pool.get_limit() or math.inf) - pool.used_bytes()
+        return bool(size <= min(free, allowed) / 3)
 
     def move(self, array: Array) -> Array:
         if isinstance(array, cupy.ndarray) and array.device == self.device:
             return array
+        host = to_numpy(array)
         with self.active():
-            return cupy.asarray(to_numpy(array))
+            # `cupy.asarray` would leave a page-locked copy, of up to twice the size, in a pool.
+            moved = cupy.empty(host.shape, host.dtype.newbyteorder("="))
+            moved.set(np.asarray(host, moved.dtype, order="C"))
+        return moved
 
     def floats(self, array: Array, copy: bool = False) -> Array:
+        if isinstance(array, np.ndarray):
+            return self.move(array.astype(self.dtype, copy=False))
         with self.active():
             return self.move(array).astype(self.dtype, order="C" if copy else "K", copy=copy)
 
+    def aligned_buffer(self, shape: Shape, dtype: str | None = None) -> Array:
+        """A buffer whose rows are spaced for tensor cores."""
+        unit = _ROW_BYTES // np.dtype(dtype or self.dtype).itemsize
+        if len(shape) < 2 or shape[-1] == 1:
+            return self._allocate(shape, dtype)
+        return self._allocate((*shape[:-1], -(-shape[-1] // unit) * unit), dtype)[..., : shape[-1]]
+
+    def _allocate(self, shape: Shape, dtype: str | None) -> Array:
+        return cupy.empty(shape, dtype or self.dtype)
+
+    def padded_buffer(self, shape: Shape) -> tuple[Array, Array]:
+        padded = self.aligned_buffer((*shape[:-1], 1 + shape[-1]))
+        padded[..., 0] = 1
+        return padded, padded[..., 1:]
+
     def matmul(self, a: Array, b: Array, out: Array = None) -> Array:
-        if a.ndim == b.ndim == 2:
-            return cupy.matmul(a, b, out=out)
-        return stacked_matmul(a, b, out)
+        return cublas.matmul(a, b, out)
+
+    def one_hot(self, labels: Array, classes: int) -> Array:
+        out = cupy.empty((*labels.shape, classes), self.dtype)
+        return _ONE_HOT(self.move(labels)[..., None], classes, out)
+
+    def row_dot(self, a: Array, b: Array) -> Array:
+        if a.ndim > 2 or a.shape[-1] <= _BLOCK_ENTRIES:
+            return _ROW_DOT(a, b, axis=-1, keepdims=True)
+        return self.matmul(a[..., None, :], b[..., None])[..., 0]
+
+    def dot(self, a: Array, b: Array) -> float:
+        return float(self.row_dot(a, b)[0])
+
+    def matrix_sum(self, a: Array) -> Array:
+        if a.ndim > 2 and math.prod(a.shape[-2:]) > _BLOCK_ENTRIES:
+            a = self.matmul(cupy.ones((1, a.shape[-2]), a.dtype), a)
+        return super().matrix_sum(a)
+
+    def sum_ranges(self, column: Array, ends: Array, out: Array) -> Array:
+        return _SUM_RANGES(column, ends, out)
 
     def all_finite(self, a: Array) -> bool:
-        with self.active():
-            return super().all_finite(a)
+        with self.active():  # A finite sum, which takes one wait, has only finite terms.
+            return math.isfinite(float(a.sum())) or super().all_finite(a)
 
     def solve(self, matrix: Array, right: Array) -> Array | None:
         with cupyx.errstate(linalg="raise"):
@@ -64,62 +137,13 @@ class CuPyBackend(InPlaceBackend):
         return True
 
     def fuse(self, function: Kernel, *constants: Hashable) -> Kernel:
-        # A user's function may read a global, so no later run may reuse its kernel.
-        if are_built_in(constants):
-            return _lasting_kernel(function, *constants)
-        return _FusedKernel(function, *constants)
-
-
-class _FusedKernel:
-    """`cupy.fuse` of a function, or the function itself if it uses what cannot be fused."""
-
-    def __init__(self, elementwise: Kernel, *constants: Hashable) -> None:
-        function, name = partial(elementwise, xp, *constants), elementwise.__name__
-
-        def traced(*arguments: Any) -> None:
-            self.is_fusable = False
-            self._written = len(write_back(function, arguments))
-            self.is_fusable = True
-
-        self._function, self._written, self.is_fusable = function, 0, True
-        self._fused = cupy.fuse(kernel_name=f"nn_xp_{name.strip('_')}")(traced)
-
-    def __call__(self, *arguments: Array) -> tuple[Array, ...]:
-        if self.is_fusable:
-            try:
-                self._fused(*arguments)
-                return arguments[: self._written]
-            except Exception:
-                # Tracing fails in many ways, on `clip` or `sign` for example, before any launch.
-                if self.is_fusable:
-                    raise
-        return write_back(self._function, arguments)
-
-
-_lasting_kernel = lru_cache(maxsize=256)(_FusedKernel)
+        return fusion.fuse(function, *constants)
 
 
 @cache
-def gpu_backend(index: int) -> CuPyBackend:
-    return CuPyBackend(xp, cupy.cuda.Device(index), "float64")
+def _widest_backend(index: int) -> Backend:
+    return CuPyBackend(fusion.NAMESPACE, cupy.cuda.Device(index), "float64")
 
 
-@cache
-def usable_gpu(index: int) -> CuPyBackend:
-    """The back end of a GPU that has run a kernel and a product, whose libraries load lazily."""
-    count = gpu_count()
-    if index >= count:
-        raise RuntimeError(f"this machine has {count} CUDA device(s)")
-    backend = gpu_backend(index)
-    with backend.active():
-        probe = cupy.ones((2, 2), dtype=cupy.float32) + 1
-        float((probe @ probe)[0, 0])
-    return backend
-
-
-def gpu_count() -> int:
-    return int(cupy.cuda.runtime.getDeviceCount())
-
-
-def current_gpu() -> int:
-    return int(cupy.cuda.runtime.getDevice())
+def gpu_backend(index: int, precision: str = "float64") -> Backend:
+    return _widest_backend(index).at(precision)

@@ -16,6 +16,7 @@ class Point(NamedTuple):
     params: Array
     loss: float  # Infinite wherever the loss or the gradient is not finite.
     gradient: Array
+    steepest: float  # The size of the gradient's largest entry.
 
 
 class Problem:
@@ -34,17 +35,14 @@ class Problem:
         else:
             loss = self.evaluator.value(params)
             gradient = self.objective.gradient(params) if math.isfinite(float(loss)) else params
-        # Zero times a non-finite entry is NaN, so one wait for the device tests both.
-        loss = float(loss + self.backend.xp.sum(0 * gradient))
-        return Point(params, loss if math.isfinite(loss) else math.inf, gradient)
+        xp = self.backend.xp
+        loss, steepest = float(loss), float(xp.max(xp.abs(gradient)))
+        is_finite = math.isfinite(loss) and math.isfinite(steepest)
+        return Point(params, loss if is_finite else math.inf, gradient, steepest)
 
     def resolution(self, loss: float) -> float:
         """The least change of this loss that is not just rounding."""
         return self.backend.eps * abs(loss)
-
-
-def dot(a: Array, b: Array) -> float:
-    return float(a @ b)
 
 
 class Solver(ABC):

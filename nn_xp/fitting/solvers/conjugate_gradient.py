@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .base import Memory, Point, Problem, Solver, dot
+from .base import Memory, Point, Problem, Solver
 from .line_search import line_search, steepest_descent
 
 # Directions stay conjugate only if the line searches are fairly exact.
@@ -17,7 +17,7 @@ class ConjugateGradient(Solver):
     """
 
     def step(self, problem: Problem, point: Point, memory: Memory) -> tuple[Point, Memory] | None:
-        gradient, found = point.gradient, None
+        gradient, found, dot = point.gradient, None, problem.backend.dot
         if memory and (square := dot(memory["gradient"], memory["gradient"])):
             beta = max(0.0, dot(gradient, gradient - memory["gradient"]) / square)
             direction = beta * memory["direction"] - gradient

@@ -37,8 +37,8 @@ def weigh_evidence(problem: Problem, params: Array, matrix: Array) -> Evidence:
     root = axes / xp.sqrt(curvatures)
 
     targets, free = weight * objective.net.sizes[-1], size - float(xp.sum(mask))
-    effective = min(max(size - l2 * float(xp.sum(root * root, axis=1) @ mask), 0.0), targets)
-    square = float((mask * params) @ params)
+    effective = min(max(size - l2 * backend.dot(xp.sum(root * root, axis=1), mask), 0.0), targets)
+    square = backend.dot(mask * params, params)
     misfit = weight * float(problem.evaluator.mean_cost(params))
     occam = (float(xp.sum(xp.log(curvatures))) - (size - free) * math.log(l2)) / 2
     logarithm, variance, residual_variance = -misfit - l2 * square / 2 - occam, 1.0, 1.0

@@ -1,10 +1,17 @@
-"""Limited-memory BFGS."""
+"""Limited-memory BFGS, in the compact form of Byrd, Nocedal and Schnabel (1994).
+
+A step's move is `s`, and the gradient's change over it is `y`. The memory has `vectors`, whose rows
+are `s` and `y` of each step in turn, and `products = vectors @ Y.T`. So a step needs three
+products with the vectors, however many there are, and the rest is small work on the host.
+"""
 
 from dataclasses import dataclass
 
-from ...backend import Array
+import numpy as np
+
+from ...backend import HOST, Array, Backend
 from ...checks import whole_number
-from .base import Memory, Point, Problem, Solver, dot
+from .base import Memory, Point, Problem, Solver
 from .line_search import line_search, steepest_descent
 
 _FLATNESS = 0.9
@@ -23,28 +30,49 @@ class LBFGS(Solver):
         whole_number("memory", self.memory)
 
     def step(self, problem: Problem, point: Point, memory: Memory) -> tuple[Point, Memory] | None:
-        pairs, found = memory.get("pairs", []), None
-        if pairs:
-            found = line_search(problem, point, _direction(pairs, point.gradient), 1.0, _FLATNESS)
+        backend, found = problem.backend, None
+        if "vectors" in memory:
+            direction = _direction(backend, memory, point.gradient)
+            found = line_search(problem, point, direction, 1.0, _FLATNESS)
         if found is None:
-            pairs, found = [], steepest_descent(problem, point, _FLATNESS)
+            memory, found = {}, steepest_descent(problem, point, _FLATNESS)
         if found is None:
             return None
         new = found[0]
         move, change = new.params - point.params, new.gradient - point.gradient
-        curvature, square = dot(move, change), dot(change, change)
-        if square > 0 and curvature > problem.backend.eps * abs(dot(move, point.gradient)):
-            pairs = [*pairs, [move, change, curvature, curvature / square]][-self.memory :]
-        return new, {"pairs": pairs}
+        longer = _remember(backend, memory, move, change, self.memory)
+        curvature, square = longer["products"][-2:, -1]
+        is_sound = square > 0 and curvature > backend.eps * abs(backend.dot(move, point.gradient))
+        return new, longer if is_sound else memory
 
 
-def _direction(pairs: list[list[Array]], gradient: Array) -> Array:
-    """The two-loop recursion. Its scalars stay on the device."""
-    direction, shares = -gradient, []
-    for move, change, curvature, _ in reversed(pairs):
-        shares.append((move @ direction) / curvature)
-        direction -= shares[-1] * change
-    direction *= pairs[-1][3]
-    for move, change, curvature, _ in pairs:
-        direction += (shares.pop() - (change @ direction) / curvature) * move
-    return direction
+def _times(backend: Backend, vectors: Array, vector: Array) -> Array:
+    """`vectors @ vector`, on the host."""
+    return HOST.floats(backend.matmul(vectors, vector[:, None]))[:, 0]
+
+
+def _remember(backend: Backend, memory: Memory, move: Array, change: Array, most: int) -> Memory:
+    """The memory with one step more, and at most `most`."""
+    earlier = HOST.floats(memory.get("products", np.zeros((0, 0))))
+    kept = min(earlier.shape[1], most - 1)
+    older = [memory["vectors"][-2 * kept :, :]] if kept else []
+    vectors = backend.xp.concat([*older, move[None, :], change[None, :]])
+    products = np.zeros((2 * kept + 2, kept + 1))  # No `s` is needed with a `y` from before it.
+    if kept:
+        products[:-2, :-1] = earlier[-2 * kept :, -kept:]
+    products[:, -1] = _times(backend, vectors, change)
+    products[-1, :] = products[1::2, -1]
+    return {"vectors": vectors, "products": products}
+
+
+def _direction(backend: Backend, memory: Memory, gradient: Array) -> Array:
+    """The inverse Hessian's estimate times `-gradient`."""
+    products, along = HOST.floats(memory["products"]), _times(backend, memory["vectors"], gradient)
+    s_y, y_y, s_g, y_g = products[::2], products[1::2], along[::2], along[1::2]
+    scale, inverse = float(s_y[-1, -1] / y_y[-1, -1]), np.linalg.inv(s_y)  # It is triangular.
+    shares = inverse @ s_g
+    weights = np.empty_like(along)
+    weights[::2] = (scale * (y_g - y_y @ shares) - np.diagonal(s_y) * shares) @ inverse
+    weights[1::2] = scale * shares
+    mixture = backend.matmul(backend.floats(weights[None, :]), memory["vectors"])
+    return mixture[0, :] - scale * gradient

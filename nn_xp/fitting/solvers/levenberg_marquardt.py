@@ -8,7 +8,7 @@ import numpy as np
 from ...activations import curvature_of
 from ...backend import Array
 from ...checks import unexpected
-from .base import Memory, Point, Problem, Solver, dot
+from .base import Memory, Point, Problem, Solver
 from .evidence import first_guesses, fits_noise, weigh_evidence
 
 MAX_PARAMETERS = 5000
@@ -119,7 +119,7 @@ def _damped_step(
     for _ in range(_MAX_TRIALS):
         move = backend.solve(matrix + damping * identity, -point.gradient)
         if move is not None:
-            promised = 0.5 * dot(move, damping * move - point.gradient)
+            promised = 0.5 * backend.dot(move, damping * move - point.gradient)
             if 0 <= promised <= problem.resolution(point.loss):
                 return None
             new = problem.at(point.params + move)

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from ...backend import Array
-from .base import Point, Problem, dot
+from .base import Point, Problem
 
 _DECREASE = 1e-4
 _MAX_TRIALS = 40
@@ -34,12 +34,13 @@ def line_search(
 
     The search ends where the slope has shrunk to `flatness` times that at the start.
     """
+    dot = problem.backend.dot
     best = origin = _Trial(0.0, start, dot(start.gradient, direction))
     if not -math.inf < origin.slope < 0:
         return None
     other = None  # Once it is known, a minimum lies between it and `best`.
     for _ in range(_MAX_TRIALS):
-        point = problem.at(start.params + step * direction)
+        point = problem.at(start.params + (direction if step == 1 else step * direction))
         slope = dot(point.gradient, direction) if point.loss < math.inf else math.nan
         trial, previous = _Trial(step, point, slope), best
         enough = start.loss + _DECREASE * step * origin.slope
@@ -68,9 +69,8 @@ def line_search(
 
 def steepest_descent(problem: Problem, point: Point, flatness: float) -> tuple[Point, float] | None:
     """A search down the gradient, for when nothing is known of the curvature."""
-    xp = problem.backend.xp
-    largest = float(xp.max(xp.abs(point.gradient)))
-    if not largest:
+    if not point.steepest:
         return None
-    direction = point.gradient / -largest  # So that its square cannot overflow.
-    return line_search(problem, point, direction, dot(direction, direction) ** -0.5, flatness)
+    direction = point.gradient / -point.steepest  # So that its square cannot overflow.
+    step = problem.backend.dot(direction, direction) ** -0.5
+    return line_search(problem, point, direction, step, flatness)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ...activations import positive
 from ...checks import number
-from .base import Memory, Point, Problem, Solver, dot
+from .base import Memory, Point, Problem, Solver
 
 _GROW, _SHRINK = 1.2, 0.5
 _MAX_RETREATS = 60
@@ -37,7 +37,7 @@ class Rprop(Solver):
         # A step below a parameter's last bit could never grow back, and gains nothing.
         sizes = xp.maximum(sizes, backend.eps * xp.abs(point.params))
         useful = sizes * positive(xp, sizes - 2 * backend.eps * xp.abs(point.params))
-        if dot(useful, xp.abs(point.gradient)) <= 0.01 * problem.resolution(point.loss):
+        if backend.dot(useful, xp.abs(point.gradient)) <= 0.01 * problem.resolution(point.loss):
             return None
         for _ in range(_MAX_RETREATS):
             new = problem.at(point.params - signs * sizes)

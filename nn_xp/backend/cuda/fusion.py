@@ -1,0 +1,78 @@
+"""Elementwise chains as single kernels, and the namespace that they and users' functions get."""
+
+from collections.abc import Hashable
+from functools import lru_cache, partial
+from types import SimpleNamespace
+from typing import Any
+
+import array_api_compat.cupy as compat
+import cupy
+
+from ..base import Array, Kernel, are_built_in, write_back
+
+
+def _clip(x: Array, /, min: Array = None, max: Array = None) -> Array:
+    clipped = x if min is None else cupy.maximum(x, min)
+    clipped = clipped if max is None else cupy.minimum(clipped, max)
+    return clipped.astype(x.dtype, copy=clipped is x)
+
+
+def _sign(x: Array, /) -> Array:
+    return cupy.where(x == x, cupy.sign(x), x)  # CuPy's own sign loses a NaN.
+
+
+def _full_like(x: Array, /, fill_value: float, *, dtype: Any = None, device: Any = None) -> Array:
+    if isinstance(x, cupy.ndarray):
+        return compat.full_like(x, fill_value, dtype=dtype, device=device)
+    # While it is being fused, `x` has no shape: only what is computed from it takes that on.
+    return cupy.where(x == x, fill_value, fill_value).astype(dtype or x.dtype)
+
+
+# array-api-compat's `clip` and `sign` wait for the device, and none of these can be fused.
+NAMESPACE = SimpleNamespace(
+    **vars(compat)
+    | {
+        "clip": _clip,
+        "sign": _sign,
+        "full_like": _full_like,
+        "zeros_like": partial(_full_like, fill_value=0),
+        "ones_like": partial(_full_like, fill_value=1),
+    }
+)
+
+
+class _Untraceable(Exception):
+    """A function uses what `cupy.fuse` lacks. That shows before any launch."""
+
+
+class _FusedKernel:
+    """`cupy.fuse` of a function, or the function itself if that fails. Threads may share it."""
+
+    def __init__(self, elementwise: Kernel, *constants: Hashable) -> None:
+        function, name = partial(elementwise, NAMESPACE, *constants), elementwise.__name__
+
+        def traced(*arguments: Any) -> None:
+            try:
+                self._written = len(write_back(function, arguments))
+            except Exception as error:
+                raise _Untraceable from error
+
+        self._function, self._written, self.is_fusable = function, 0, True
+        self._fused = cupy.fuse(kernel_name=f"nn_xp_{name.strip('_')}")(traced)
+
+    def __call__(self, *arguments: Array) -> tuple[Array, ...]:
+        if self.is_fusable:
+            try:
+                self._fused(*arguments)
+                return arguments[: self._written]
+            except _Untraceable:
+                self.is_fusable = False
+        return write_back(self._function, arguments)
+
+
+_lasting_kernel = lru_cache(maxsize=256)(_FusedKernel)
+
+
+def fuse(function: Kernel, *constants: Hashable) -> Kernel:
+    # A user's function may read a global, so no later run may reuse its kernel.
+    return (_lasting_kernel if are_built_in(constants) else _FusedKernel)(function, *constants)

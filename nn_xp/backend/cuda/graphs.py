@@ -1,0 +1,166 @@
+"""The back end that captures a step as a CUDA graph, and replays it with one launch.
+
+Only the capture is on a private stream. All that runs is on the caller's current stream, so it
+comes after the caller's earlier work and before their later work.
+"""
+
+import warnings
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import cupy
+
+from ..base import Array, Backend, Replay, Shape
+from . import cublas
+from .backend import CuPyBackend
+
+# The host stays at most twice this many steps ahead, so that Ctrl-C is soon answered.
+_STEPS_PER_MARK = 32
+_ALL_EQUAL = cupy.ReductionKernel(
+    "T x, T y", "bool z", "x == y", "a && b", "z = a", "true", "nn_xp_all_equal"
+)
+
+
+class Capturer(CuPyBackend):
+    """For one run. It keeps every buffer that it makes, as a graph holds only their addresses."""
+
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend.xp, backend.device, backend.precision)
+        self._siblings = {}  # It has none, and with no cycle its memory goes with the run.
+        self._stream = cupy.cuda.Stream(non_blocking=True)
+        # For the step's temporaries, which the usual pool would hand to others between launches.
+        self._pool = cupy.cuda.MemoryPool()
+        weakref.finalize(self, _empty, backend, self._pool).atexit = False
+        self._workspace = cupy.empty(cublas.WORKSPACE_BYTES, "uint8")
+        self._entries: dict[int, Array] = {}
+        self._carried: list[Array] = []  # Buffers that a step finds filled.
+        self._scratch: list[Array] = []  # Buffers that a step asks for, and fills itself.
+        self._is_in_step = False
+        self._obstacle: str | None = None
+
+    @property
+    def engine(self) -> str:
+        if self._obstacle:
+            return f"{super().engine}, as {self._obstacle}"
+        return f"a CUDA graph on cuda:{self.device.id}"
+
+    def record(self, step: Callable[[Any], None], stack: Shape, rows: int) -> Replay:
+        return _Steps(self, step)
+
+    def buffer(self, shape: Shape, narrow: bool = False, dtype: str | None = None) -> Array:
+        buffer = self.aligned_buffer(shape, dtype)
+        if self._is_in_step:
+            self._scratch.append(buffer)
+        return buffer
+
+    def padded_buffer(self, shape: Shape) -> tuple[Array, Array]:
+        padded, part = super().padded_buffer(shape)
+        if self._is_in_step:
+            self._scratch.append(part)
+        return padded, part
+
+    def _allocate(self, shape: Shape, dtype: str | None) -> Array:
+        whole = super()._allocate(shape, dtype)
+        if not self._is_in_step:
+            self._carried.append(whole)
+        return whole
+
+    def floats(self, array: Array, copy: bool = False) -> Array:
+        return self.assign(self.buffer(array.shape), array) if copy else super().floats(array)
+
+    def matmul(self, a: Array, b: Array, out: Array = None) -> Array:
+        return cublas.matmul(a, b, out, self._workspace)
+
+    def entry(self, table: Array, counter: Any) -> Array:
+        """A graph's addresses are fixed, so the entry is copied to a buffer of its own."""
+        if len(table) == 1:
+            return table[0, ...]
+        if table.data.ptr not in self._entries:
+            self._entries[table.data.ptr] = self.buffer(table.shape[1:], dtype=table.dtype)
+        return cupy.take(table, counter, axis=0, out=self._entries[table.data.ptr])
+
+    def first_step(self, step: Callable[[], None], counter: Array) -> Callable[[], None]:
+        """Take a step, and return what takes the next: a graph, if that gives the same bits."""
+        if self._obstacle:
+            step()
+            return step
+        carried = [counter, *self._carried]
+        start = [buffer.copy() for buffer in carried]
+        self._is_in_step = True
+        step()  # This also compiles its kernels and makes its buffers.
+        self._is_in_step = False
+        outcome = [buffer.copy() for buffer in carried]
+        try:
+            launch: Callable[[], None] = self._capture(step).launch
+            _restore(carried, start)
+            for buffer in self._scratch:  # Work that the graph lacks must not seem to be done.
+                buffer.fill(cupy.nan if buffer.dtype.kind == "f" else 0)
+            launch()
+            if _have_same_bits(carried, outcome):
+                return launch
+            self._obstacle = "its graph gave other values than the step itself"
+        except Exception as error:  # A user's function can do anything, and so can a driver.
+            self._obstacle = f"its capture failed ({type(error).__name__}: {error})"
+        _restore(carried, outcome)
+        message = f"the step runs without a CUDA graph, which is slower, as {self._obstacle}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return step
+
+    def _capture(self, step: Callable[[], None]) -> Any:
+        with self._stream, cupy.cuda.using_allocator(self._pool.malloc):
+            self._stream.begin_capture()
+            try:
+                step()
+            except BaseException:
+                with suppress(cupy.cuda.runtime.CUDARuntimeError):  # It would hide the cause.
+                    self._stream.end_capture()
+                raise
+            return self._stream.end_capture()
+
+
+def _empty(backend: Backend, pool: Any) -> None:
+    with backend.active():  # A pool that is merely dropped keeps its memory.
+        pool.free_all_blocks()
+
+
+def _restore(buffers: list[Array], copies: list[Array]) -> None:
+    for buffer, copy in zip(buffers, copies, strict=True):
+        buffer[...] = copy
+
+
+def _have_same_bits(ours: list[Array], theirs: list[Array]) -> bool:
+    is_same = cupy.empty(len(ours), bool)
+    for i, (a, b) in enumerate(zip(ours, theirs, strict=True)):
+        _ALL_EQUAL(a.reshape(-1).view("uint32"), b.reshape(-1).view("uint32"), is_same[i])
+    return bool(is_same.get().all())
+
+
+class _Steps:
+    """A `Replay`. The counter is on the device, and the step itself moves it on."""
+
+    def __init__(self, capturer: Capturer, step: Callable[[Array], None]) -> None:
+        counter = cupy.zeros((), "int64")
+
+        def counted_step() -> None:
+            step(counter)
+            cupy.add(counter, 1, out=counter)
+
+        self._capturer, self._step, self._counter = capturer, counted_step, counter
+        self._launch: Callable[[], None] | None = None
+        self._next = 0
+
+    def __call__(self, first: int, count: int) -> None:
+        if first != self._next:
+            self._counter.fill(first)
+        self._next, stream, mark = first + count, cupy.cuda.get_current_stream(), None
+        for done in range(1, count + 1):
+            if self._launch:
+                self._launch()
+            else:
+                self._launch = self._capturer.first_step(self._step, self._counter)
+            if done % _STEPS_PER_MARK == 0:
+                earlier, mark = mark, stream.record()
+                if earlier:
+                    earlier.synchronize()

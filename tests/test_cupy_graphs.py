@@ -1,0 +1,224 @@
+"""The step as a CUDA graph. Tests that count launches need the emulator."""
+
+import gc
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import launches, problem
+
+import nn_xp as nn
+from nn_xp.backend import backend_named
+from nn_xp.sklearn import MLPClassifier, base
+
+EVERYTHING = {"dropout": 0.1, "clip_norm": 1.0, "average": 0.9, "validation": 0.2}
+NO_GRAPH = "the step runs without a CUDA graph"
+
+
+def fit(device, rows=30, members=None, activation="relu", cost=None, **settings):
+    output = "softmax" if cost is None else "identity"
+    net, _, *data = problem(activation, output, sizes=(5, 6, 7, 3), rows=rows)
+    x, y, weights = (nn.to_device(array, device) for array in data)
+    objective = nn.Objective(net, x, y, cost, l2=0.1, sample_weight=weights)
+    optimizer = nn.Adam(nn.CosineDecay(0.01, 3, warmup=0.5))
+    settings = {"epochs": 2, "batch_size": 4} | settings
+    return nn.train(objective, net.init(0, x, members), optimizer, **settings)
+
+
+def assert_as_on_the_cpu(result, **settings):
+    expected = fit("cpu", **settings)
+    np.testing.assert_allclose(result.params.get(), expected.params, atol=1e-11)
+    for name, rows in expected.history.items():
+        np.testing.assert_allclose(result.history[name], rows, rtol=1e-11)
+
+
+def between_launches(counts, steps):
+    """What else happened from the first to the last of the latest steps."""
+    issued = [event for event in counts.log if not event.startswith("replayed")]
+    places = [i for i, event in enumerate(issued) if event == "graph launch"][-steps:]
+    return [event for event in issued[places[0] : places[-1]] if event != "graph launch"]
+
+
+@pytest.mark.parametrize("members", [None, 3])
+@pytest.mark.parametrize("settings", [{}, EVERYTHING, {"batch_size": None}, {"shuffle": False}])
+def test_the_graph_trains_as_the_cpu_does(gpu, members, settings):
+    result = fit(gpu, members=members, **settings)
+    assert result.engine == f"a CUDA graph on {gpu}"
+    assert_as_on_the_cpu(result, members=members, **settings)
+
+
+@pytest.mark.parametrize(("members", "settings"), [(None, {}), (3, EVERYTHING)])
+def test_an_epoch_takes_at_most_1_2_launches_a_step(gpu, emulator, members, settings):
+    backend_named(gpu)
+    rows, runs = 1002 if settings else 802, []  # 200 steps, and a short one.
+    for epochs in 1, 2:
+        with emulator.count() as counts:
+            fit(gpu, rows, members, epochs=epochs, **settings)
+        runs.append(counts)
+    assert (launches(runs[1]) - launches(runs[0])) / 201 <= 1.2
+    assert runs[1].gemms == runs[0].gemms
+
+
+def test_nothing_is_copied_inside_an_epoch_of_many_blocks(gpu, emulator, monkeypatch):
+    monkeypatch.setattr(type(backend_named(gpu)), "block_size", 100)
+    with emulator.count() as counts:
+        fit(gpu, 160, dropout=0.1, clip_norm=1.0, average=0.9)
+    events = between_launches(counts, 40)
+    assert events
+    assert not any(event.startswith("to_") for event in events)
+
+
+def test_an_estimator_takes_at_most_1_2_launches_a_step(gpu, emulator, monkeypatch):
+    monkeypatch.setattr(base, "_CACHED_ENTRIES", 0)  # As for a table too large to keep on the host.
+    rng, runs = np.random.default_rng(0), []
+    frame = pd.DataFrame({"a": rng.normal(size=700), "b": rng.choice(list("xyz"), 700)})
+    settings = {"batch_size": 4, "dropout": 0.1, "validation_fraction": 0.1, "random_state": 0}
+    backend_named(gpu)
+    for epochs in 1, 2:
+        with emulator.count() as counts:
+            model = MLPClassifier((4,), max_iter=epochs, device=gpu, **settings)
+            model.fit(frame, frame.a > 0)
+        runs.append(counts)
+    assert model.result_.engine == f"a CUDA graph on {gpu}"
+    assert (launches(runs[1]) - launches(runs[0])) / 158 <= 1.2
+    assert runs[1].to_host - runs[0].to_host <= 5
+    assert runs[1].to_device - runs[0].to_device <= 4
+
+
+def test_rows_on_the_host_are_sent_for_many_steps_at_once(gpu, emulator):
+    net, params, x, y, _ = problem(sizes=(4000, 2, 1), rows=800)
+    objective, params = nn.Objective(net, x, y, device=gpu), nn.to_device(params, gpu)
+    with emulator.count() as counts:
+        nn.train(objective, params, nn.SGD(1e-4), epochs=1, batch_size=40)
+    assert between_launches(counts, 19) == []
+
+
+HARD_TANH = nn.Activation(
+    "hard_tanh",
+    lambda xp, z: xp.clip(z, min=-1.0, max=1.0),
+    lambda xp, z, a: xp.where(xp.abs(z) < 1, xp.ones_like(z), xp.zeros_like(z)),
+)
+ABSOLUTE = nn.Cost("absolute", lambda xp, a, y: xp.abs(a - y), lambda xp, a, y: xp.sign(a - y))
+
+
+def test_clip_and_sign_are_fused_and_captured(gpu, emulator):
+    with emulator.count() as custom:
+        result = fit(gpu, activation=HARD_TANH, cost=ABSOLUTE)
+    with emulator.count() as built_in:
+        fit(gpu, activation="tanh", cost="absolute_error")
+    assert (custom.replayed, custom.to_host) == (built_in.replayed, built_in.to_host)
+    assert_as_on_the_cpu(result, activation=HARD_TANH, cost=ABSOLUTE)
+
+
+def test_a_function_that_cannot_be_fused_is_still_captured(gpu):
+    halved = nn.Activation("halved", lambda xp, z: xp.reshape(z, z.shape) / 2, lambda xp, z, a: 0.5)
+    result = fit(gpu, activation=halved)
+    assert result.engine == f"a CUDA graph on {gpu}"
+    assert_as_on_the_cpu(result, activation=halved)
+
+
+def test_a_function_that_waits_for_the_gpu_trains_uncaptured(gpu):
+    waits = nn.Activation("waits", lambda xp, z: z * (float(xp.max(z)) < 1e9), lambda xp, z, a: 1.0)
+    with pytest.warns(RuntimeWarning, match=f"{NO_GRAPH}.*capture failed.*capturing") as caught:
+        result = fit(gpu, activation=waits)
+    assert len(caught) == 1
+    assert "called from Python, as its capture failed" in result.engine
+    assert_as_on_the_cpu(result, activation="identity")
+    assert fit(gpu).engine == f"a CUDA graph on {gpu}"
+
+
+@pytest.mark.filterwarnings("ignore:cupy-on-cpu")
+@pytest.mark.parametrize("fault", ["a product is lost", "the update runs at once", "twice"])
+def test_a_wrong_graph_is_caught_and_leaves_no_trace(gpu, monkeypatch, fault):
+    import cupy
+
+    from nn_xp.backend.cuda import Capturer
+
+    def losing(self, a, b, out=None, matmul=Capturer.matmul):
+        is_lost = cupy.cuda.get_current_stream().is_capturing() and b.shape == (1 + 6, 7)
+        return out if is_lost else matmul(self, a, b, out)
+
+    def escaping(self, *arguments, step=nn.Adam.step):
+        with cupy.cuda.Stream.null:
+            return step(self, *arguments)
+
+    def doubling(self, step, capture=Capturer._capture):
+        return capture(self, lambda: (step(), step()))
+
+    monkeypatch.setattr(
+        *{
+            "a product is lost": (Capturer, "matmul", losing),
+            "the update runs at once": (nn.Adam, "step", escaping),
+            "twice": (Capturer, "_capture", doubling),
+        }[fault]
+    )
+    with pytest.warns(RuntimeWarning, match=f"{NO_GRAPH}.*other values"):
+        result = fit(gpu, average=0.9)
+    monkeypatch.undo()
+    assert_as_on_the_cpu(result, average=0.9)
+
+
+def test_all_work_is_on_the_user_s_stream(gpu, emulator, monkeypatch):
+    import cupy
+
+    def noting(stream, *work, submit=emulator.graphs.submit):
+        if not emulator.graphs.capture_of(stream):
+            used.add(stream)
+        return submit(stream, *work)
+
+    used = set()
+    with backend_named(gpu).active(), cupy.cuda.Stream(non_blocking=True) as stream:
+        monkeypatch.setattr(emulator.graphs, "submit", noting)
+        result = fit(gpu, **EVERYTHING)
+        assert cupy.cuda.get_current_stream() == stream
+        assert_as_on_the_cpu(result, **EVERYTHING)
+    assert used == {stream.ptr}
+
+
+@pytest.mark.parametrize("own_streams", [False, True])
+def test_one_thread_trains_while_another_captures(gpu, monkeypatch, own_streams):
+    import cupy
+
+    from nn_xp.backend.cuda import Capturer
+
+    def pausing(self, step, capture=Capturer._capture):
+        if threading.current_thread() is not threading.main_thread() or others:
+            return capture(self, step)
+        others.append(None)
+        return capture(self, lambda: (step(), others.append(pool.submit(run, 2).result())))
+
+    def run(members):
+        with backend_named(gpu).active(), cupy.cuda.Stream(not own_streams, own_streams):
+            result = fit(gpu, members=members, **EVERYTHING)
+            assert result.engine == f"a CUDA graph on {gpu}"
+            assert_as_on_the_cpu(result, members=members, **EVERYTHING)
+
+    others = []
+    monkeypatch.setattr(Capturer, "_capture", pausing)
+    with ThreadPoolExecutor(2) as pool:
+        run(None)
+        assert len(others) == 2
+        list(pool.map(run, [None, 2]))  # And both at once, as they come.
+
+
+def test_repeated_fits_do_not_grow_the_gpu_s_memory(gpu):
+    import cupy
+
+    def held():
+        fit(gpu, members=2, **EVERYTHING)
+        MLPClassifier((4,), max_iter=1, device=gpu).fit(np.eye(12), np.arange(12) % 2)
+        with backend_named(gpu).active():
+            pool = cupy.get_default_memory_pool()
+            pool.free_all_blocks()
+            return pool.used_bytes(), cupy.cuda.runtime.memGetInfo()[0]
+
+    gc.collect()
+    gc.disable()  # Memory must not wait for the collector.
+    try:
+        (used, free), _, (later_used, later_free) = held(), held(), held()
+    finally:
+        gc.enable()
+    assert later_used <= used
+    assert later_free >= free

@@ -1,0 +1,62 @@
+"""Arrays of PyTorch and JAX on their way to the host, and on an accelerator."""
+
+import pickle
+
+import numpy as np
+import pytest
+from helpers import problem
+
+import nn_xp as nn
+from nn_xp.backend import backend_of, to_numpy
+from nn_xp.sklearn import MLPRegressor
+
+
+@pytest.mark.libraries("torch", "jax")
+@pytest.mark.parametrize("kind", ["bfloat16", "float8_e4m3fn", "float16"])
+def test_narrow_floats_reach_the_host(on, kind):
+    values = np.arange(-6.0, 6.0).reshape(6, 2) / 2
+    xp = backend_of(on(values)).xp
+    narrow = xp.astype(on(values), getattr(xp, kind))
+    expected = values.astype("float16" if kind == "float16" else "float32")
+    np.testing.assert_array_equal(nn.to_device(narrow, "cpu"), expected, strict=True)
+
+
+@pytest.mark.libraries("torch", "jax")
+def test_bfloat16_rows_train_as_float32(on):
+    net, params, x, y, _ = problem()
+    xp = backend_of(on(x)).xp
+    x, y, params = (xp.astype(on(array), xp.bfloat16) for array in (x, y, params))
+    found, expected = (
+        nn.train(nn.Objective(net, move(x), move(y)), move(params), nn.SGD(0.1), epochs=2).params
+        for move in (lambda array: array, to_numpy)
+    )
+    np.testing.assert_allclose(to_numpy(found), expected, atol=1e-6, strict=True)
+    model = MLPRegressor((3,), max_iter=2, random_state=0).fit(x, y)
+    np.testing.assert_allclose(to_numpy(model.predict(x)), model.predict(to_numpy(x)), atol=1e-6)
+
+
+def test_a_tensor_does_not_need_dlpack_to_reach_the_host(monkeypatch):
+    """PyTorch's refuses a device up to 2.8, and any tensor on a GPU that is not current."""
+    torch = pytest.importorskip("torch")
+
+    def refuse(*arguments, **options):
+        raise BufferError
+
+    monkeypatch.setattr(torch.Tensor, "__dlpack__", refuse)
+    tensor = torch.arange(3.0, requires_grad=True)
+    np.testing.assert_array_equal(nn.to_device(tensor, "cpu"), [0, 1, 2])
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_another_library_s_accelerator_gets_large_chunks(precision):
+    torch = pytest.importorskip("torch")
+    backend = backend_of(torch.empty(1, device="meta")).at(precision)
+    assert backend.rows_per_chunk(1024 + 4096 + 4096 + 10) >= 8192
+    assert not backend.slow_subnormals
+
+
+def test_an_objective_pickles(on):
+    net, params, x, y, weights = problem()
+    objective = nn.Objective(net, on(x), on(y), sample_weight=on(weights))
+    other = pickle.loads(pickle.dumps(objective))
+    on.assert_close(other.gradient(on(params)), on.get(objective.gradient(on(params))), 0, 0)
