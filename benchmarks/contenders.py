@@ -33,6 +33,12 @@ WORKLOADS = {
     "stack": Workload((250, 96, 96, 96, 2), 128, 100, 8, members=6),
     "online": Workload((20, 32, 3), 1, 10_000, 3),
 }
+TITLES = {
+    "step": "Microseconds per step",
+    "setup": "Extra seconds in the first epoch, which compiles",
+    "predict": "Microseconds to predict one row",
+    "memory": "Peak resident memory of the process, MB",
+}
 Contender = tuple[Callable[[int], object], Callable[[], object]]
 
 
@@ -82,12 +88,18 @@ def sklearn(work: Workload, x: Any, y: Any, device: str) -> Contender:
     )
 
 
+def torch_problem(work: Workload, x: Any, y: Any, device: str) -> tuple[Any, Any, Any]:
+    import torch
+
+    layers = [f for n, m in pairwise(work.sizes) for f in (torch.nn.Linear(n, m), torch.nn.ReLU())]
+    model = torch.nn.Sequential(*layers[:-1]).to(device)
+    return model, torch.as_tensor(x, device=device), torch.as_tensor(y, device=device)
+
+
 def pytorch(work: Workload, x: Any, y: Any, device: str) -> Contender:
     import torch
 
-    x, y = torch.as_tensor(x, device=device), torch.as_tensor(y, device=device)
-    layers = [f for n, m in pairwise(work.sizes) for f in (torch.nn.Linear(n, m), torch.nn.ReLU())]
-    model = torch.nn.Sequential(*layers[:-1]).to(device)
+    model, x, y = torch_problem(work, x, y, device)
 
     def fit(epochs: int) -> None:
         optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
@@ -104,11 +116,56 @@ def pytorch(work: Workload, x: Any, y: Any, device: str) -> Contender:
     return fit, torch.inference_mode()(lambda: model(x[:1]).softmax(dim=1).cpu())
 
 
+def graphed_pytorch(work: Workload, x: Any, y: Any, device: str) -> Contender:
+    """The whole step as one CUDA graph. Unlike ours, it is captured once for all the fits."""
+    import torch
+
+    torch.cuda.set_device(device)
+    model, x, y = torch_problem(work, x, y, device)
+    optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True, capturable=True)
+    rows, total = torch.arange(work.batch, device=device), torch.zeros((), device=device)
+    graph, is_captured = torch.cuda.CUDAGraph(), False
+
+    def step() -> None:
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(model(x[rows]), y[rows])
+        loss.backward()
+        optimizer.step()
+        total.add_(loss.detach())
+
+    def capture() -> None:
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):  # PyTorch asks for a few steps there first.
+            for _ in range(3):
+                step()
+        torch.cuda.current_stream().wait_stream(side)
+        optimizer.zero_grad()
+        with torch.cuda.graph(graph):
+            step()
+
+    def fit(epochs: int) -> None:
+        nonlocal is_captured
+        if not is_captured:
+            capture()
+            is_captured = True
+        for _ in range(epochs):
+            total.zero_()
+            for batch in torch.randperm(len(x), device=device).split(work.batch):
+                rows.copy_(batch)
+                graph.replay()
+            total.item()
+
+    return fit, torch.inference_mode()(lambda: model(x[:1]).softmax(dim=1).cpu())
+
+
 def jax(work: Workload, x: Any, y: Any, device: str) -> Contender:
     import jax
     import jax.numpy as jnp
 
-    jax.config.update("jax_platforms", device.split(":")[0])
+    platform, _, index = device.partition(":")
+    jax.config.update("jax_platforms", platform)
+    jax.config.update("jax_default_device", jax.devices()[int(index or 0)])
     jax.config.update("jax_default_matmul_precision", "highest")  # No TF32, as for the others.
     rng, x, y = np.random.default_rng(0), jnp.asarray(x), jnp.asarray(y)
     start = [
@@ -176,11 +233,11 @@ def floor(work: Workload, x: Any, y: Any, device: str) -> Contender:
     return fit, lambda: None
 
 
-def measure(name: str, workload: str, device: str) -> dict[str, float]:
+def measure(name: str, workload: str) -> dict[str, float]:
     work = WORKLOADS[workload]
     x, y = classification(work.steps * work.batch, work.sizes[0], work.sizes[-1])
     contenders = {each.__name__: each for each in (ours, plain, sklearn, pytorch, jax, floor)}
-    fit, predict = contenders[name](work, x, y, device)
+    fit, predict = contenders[name](work, x, y, "cpu")
     first = seconds(lambda: fit(1))
     epoch = seconds(lambda: fit(work.epochs)) / work.epochs
     return {

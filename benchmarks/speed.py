@@ -5,9 +5,9 @@ import math
 import statistics
 from importlib.util import find_spec
 
+import gpu
 from common import hardware, in_process, print_table
-
-import nn_xp as nn
+from contenders import TITLES
 
 # The label, the function in contenders.py, and the module that it needs.
 OURS, PLAIN, EARLIER = "nn_xp", "nn_xp without `fast`", "the earlier nn_xp"
@@ -31,16 +31,13 @@ def main() -> None:
     parser.add_argument("--skip", nargs="+", default=[], help="contenders to leave out, by label")
     parser.add_argument("--earlier", help="a checkout of another version, to time as well")
     options = parser.parse_args()
-    on_gpu = options.device != "cpu"
     print(hardware())
-    if on_gpu:
-        index = nn.to_device([0.0], options.device).device.id
-        import cupy
-
-        print(cupy.cuda.runtime.getDeviceProperties(index)["name"].decode())
-    main_ones = ["tiny", "table", "image", "wide", *["huge"] * on_gpu]
-    workloads = options.workloads or [*main_ones, "table x10", *OURS_ALONE * (not on_gpu)]
-    skipped = options.skip + [PLAIN, "scikit-learn"] * on_gpu + [EARLIER] * (not options.earlier)
+    if options.device != "cpu":
+        gpu.main(options.device, options.rounds, options.workloads, options.skip)
+        return
+    main_ones = ["tiny", "table", "image", "wide"]
+    workloads = options.workloads or [*main_ones, "table x10", *OURS_ALONE]
+    skipped = options.skip + [EARLIER] * (not options.earlier)
     entered = [each for each in CONTENDERS if find_spec(each[2]) and each[0] not in skipped]
 
     runs: dict[tuple[str, str], list[dict[str, float]]] = {}
@@ -50,7 +47,7 @@ def main() -> None:
                 if workload in OURS_ALONE and label not in (OURS, PLAIN, EARLIER):
                     continue
                 path = {"PYTHONPATH": options.earlier} if label == EARLIER else {}
-                run = in_process("contenders.py", function, workload, options.device, **path)
+                run = in_process("contenders.py", function, workload, **path)
                 runs.setdefault((label, workload), []).append(run)
 
     def median(label: str, workload: str, figure: str) -> float:
@@ -58,13 +55,7 @@ def main() -> None:
         return statistics.median(figures or [math.nan])
 
     labels = [each[0] for each in entered]
-    titles = {
-        "step": "Microseconds per step",
-        "setup": "Extra seconds in the first epoch, which compiles",
-        "predict": "Microseconds to predict one row",
-        "memory": "Peak resident memory of the process on the host, MB",
-    }
-    for figure, title in titles.items():
+    for figure, title in TITLES.items():
         shown = [label for label in labels if label != "floor" or figure == "step"]
         rows = [[label, *(median(label, w, figure) for w in workloads)] for label in shown]
         if figure == "memory":

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from helpers import ACTIVATIONS, PAIRS, cases, launches, problem
+from helpers import ACTIVATIONS, PAIRS, ROOT, cases, launches, problem, run_python
 
 import nn_xp as nn
 from nn_xp.backend import HOST, backend_named
@@ -202,3 +202,10 @@ def test_every_built_in_is_fused(gpu, activation, output, cost):
     kernels = evaluator._work._kernels.values()
     assert len(kernels) >= 3
     assert all(kernel.is_fusable for kernel in kernels)
+
+
+def test_the_gpu_benchmark_runs_to_its_end(emulator):
+    output = run_python(ROOT / "benchmarks" / "speed.py", "--device", "cuda", "--rounds", 2)
+    for row in "| nn_xp |", "| floor |", "| LevenbergMarquardt", "| MLPClassifier":
+        assert row in output
+    assert "graphed PyTorch" in output
