@@ -71,18 +71,17 @@ def fit_levenberg_marquardt(device: str) -> Callable[[], object]:
     return lambda: nn.minimize(nn.Objective(net, x, y), start, solver, max_steps=8, progress=False)
 
 
-def print_fits(device: str, rounds: int) -> None:
-    fits = {"LevenbergMarquardt: 8 steps, 2,041 parameters, 10,000 rows": fit_levenberg_marquardt}
+def fits(device: str, rounds: int) -> list[list[object]]:
+    makers = {"LevenbergMarquardt: 8 steps, 2,041 parameters, 10,000 rows": fit_levenberg_marquardt}
     if find_spec("sklearn"):
-        fits["MLPClassifier(): 50,000 rows of 20 columns"] = fit_estimator
+        makers["MLPClassifier(): 50,000 rows of 20 columns"] = fit_estimator
     rows = []
-    for label, make in fits.items():
+    for label, make in makers.items():
         on_gpu = make(device)
         first, gpu = seconds(on_gpu), median_seconds(on_gpu, rounds)
         cpu = median_seconds(make("cpu"), rounds)
         rows.append([label, first, gpu, cpu, cpu / gpu])
-    header = ["", "The first fit on the GPU", "Later ones", "On the CPU", "CPU over GPU"]
-    print_table("Seconds for a whole fit", header, rows)
+    return rows
 
 
 def has_cuda(module: str) -> bool:
@@ -93,21 +92,25 @@ def has_cuda(module: str) -> bool:
 
 
 def main(device: str, rounds: int, workloads: Sequence[str] | None, skip: Sequence[str]) -> None:
-    import nn_xp as nn
-
-    index, workloads = nn.to_device([0.0], device).device.id, workloads or WORKLOADS
+    """This process opens no context, so a GPU that serves one process at a time will do."""
     import cupy
 
+    index, workloads = int(device.partition(":")[2] or 0), workloads or WORKLOADS
     print(cupy.cuda.runtime.getDeviceProperties(index)["name"].decode(), "CuPy", cupy.__version__)
     if IS_EMULATED:
         print("This is an emulator: all sizes are toys, and the figures are not a GPU's.")
     wanted = [each for each in CONTENDERS if each[0] not in skip]
     usable, runs = set(filter(has_cuda, {module for *_, module in wanted})), {}
     for label, function, module in wanted:
-        if module in usable:
-            runs[label] = in_process("gpu.py", function, f"cuda:{index}", rounds, *workloads)
-        else:
+        if module not in usable:
             print(f"{label} is left out: it has no CUDA build here.")
+            continue
+        try:
+            runs[label] = in_process("gpu.py", function, index, rounds, *workloads)
+        except subprocess.CalledProcessError:
+            if module == "nn_xp":
+                raise
+            print(f"{label} is left out: it failed, with the error above.")
 
     for figure, title in contenders.TITLES.items():
         shown = [label for label in runs if label != "floor" or figure == "step"]
@@ -116,8 +119,19 @@ def main(device: str, rounds: int, workloads: Sequence[str] | None, skip: Sequen
     ours = runs.pop("nn_xp", {"step": [math.nan] * len(workloads)})["step"]
     rows = [[label, *map(float, np.divide(run["step"], ours))] for label, run in runs.items()]
     print_table("Their time over that of nn_xp, which is faster above 1", ["", *workloads], rows)
-    print_fits(f"cuda:{index}", rounds)
+    header = ["", "The first fit on the GPU", "Later ones", "On the CPU", "CPU over GPU"]
+    print_table("Seconds for a whole fit", header, in_process("gpu.py", "fits", index, rounds))
+
+
+def one_process(function: str, index: str, rounds: str, *workloads: str) -> object:
+    if function in ("ours", "floor", "fits"):
+        import cupy
+
+        cupy.cuda.Device(int(index)).use()
+    if function == "fits":
+        return fits(f"cuda:{index}", int(rounds))
+    return steps(function, f"cuda:{index}", int(rounds), workloads)
 
 
 if __name__ == "__main__":
-    print(json.dumps(steps(sys.argv[1], sys.argv[2], int(sys.argv[3]), sys.argv[4:])))
+    print(json.dumps(one_process(*sys.argv[1:])))

@@ -135,6 +135,15 @@ def test_an_upload_pins_no_host_memory(gpu):
     assert pinned.n_free_blocks() == 0
 
 
+def test_an_upload_has_ended_before_its_source_can_change(gpu, emulator, monkeypatch):
+    """From page-locked memory, such as a DataLoader's, CUDA copies in the background."""
+    backend_named(gpu)
+    monkeypatch.setattr(emulator.graphs, "unsafe", lambda: counts.log.append("wait"))
+    with emulator.count() as counts:
+        nn.to_device(np.ones(3), gpu)
+    assert counts.log[-2:] == ["to_device 24 bytes", "wait"]
+
+
 @pytest.mark.parametrize("rows_on_host", [False, True])
 def test_an_objective_pickles_and_stays_on_its_gpu(gpu, rows_on_host):
     net, params, *data = problem()
@@ -205,7 +214,7 @@ def test_every_built_in_is_fused(gpu, activation, output, cost):
 
 
 def test_the_gpu_benchmark_runs_to_its_end(emulator):
-    output = run_python(ROOT / "benchmarks" / "speed.py", "--device", "cuda", "--rounds", 2)
+    output = run_python(ROOT / "benchmarks" / "speed.py", "--device", "cuda:1", "--rounds", 2)
     for row in "| nn_xp |", "| floor |", "| LevenbergMarquardt", "| MLPClassifier":
         assert row in output
     assert "graphed PyTorch" in output

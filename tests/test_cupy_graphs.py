@@ -3,6 +3,7 @@
 import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -127,6 +128,76 @@ def test_a_function_that_waits_for_the_gpu_trains_uncaptured(gpu):
     assert "called from Python, as its capture failed" in result.engine
     assert_as_on_the_cpu(result, activation="identity")
     assert fit(gpu).engine == f"a CUDA graph on {gpu}"
+
+
+def test_a_function_s_random_numbers_are_not_frozen(gpu):
+    def slope(xp, a, y):
+        draws.append(rng.normal())
+        return a - y + draws[-1]
+
+    rng, draws = np.random.default_rng(0), []
+    noisy = nn.Cost("noisy", lambda xp, a, y: 0.5 * (a - y) ** 2, slope)
+    with pytest.warns(RuntimeWarning, match=f"{NO_GRAPH}.*random"):
+        fit(gpu, cost=noisy, callback=lambda result: result.iterations == 1 and draws.clear())
+    assert len(draws) == 8  # One for each step of the second epoch.
+
+
+@pytest.mark.parametrize("holder", ["float", "array"])
+def test_a_callback_recaptures_only_for_a_changed_constant(gpu, emulator, holder):
+    def run(device, values):
+        def change(result):
+            value = values[result.iterations]
+            held[0] = value if holder == "float" else nn.to_device(np.array(value), device)
+
+        held = [None]
+        change(SimpleNamespace(iterations=0))
+        capped = nn.Activation(
+            "capped",
+            lambda xp, z: xp.minimum(z, held[0]),
+            lambda xp, z, a: xp.astype(z < held[0], z.dtype),
+        )
+        with emulator.count() as counts:
+            result = fit(device, 32, activation=capped, epochs=3, callback=change)
+        return nn.to_device(result.params, "cpu"), counts.gemms
+
+    backend_named(gpu)
+    values = [0.5, 0.5, 0.1, 0.1]
+    found, gemms = run(gpu, values)
+    np.testing.assert_allclose(found, run("cpu", values)[0], atol=1e-11)
+    assert gemms == 16 * (2 if holder == "float" else 3)  # A capture and its check take 16.
+
+
+def test_a_callback_may_change_the_current_gpu(gpu):
+    import cupy
+
+    others = [cupy.cuda.Device(int(name[5:])) for name in nn.devices()[1:] if name != gpu]
+    if not others:
+        pytest.skip("one GPU")
+    assert_as_on_the_cpu(fit(gpu, callback=lambda result: others[0].use()))
+
+
+def test_without_room_for_the_check_it_trains_uncaptured(gpu, monkeypatch):
+    import cupy
+
+    from nn_xp.backend.cuda import Capturer
+
+    def full(size):
+        raise cupy.cuda.memory.OutOfMemoryError(size, 0)
+
+    def squeezed(self, *arguments, first_step=Capturer.first_step):
+        refusals, usual = [full], cupy.cuda.get_allocator()
+        with cupy.cuda.using_allocator(lambda size: (refusals.pop() if refusals else usual)(size)):
+            return first_step(self, *arguments)
+
+    monkeypatch.setattr(Capturer, "first_step", squeezed)
+    with pytest.warns(RuntimeWarning, match=f"{NO_GRAPH}.*OutOfMemory"):
+        assert_as_on_the_cpu(fit(gpu))
+
+
+def test_a_function_s_own_error_is_raised_with_no_warning(gpu):
+    broken = nn.Activation("broken", lambda xp, z: z / (1 // 0), lambda xp, z, a: 1.0)
+    with pytest.raises(ZeroDivisionError):
+        fit(gpu, activation=broken)
 
 
 @pytest.mark.filterwarnings("ignore:cupy-on-cpu")

@@ -168,8 +168,10 @@ class Run:
                     bar.advance_to(done, record.latest)
                     if checkpoint:
                         checkpoint.offer(result)
-                    if has_callback and team.any(_asks_to_stop(self.callback, result)):
-                        stopped = Stop.CALLBACK
+                    if has_callback:
+                        with record.backend.active():  # It may leave another GPU current.
+                            stop = _asks_to_stop(self.callback, result)
+                        stopped = Stop.CALLBACK if team.any(stop) else None
             result = method.finish(replace(record.result, stopped=stopped))
             if checkpoint:
                 checkpoint.offer(result)

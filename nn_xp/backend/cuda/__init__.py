@@ -1,7 +1,8 @@
 """CUDA GPUs, through CuPy. Importing this package imports CuPy and nvmath.
 
 `backend` runs each operation at once, with kernels from `fusion` and products from `cublas`.
-`graphs` captures a whole step of them. `gpus` finds the devices.
+`graphs` captures a whole step of them, and `transcripts` tells when a user's function has changed
+since. `gpus` finds the devices.
 """
 
 from .backend import gpu_backend

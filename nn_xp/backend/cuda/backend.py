@@ -76,6 +76,7 @@ class CuPyBackend(GpuBackend, InPlaceBackend):
             # `cupy.asarray` would leave a page-locked copy, of up to twice the size, in a pool.
             moved = cupy.empty(host.shape, host.dtype.newbyteorder("="))
             moved.set(np.asarray(host, moved.dtype, order="C"))
+            self.synchronize()  # From page-locked memory, it would read `array` later on.
         return moved
 
     def floats(self, array: Array, copy: bool = False) -> Array:

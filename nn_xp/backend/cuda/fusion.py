@@ -9,6 +9,9 @@ import array_api_compat.cupy as compat
 import cupy
 
 from ..base import Array, Kernel, are_built_in, write_back
+from .transcripts import transcript
+
+_REPEATS = 12  # Enough to see a coin being tossed.
 
 
 def _clip(x: Array, /, min: Array = None, max: Array = None) -> Array:
@@ -70,9 +73,33 @@ class _FusedKernel:
         return write_back(self._function, arguments)
 
 
+class UsersKernel(_FusedKernel):
+    """For one run, since a user's function may read a global."""
+
+    def __init__(self, elementwise: Kernel, *constants: Hashable) -> None:
+        super().__init__(elementwise, *constants)
+        self._transcribe = partial(transcript, elementwise, constants)
+        self._arguments, self._varies = 0, False
+        self._transcript: list[str] | None = None
+
+    def __call__(self, *arguments: Array) -> tuple[Array, ...]:
+        if not self._arguments:
+            self._arguments, self._transcript = len(arguments), self._transcribe(len(arguments))
+            later = (self._transcribe(len(arguments)) for _ in range(_REPEATS))
+            self._varies = any(each != self._transcript for each in later)
+            self.is_fusable = not self._varies
+        if self._varies and cupy.cuda.get_current_stream().is_capturing():
+            raise RuntimeError("a function reads other numbers on each call, such as random ones")
+        return super().__call__(*arguments)
+
+    def may_be_stale(self) -> bool:
+        if self._varies or not self._arguments:  # Nothing of it is frozen.
+            return False
+        return self._transcript is None or self._transcribe(self._arguments) != self._transcript
+
+
 _lasting_kernel = lru_cache(maxsize=256)(_FusedKernel)
 
 
 def fuse(function: Kernel, *constants: Hashable) -> Kernel:
-    # A user's function may read a global, so no later run may reuse its kernel.
-    return (_lasting_kernel if are_built_in(constants) else _FusedKernel)(function, *constants)
+    return (_lasting_kernel if are_built_in(constants) else UsersKernel)(function, *constants)

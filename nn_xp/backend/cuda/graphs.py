@@ -6,21 +6,19 @@ comes after the caller's earlier work and before their later work.
 
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any
 
 import cupy
 
-from ..base import Array, Backend, Replay, Shape
+from ..base import Array, Backend, Kernel, Replay, Shape
 from . import cublas
 from .backend import CuPyBackend
+from .fusion import UsersKernel
 
 # The host stays at most twice this many steps ahead, so that Ctrl-C is soon answered.
 _STEPS_PER_MARK = 32
-_ALL_EQUAL = cupy.ReductionKernel(
-    "T x, T y", "bool z", "x == y", "a && b", "z = a", "true", "nn_xp_all_equal"
-)
 
 
 class Capturer(CuPyBackend):
@@ -30,13 +28,13 @@ class Capturer(CuPyBackend):
         super().__init__(backend.xp, backend.device, backend.precision)
         self._siblings = {}  # It has none, and with no cycle its memory goes with the run.
         self._stream = cupy.cuda.Stream(non_blocking=True)
-        # For the step's temporaries, which the usual pool would hand to others between launches.
-        self._pool = cupy.cuda.MemoryPool()
+        self._pool = _private_pool()
         weakref.finalize(self, _empty, backend, self._pool).atexit = False
         self._workspace = cupy.empty(cublas.WORKSPACE_BYTES, "uint8")
         self._entries: dict[int, Array] = {}
         self._carried: list[Array] = []  # Buffers that a step finds filled.
         self._scratch: list[Array] = []  # Buffers that a step asks for, and fills itself.
+        self._users_kernels: list[UsersKernel] = []
         self._is_in_step = False
         self._obstacle: str | None = None
 
@@ -73,6 +71,15 @@ class Capturer(CuPyBackend):
     def matmul(self, a: Array, b: Array, out: Array = None) -> Array:
         return cublas.matmul(a, b, out, self._workspace)
 
+    def fuse(self, function: Kernel, *constants: Hashable) -> Kernel:
+        kernel = super().fuse(function, *constants)
+        if isinstance(kernel, UsersKernel):
+            self._users_kernels.append(kernel)
+        return kernel
+
+    def may_be_stale(self) -> bool:
+        return any(kernel.may_be_stale() for kernel in self._users_kernels)
+
     def entry(self, table: Array, counter: Any) -> Array:
         """A graph's addresses are fixed, so the entry is copied to a buffer of its own."""
         if len(table) == 1:
@@ -86,27 +93,37 @@ class Capturer(CuPyBackend):
         if self._obstacle:
             step()
             return step
-        carried = [counter, *self._carried]
-        start = [buffer.copy() for buffer in carried]
-        self._is_in_step = True
-        step()  # This also compiles its kernels and makes its buffers.
-        self._is_in_step = False
-        outcome = [buffer.copy() for buffer in carried]
+        carried, start = [counter, *self._carried], []
         try:
-            launch: Callable[[], None] = self._capture(step).launch
-            _restore(carried, start)
-            for buffer in self._scratch:  # Work that the graph lacks must not seem to be done.
-                buffer.fill(cupy.nan if buffer.dtype.kind == "f" else 0)
-            launch()
-            if _have_same_bits(carried, outcome):
+            start = [buffer.copy() for buffer in carried]
+            if launch := self._checked_graph(step, carried, start):
                 return launch
             self._obstacle = "its graph gave other values than the step itself"
         except Exception as error:  # A user's function can do anything, and so can a driver.
             self._obstacle = f"its capture failed ({type(error).__name__}: {error})"
-        _restore(carried, outcome)
+        _restore(carried, start)
+        start.clear()  # Memory may be what it lacked.
+        step()  # If the step itself is at fault, it raises here.
         message = f"the step runs without a CUDA graph, which is slower, as {self._obstacle}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
         return step
+
+    def _checked_graph(
+        self, step: Callable[[], None], carried: list[Array], start: list[Array]
+    ) -> Callable[[], None] | None:
+        """Take the step uncaptured, then from the same start as a graph. None if they differ."""
+        self._is_in_step = True
+        try:
+            step()  # This also compiles its kernels and makes its buffers.
+        finally:
+            self._is_in_step = False
+        expected = _checksums(carried)
+        launch: Callable[[], None] = self._capture(step).launch
+        _restore(carried, start)
+        for buffer in self._scratch:  # Work that the graph lacks must not seem to be done.
+            buffer.fill(cupy.nan if buffer.dtype.kind == "f" else 0)
+        launch()
+        return launch if _checksums(carried) == expected else None
 
     def _capture(self, step: Callable[[], None]) -> Any:
         with self._stream, cupy.cuda.using_allocator(self._pool.malloc):
@@ -120,21 +137,30 @@ class Capturer(CuPyBackend):
             return self._stream.end_capture()
 
 
+def _private_pool() -> Any:
+    """For a step's temporaries, which the usual pool would hand to others between launches."""
+    usual, stream = cupy.cuda.get_allocator(), cupy.cuda.get_current_stream()
+
+    def borrow(size: int) -> Any:
+        with stream:  # Memory that is given back serves only the stream that it was taken on.
+            return usual(size)
+
+    return cupy.cuda.MemoryPool(borrow)
+
+
 def _empty(backend: Backend, pool: Any) -> None:
     with backend.active():  # A pool that is merely dropped keeps its memory.
         pool.free_all_blocks()
 
 
 def _restore(buffers: list[Array], copies: list[Array]) -> None:
-    for buffer, copy in zip(buffers, copies, strict=True):
+    for buffer, copy in zip(buffers, copies, strict=False):
         buffer[...] = copy
 
 
-def _have_same_bits(ours: list[Array], theirs: list[Array]) -> bool:
-    is_same = cupy.empty(len(ours), bool)
-    for i, (a, b) in enumerate(zip(ours, theirs, strict=True)):
-        _ALL_EQUAL(a.reshape(-1).view("uint32"), b.reshape(-1).view("uint32"), is_same[i])
-    return bool(is_same.get().all())
+def _checksums(buffers: list[Array]) -> list[int]:
+    """The sums of their bits, which take no memory and no account of NaN."""
+    return [int(buffer.reshape(-1).view("uint32").sum()) for buffer in buffers]
 
 
 class _Steps:

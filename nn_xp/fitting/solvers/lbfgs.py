@@ -57,7 +57,8 @@ def _remember(backend: Backend, memory: Memory, move: Array, change: Array, most
     kept = min(earlier.shape[1], most - 1)
     older = [memory["vectors"][-2 * kept :, :]] if kept else []
     vectors = backend.xp.concat([*older, move[None, :], change[None, :]])
-    products = np.zeros((2 * kept + 2, kept + 1))  # No `s` is needed with a `y` from before it.
+    # No `s` is needed with a `y` from before it, so those products stay 0.
+    products = np.zeros((2 * kept + 2, kept + 1), backend.precision)
     if kept:
         products[:-2, :-1] = earlier[-2 * kept :, -kept:]
     products[:, -1] = _times(backend, vectors, change)
