@@ -185,10 +185,11 @@ def test_without_room_for_the_check_it_trains_uncaptured(gpu, monkeypatch):
         raise cupy.cuda.memory.OutOfMemoryError(size, 0)
 
     def squeezed(self, *arguments, first_step=Capturer.first_step):
-        refusals, usual = [full], cupy.cuda.get_allocator()
+        usual = cupy.cuda.get_allocator()
         with cupy.cuda.using_allocator(lambda size: (refusals.pop() if refusals else usual)(size)):
             return first_step(self, *arguments)
 
+    refusals = [full]
     monkeypatch.setattr(Capturer, "first_step", squeezed)
     with pytest.warns(RuntimeWarning, match=f"{NO_GRAPH}.*OutOfMemory"):
         assert_as_on_the_cpu(fit(gpu))

@@ -10,6 +10,8 @@ from ..backend import HOST, Array, Backend
 # NumPy shuffles this many rows in under a millisecond, and makes them a uniform permutation.
 _FEW = 2**16
 _ROUNDS = 4
+# Entries that are computed at once: within a CPU's cache, and with few launches on a GPU.
+_HOST_SPAN, _GPU_SPAN = 2**14, 2**22
 
 
 def random_order(
@@ -33,7 +35,7 @@ def random_order(
         exits[outside] = _permute(HOST, exits[outside], keys)
     keys, exits, xp = backend.move(keys), backend.move(exits), backend.xp
 
-    first, ready, span = 0, exits[:0], _FEW if backend.on_host else 64 * _FEW
+    first, ready, span = 0, exits[:0], _HOST_SPAN if backend.on_host else _GPU_SPAN
 
     def entries(start: int, stop: int) -> Array:
         nonlocal first, ready
@@ -54,5 +56,6 @@ def _permute(backend: Backend, cells: Array, keys: Array) -> Array:
     left = cells // side
     right = cells - left * side
     for i in range(_ROUNDS):
-        left, right = right, backend.take(wrapped, left + backend.take(keys[i, :], right))
+        left += backend.take(keys[i, :], right)
+        left, right = right, backend.take(wrapped, left)
     return left * side + right
