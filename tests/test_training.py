@@ -8,6 +8,7 @@ from helpers import problem, ridge, toy
 
 import nn_xp as nn
 from nn_xp.backend import HOST, backend_of, to_numpy
+from nn_xp.data import shuffling
 from nn_xp.data.shuffling import random_order
 from nn_xp.dropout import keep_factor, random_odd
 from nn_xp.fitting import progress
@@ -213,6 +214,14 @@ def test_an_epoch_has_each_row_once_in_a_random_order(count):
     if count > 1:
         for other in np.arange(count), np.roll(rows, 1):
             assert abs(np.corrcoef(rows, other)[0, 1]) < 4 / count**0.5
+
+
+def test_an_order_ends_where_spare_cells_lead_only_to_each_other(monkeypatch):
+    monkeypatch.setattr(shuffling, "_FEW", 0)  # In small squares, that is common.
+    for seed in range(300):
+        count = 1 + seed % 40
+        rows = random_order(count, np.random.default_rng(seed), HOST)(0, count)
+        np.testing.assert_array_equal(np.sort(rows), np.arange(count))
 
 
 def test_the_order_of_many_rows_is_the_same_everywhere_and_in_every_release(on):

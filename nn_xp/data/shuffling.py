@@ -28,12 +28,7 @@ def random_order(
     # A Feistel network with random tables permutes the cells of a square that holds every row.
     side = math.isqrt(count - 1) + 1
     keys = rng.integers(side, size=(_ROUNDS, side))
-    # Following a cell's cycle until it is a row again keeps the order one-to-one. The cells past
-    # the last row are few, so the host follows theirs, and the device never has to branch.
-    exits = np.append(np.arange(count, side * side), 0)  # The 0 keeps it from being empty.
-    while (outside := np.flatnonzero(exits >= count)).size:
-        exits[outside] = _permute(HOST, exits[outside], keys)
-    keys, exits, xp = backend.move(keys), backend.move(exits), backend.xp
+    keys, exits, xp = backend.move(keys), backend.move(_exits(count, keys)), backend.xp
 
     first, ready, span = 0, exits[:0], _HOST_SPAN if backend.on_host else _GPU_SPAN
 
@@ -48,6 +43,19 @@ def random_order(
         return ready[start - first : stop - first]
 
     return entries
+
+
+def _exits(count: int, keys: Array) -> Array:
+    """For each cell past the last row, the next row in its cycle, which keeps the order one-to-one.
+
+    Those cells are few, so the host follows them, and the device never has to branch.
+    """
+    cells = np.append(np.arange(count, keys.shape[1] ** 2), 0)  # With the 0, it is never empty.
+    exits = _permute(HOST, cells, keys)
+    # A cycle may close without meeting a row. Then no row leads into it either.
+    while (outside := np.flatnonzero((exits >= count) & (exits != cells))).size:
+        exits[outside] = _permute(HOST, exits[outside], keys)
+    return exits
 
 
 def _permute(backend: Backend, cells: Array, keys: Array) -> Array:
