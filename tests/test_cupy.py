@@ -126,13 +126,17 @@ def test_the_order_of_many_rows_is_computed_on_the_device(gpu, emulator):
 def test_an_upload_pins_no_host_memory(gpu):
     import cupy
 
+    def pooled_blocks():
+        cupy.cuda.Device(int(gpu[5:])).synchronize()
+        cupy.cuda.alloc_pinned_memory(0)  # This returns finished uploads' memory to the pool.
+        return pinned.n_free_blocks()
+
     pinned, values = cupy.get_default_pinned_memory_pool(), np.arange(6.0e5).reshape(-1, 3)
+    pooled_blocks()
     pinned.free_all_blocks()
     for host in values, values.T, values[::-2], values.astype(">f4"), values[:0], values[0, 0]:
         np.testing.assert_array_equal(nn.to_device(host, gpu).get(), host)
-    cupy.cuda.Device(int(gpu[5:])).synchronize()
-    cupy.cuda.alloc_pinned_memory(0)  # This returns finished uploads' memory to the pool.
-    assert pinned.n_free_blocks() == 0
+    assert pooled_blocks() == 0
 
 
 def test_an_upload_has_ended_before_its_source_can_change(gpu, emulator, monkeypatch):

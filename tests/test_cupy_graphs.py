@@ -3,6 +3,7 @@
 import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from types import SimpleNamespace
 
 import numpy as np
@@ -283,14 +284,14 @@ def test_repeated_fits_do_not_grow_the_gpu_s_memory(gpu):
         MLPClassifier((4,), max_iter=1, device=gpu).fit(np.eye(12), np.arange(12) % 2)
         with backend_named(gpu).active():
             pool = cupy.get_default_memory_pool()
-            pool.free_all_blocks()
-            return pool.used_bytes(), cupy.cuda.runtime.memGetInfo()[0]
+            # Other processes change what is free on a real GPU.
+            free = cupy.cuda.runtime.memGetInfo()[0] if find_spec("cupy_on_cpu") else 0
+            return pool.used_bytes(), pool.total_bytes(), -free
 
     gc.collect()
     gc.disable()  # Memory must not wait for the collector.
     try:
-        (used, free), _, (later_used, later_free) = held(), held(), held()
+        *_, earlier, _, later = (held() for _ in range(5))
     finally:
         gc.enable()
-    assert later_used <= used
-    assert later_free >= free
+    assert np.less_equal(later, earlier).all()
