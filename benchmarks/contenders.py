@@ -39,6 +39,7 @@ TITLES = {
     "predict": "Microseconds to predict one row",
     "memory": "Peak resident memory of the process, MB",
 }
+Timer = Callable[[Callable[[], object]], float]
 Contender = tuple[Callable[[int], object], Callable[[], object]]
 
 
@@ -233,21 +234,22 @@ def floor(work: Workload, x: Any, y: Any, device: str) -> Contender:
     return fit, lambda: None
 
 
-def measure(name: str, workload: str) -> dict[str, float]:
-    work = WORKLOADS[workload]
+def measure(
+    name: str, work: Workload, device: str = "cpu", timer: Timer = seconds, predictions: int = 300
+) -> dict[str, float]:
     x, y = classification(work.steps * work.batch, work.sizes[0], work.sizes[-1])
-    contenders = {each.__name__: each for each in (ours, plain, sklearn, pytorch, jax, floor)}
-    fit, predict = contenders[name](work, x, y, "cpu")
+    contenders = (ours, plain, sklearn, pytorch, graphed_pytorch, jax, floor)
+    fit, predict = {each.__name__: each for each in contenders}[name](work, x, y, device)
     first = seconds(lambda: fit(1))
-    epoch = seconds(lambda: fit(work.epochs)) / work.epochs
+    epoch = timer(lambda: fit(work.epochs)) / work.epochs
     return {
         "step": 1e6 * epoch / work.steps,
         "setup": max(0.0, first - epoch),
-        "predict": 1e6 * statistics.median(seconds(predict) for _ in range(300)),
+        "predict": 1e6 * statistics.median(seconds(predict) for _ in range(predictions)),
         "memory": memory_mb(),
         "data": (x.nbytes + y.nbytes) / 2**20,
     }
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(*sys.argv[1:])))
+    print(json.dumps(measure(sys.argv[1], WORKLOADS[sys.argv[2]])))

@@ -38,18 +38,12 @@ def median_seconds(work: Callable[[], object], rounds: int) -> float:
 
 def steps(function: str, device: str, rounds: int, workloads: Sequence[str]) -> dict[str, list]:
     """One process serves all workloads, since starting a GPU library takes seconds."""
-    figures: dict[str, list] = {"step": [], "setup": [], "predict": []}
+    runs, timer = [], partial(median_seconds, rounds=rounds)
     for work in map(contenders.WORKLOADS.get, workloads):
         if IS_EMULATED:
             work = contenders.Workload(tuple(min(size, 6) for size in work.sizes), 4, 3, 2)
-        x, y = classification(work.steps * work.batch, work.sizes[0], work.sizes[-1])
-        fit, predict = getattr(contenders, function)(work, x, y, device)
-        first = seconds(partial(fit, 1))
-        epoch = median_seconds(partial(fit, work.epochs), rounds) / work.epochs
-        figures["step"].append(1e6 * epoch / work.steps)
-        figures["setup"].append(max(0.0, first - epoch))
-        figures["predict"].append(1e6 * median_seconds(predict, 3 if IS_EMULATED else 300))
-    return figures
+        runs.append(contenders.measure(function, work, device, timer, 3 if IS_EMULATED else 300))
+    return {figure: [run[figure] for run in runs] for figure in runs[0]}
 
 
 def fit_estimator(device: str) -> Callable[[], object]:
