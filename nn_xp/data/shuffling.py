@@ -7,7 +7,7 @@ import numpy as np
 
 from ..backend import HOST, Array, Backend
 
-# NumPy shuffles this many rows in under a millisecond, and makes them a uniform permutation.
+# NumPy shuffles this many rows in about a millisecond, and makes them a uniform permutation.
 _FEW = 2**16
 _ROUNDS = 4
 # Entries that are computed at once: within a CPU's cache, and with few launches on a GPU.
