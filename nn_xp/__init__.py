@@ -2,7 +2,7 @@
 
 from .activations import Activation
 from .backend import devices, to_device
-from .costs import Cost, huber, quantile
+from .costs import Cost, huber, quantile, tweedie
 from .files import Checkpoint, FormatError, load, load_result, save
 from .fitting.epochs import DivergenceError
 from .fitting.minimizing import minimize
@@ -50,4 +50,5 @@ __all__ = [
     "save",
     "to_device",
     "train",
+    "tweedie",
 ]

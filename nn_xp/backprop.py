@@ -28,7 +28,7 @@ from typing import NamedTuple, TypeAlias
 
 from .backend import Array, NoBuffers, Workspace
 from .dropout import Dropout
-from .layers import Dense, Tangent, Visit
+from .layers import Dense, Tangent, Visit, add
 
 Tape: TypeAlias = list[Visit]
 
@@ -39,13 +39,19 @@ def forward(
     params: Array,
     inputs: Array,
     dropout: Dropout | None = None,
+    offset: Array = None,
 ) -> Tape:
-    """What each layer makes of `inputs = [1, x]`. The logits are `tape[-1].z`."""
+    """What each layer makes of `inputs = [1, x]`. The logits are `tape[-1].z`.
+
+    An `offset` is added to them, and changes no rule: it is a part of the model that is not learnt.
+    """
     tape = []
     for layer in layers:
         visit = layer.forward(work, params, inputs, dropout)
         tape.append(visit)
         inputs = visit.outputs
+    if offset is not None:
+        tape[-1] = visit._replace(z=work.fuse(add)(visit.z, offset)[0])
     return tape
 
 

@@ -80,6 +80,36 @@ def quantile(level: float = 0.5) -> Cost:
     return Cost("quantile", partial(_pinball, level), partial(_pinball_slope, level))
 
 
+def _tweedie_terms(power: float, xp: Namespace, z: Array, y: Array) -> tuple[Array, Array]:
+    return capped_exp(xp, (2.0 - power) * z), y * capped_exp(xp, (1.0 - power) * z)
+
+
+def _tweedie(power: float, xp: Namespace, z: Array, y: Array) -> Array:
+    rising, falling = _tweedie_terms(power, xp, z, y)
+    return rising / (2.0 - power) + falling / (power - 1.0)
+
+
+def _tweedie_slope(power: float, xp: Namespace, z: Array, y: Array) -> Array:
+    rising, falling = _tweedie_terms(power, xp, z, y)
+    return rising - falling
+
+
+def _tweedie_curvature(power: float, xp: Namespace, z: Array, y: Array) -> Array:
+    rising, falling = _tweedie_terms(power, xp, z, y)
+    return (2.0 - power) * rising + (power - 1.0) * falling
+
+
+@cache
+def tweedie(power: float = 1.5) -> Cost:
+    """For amounts that are often exactly 0, and whose variance grows as `mean**power`."""
+    if not 1 < number("power", power) < 2:
+        raise unexpected("power", "a number between 1 ('poisson') and 2 ('gamma')", power)
+    value, slope, bend = (
+        partial(f, float(power)) for f in (_tweedie, _tweedie_slope, _tweedie_curvature)
+    )
+    return Cost("tweedie", value, slope, bend, output="exp", targets=(0.0, math.inf))
+
+
 # Below this, log(softplus(z)) equals z to the last bit.
 _SOFTPLUS_TAIL = -40.0
 
@@ -138,6 +168,15 @@ _BUILT_IN = (
         output="softplus",
         targets=(0.0, math.inf),
     ),
+    Cost(
+        "gamma",
+        lambda xp, z, y: z + y * capped_exp(xp, -z),
+        lambda xp, z, y: 1.0 - y * capped_exp(xp, -z),
+        lambda xp, z, y: y * capped_exp(xp, -z),
+        output="exp",
+        targets=(0.0, math.inf),
+    ),
+    tweedie(),
     Cost(
         "binary_cross_entropy",
         lambda xp, z, y: xp.maximum(z, 0.0) - y * z + xp.log1p(xp.exp(-xp.abs(z))),

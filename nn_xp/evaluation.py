@@ -66,7 +66,11 @@ class Evaluator:
         is_one_chunk = isinstance(data, ArrayData) and data.count <= limit
         for batch in self._only_chunk if is_one_chunk else data.chunks(self.backend, limit):
             work = self._work.first(batch.inputs.shape[-2])
-            yield work, forward(work, self.net.chain, params, batch.inputs), batch
+            yield (
+                work,
+                forward(work, self.net.chain, params, batch.inputs, None, batch.offset),
+                batch,
+            )
 
     @cached_property
     def _only_chunk(self) -> list[Batch]:
@@ -85,7 +89,7 @@ class Evaluator:
     def mean_cost(self, params: Array) -> Array:
         """The objective without its penalty."""
         total = self.backend.zeros(self.stack)
-        for work, tape, (_, y, weight) in self.passes(params):
+        for work, tape, (_, y, weight, _) in self.passes(params):
             total += self.backend.matrix_sum(self.loss.costs(work, tape[-1].z, y, weight))
         return self.mean(total)[0]
 
@@ -95,7 +99,7 @@ class Evaluator:
     def value_and_gradient(self, params: Array) -> tuple[Array, Array]:
         backend, count = self.backend, self.data.whole.rows
         total = gradient = None
-        for work, tape, (_, y, weight) in self.passes(params):
+        for work, tape, (_, y, weight, _) in self.passes(params):
             costs, delta = self.loss.costs_and_delta(work, tape[-1].z, y, weight, 1 / count)
             pullback = vjp(work, tape, delta)
             if gradient is None:
@@ -116,7 +120,7 @@ class Evaluator:
     def hvp(self, params: Array, v: Array) -> Array:
         """The Hessian times `v`: the change of the gradient along `v`."""
         total = self.backend.zeros(params.shape)
-        for work, tape, (_, y, weight) in self.passes(params):
+        for work, tape, (_, y, weight, _) in self.passes(params):
             z, tangents = tape[-1].z, jvp(work, tape, v)
             d_delta = self.loss.delta_tangent(work, z, tangents[-1].z, y)
             _, delta = self.loss.costs_and_delta(work, z, y, weight, 1.0)
@@ -132,7 +136,7 @@ class Evaluator:
         """
         backend, size = self.backend, self.net.n_params
         total = backend.zeros((size, size))
-        for work, tape, (_, y, weight) in self.passes(params, backend.rows_per_chunk(size)):
+        for work, tape, (_, y, weight, _) in self.passes(params, backend.rows_per_chunk(size)):
             for root in self.loss.curvature_roots(work, tape[-1].z, y, weight):
                 rows = vjp(work, tape, root).by_params_of_rows()
                 total += backend.matmul(rows.mT, rows)

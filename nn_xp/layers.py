@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .activations import Activation, curvature_of
-from .backend import HOST, Array, Backend, Namespace, Workspace
+from .backend import HOST, Array, Backend, Namespace, SparseRows, Workspace
 from .dropout import Dropout, keep_factor
 
 
@@ -70,6 +70,17 @@ def multiply(xp: Namespace, array: Array, factor: Array) -> tuple[Array]:
     return (array,)
 
 
+def add(xp: Namespace, total: Array, part: Array) -> tuple[Array]:
+    total += part
+    return (total,)
+
+
+def _product(backend: Backend, inputs: Array, right: Array, out: Array) -> Array:
+    if type(inputs) is SparseRows:  # A first layer's may be.
+        return backend.sparse_matmul(inputs, right, out)
+    return backend.matmul(inputs, right, out)
+
+
 @dataclass(frozen=True)
 class Dense:
     """`z = [1, x] @ W` and `a = f(z)`. The last layer has no `f`: the loss takes its `z`."""
@@ -112,7 +123,7 @@ class Dense:
     ) -> Visit:
         backend, f, weights = work.backend, self.activation, self.weights(work, params)
         z = work.buffer(("z", self.start), self.fan_out, narrow=f is None)
-        z = backend.matmul(inputs, weights, z)
+        z = _product(backend, inputs, weights, z)
         if f is None:
             return Visit(self, params, weights, inputs, z)
         (outputs, a), slope = work.padded(("a", self.start), self.fan_out), None
@@ -142,7 +153,7 @@ class Dense:
     def by_params(self, work: Workspace, visit: Visit, delta: Array, flat: Array) -> Array:
         """`[1, x].T @ delta`, into its block of the buffer `flat`. The ones give the bias row."""
         out = None if flat is None else self.block(work.backend, flat)
-        return work.backend.matmul(visit.inputs.mT, delta, out)
+        return _product(work.backend, visit.inputs.mT, delta, out)
 
     def by_params_of_rows(self, work: Workspace, visit: Visit, delta: Array) -> Array:
         """The same before the sum over rows: `(rows, 1 + fan_in, fan_out)`."""

@@ -19,6 +19,8 @@ SMOOTH_PAIRS = [
     ("identity", "huber"),
     ("softplus", "poisson"),
     ("exp", "poisson"),
+    ("exp", "gamma"),
+    ("exp", "tweedie"),
     ("sigmoid", "binary_cross_entropy"),
     ("softmax", "cross_entropy"),
 ]
@@ -47,7 +49,8 @@ def problem(activation="tanh", output="identity", cost=None, sizes=(3, 5, 4, 2),
     elif output == "sigmoid":
         y = rng.integers(2, size=shape).astype(float)
     else:
-        y = rng.poisson(2.0, shape).astype(float) if cost == "poisson" else rng.normal(size=shape)
+        are_counts = cost in ("poisson", "gamma", "tweedie")
+        y = rng.poisson(2.0, shape).astype(float) if are_counts else rng.normal(size=shape)
     return net, params, rng.normal(size=(rows, sizes[0])), y, rng.uniform(0.1, 2, rows)
 
 

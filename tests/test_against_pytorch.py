@@ -24,6 +24,8 @@ COSTS = {
     "huber": lambda a, y: F.huber_loss(a, y, **EACH),
     "quantile": lambda a, y: F.l1_loss(a, y, **EACH) / 2,
     "poisson": lambda a, y: F.poisson_nll_loss(a, y, log_input=False, eps=0, **EACH),
+    "gamma": lambda a, y: a.log() + y / a,
+    "tweedie": lambda a, y: 2 * a.sqrt() + 2 * y / a.sqrt(),
     "binary_cross_entropy": lambda a, y: F.binary_cross_entropy(a, y, **EACH),
     "cross_entropy": lambda a, y: F.cross_entropy(a.log(), y, **EACH)[:, None],
 }

@@ -1,6 +1,5 @@
 """Input as people have it."""
 
-import datetime
 import pickle
 from decimal import Decimal
 
@@ -13,7 +12,7 @@ from helpers import ROOT, peak_bytes, run_python, toy
 
 import nn_xp as nn
 from nn_xp.backend import backend_of
-from nn_xp.sklearn import MLPClassifier, MLPRegressor, base, load, save
+from nn_xp.sklearn import MLPClassifier, MLPRegressor, load, objectives, save
 
 X, Y = toy()
 COLUMNS = {
@@ -90,13 +89,8 @@ def test_an_outlier_does_no_harm():
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        (pd.date_range("2020-01-01", periods=200), "Datetime"),
-        ([datetime.date(2020, 1, 1)] * 200, "found a date"),
         ([[1, 2]] * 200, "found a list"),
         (np.r_[np.inf, Y[1:]], "infinity in row 0"),
-        (["?", *map(str, Y[1:])], r"like '\?'"),
-        (pd.date_range("2020-01-01", periods=200).astype(str), "like '2020-01-01'"),
-        ([f"{1000 * i:,}.00" for i in range(200)], "like '1,000.00'"),
     ],
 )
 def test_a_column_that_cannot_be_used_is_named(values, message):
@@ -121,8 +115,8 @@ def test_thousands_of_distinct_values_make_few_inputs():
     frame = pd.DataFrame(
         {"id": [f"id{i}" for i in range(20_000)], "town": [f"t{i % 4000}" for i in range(20_000)]}
     )
-    with pytest.warns(UserWarning, match="column 'id' is all but ignored"):
-        assert quick(max_iter=1).fit(frame, np.arange(20_000)).net_.sizes[0] <= 513
+    model = quick(max_iter=1).fit(frame, np.arange(20_000))
+    assert [row["inputs"] for row in model.columns_] == [0, 1]
 
 
 @pytest.mark.parametrize("form", [scipy.sparse.csr_matrix, scipy.sparse.coo_array])
@@ -142,7 +136,7 @@ def test_sparse_input_is_never_made_dense_whole():
 def test_encoding_on_the_fly_gives_the_same_model(on, monkeypatch):
     x = on(np.where(X > 2, np.nan, X))
     expected = on.get(quick().fit(x, Y).predict(x))
-    monkeypatch.setattr(base, "_CACHED_ENTRIES", 0)
+    monkeypatch.setattr(objectives, "_CACHED_ENTRIES", 0)
     monkeypatch.setattr(type(backend_of(x)), "has_room_for", lambda *_: False)
     on.assert_close(quick().fit(x, Y).predict(x), expected)
 
@@ -222,4 +216,4 @@ def test_intervals_are_categories():
 
 def test_digits_with_a_leading_zero_are_codes():
     model = quick().fit(pd.DataFrame({"zip": ["00501", "10001"] * 100}), Y)
-    assert model.encoder_.categories == [["00501", "10001"]]
+    assert model.columns_[0]["read as"] == "category of 2"

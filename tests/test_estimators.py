@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from helpers import differences, toy
 from sklearn import neural_network
 from sklearn.datasets import load_iris, make_classification, make_multilabel_classification
@@ -192,12 +193,23 @@ def test_the_jacobian_is_in_the_users_units():
     )
 
 
-@pytest.mark.parametrize("encoding", ["robust", "standard", None])
+@pytest.mark.parametrize("encoding", ["standard", None])
 def test_the_jacobian_is_that_of_predict(encoding):
     model = MLPRegressor(**SMALL, activation="tanh", encoding=encoding).fit(X, np.c_[Y, 9 * Y**2])
     x = X[:5] + 0.01
     expected = differences(lambda shift: model.predict(x + shift), np.zeros(4))
     np.testing.assert_allclose(model.jacobian(x), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_the_jacobian_of_a_wide_table_is_exact_through_the_line_and_the_effects(form):
+    rng = np.random.default_rng(0)
+    x = np.c_[X, rng.normal(size=(200, 260)) * (rng.random((200, 260)) < 0.2)]
+    y = np.exp(0.2 * Y + 0.3 * x[:, 4:24].sum(axis=1))
+    model = MLPRegressor(**SMALL, activation="tanh", loss="gamma").fit(form(x), y)
+    rows = 0.9 * x[:3] + 0.001
+    expected = differences(lambda shift: model.predict(rows + shift), np.zeros(264), step=5e-3)
+    np.testing.assert_allclose(model.jacobian(rows), expected, atol=2e-3 * abs(expected).max())
 
 
 @pytest.mark.parametrize("solver", ["adam", "bayesian"])

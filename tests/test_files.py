@@ -10,6 +10,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import nn_xp as nn
+from nn_xp.files import archive
 
 VERSION_1 = Path(__file__).parent / "version_1"
 
@@ -108,7 +109,7 @@ def test_a_foreign_file_says_so(saved, write):
 @pytest.mark.parametrize(
     ("header", "tensors", "message"),
     [
-        ({"format_version": "2"}, None, "newer format: it has version 2"),
+        ({"format_version": "3"}, None, "newer format: it has version 3"),
         ({"format_version": "one"}, None, "is inconsistent"),
         ({"contents": "{"}, None, "is inconsistent"),
         ({"contents": json.dumps({})}, None, "is inconsistent: it lacks 'net'"),
@@ -119,10 +120,26 @@ def test_a_foreign_file_says_so(saved, write):
 )
 def test_an_inconsistent_or_newer_file_says_so(saved, header, tensors, message):
     with safe_open(saved, "numpy") as file:
-        header = file.metadata() | header
-    save_file(tensors or load_file(saved), saved, header)
+        header, tensors = file.metadata() | header, tensors or load_file(saved)
+    save_file(tensors, saved, header | {"checksum": archive._checksum(header, tensors)})
     with pytest.raises(nn.FormatError, match=message):
         nn.load(saved)
+
+
+def test_a_changed_bit_is_refused_or_changes_nothing(saved):
+    whole, (net, params) = saved.read_bytes(), nn.load(saved)
+    refused = 0
+    for place in range(len(whole)):
+        changed = bytearray(whole)
+        changed[place] ^= 1 << place % 8
+        saved.write_bytes(changed)
+        try:
+            found = nn.load(saved)
+        except nn.FormatError:
+            refused += 1
+        else:
+            np.testing.assert_equal(found, (net, params))
+    assert refused > 0.95 * len(whole)
 
 
 def test_a_full_disk_leaves_the_old_file_whole(saved, monkeypatch):

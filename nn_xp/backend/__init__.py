@@ -14,6 +14,7 @@ from .base import (
 from .engines import on_fastest_engine
 from .host import HOST
 from .lookup import backend_named, backend_of, claim_gpu, devices, is_array, to_device
+from .sparse import SparseRows
 from .workspace import NoBuffers, Workspace
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Namespace",
     "NoBuffers",
     "Replay",
+    "SparseRows",
     "Workspace",
     "are_built_in",
     "backend_named",

@@ -176,6 +176,10 @@ class Backend:
     def matmul(self, a: Array, b: Array, out: Array = None) -> Array:
         return a @ b
 
+    def sparse_matmul(self, a: Any, b: Array, out: Array = None) -> Array:
+        """`a @ b` for `SparseRows` or their transpose, in time that grows with their entries."""
+        raise NotImplementedError
+
     def assign(self, buffer: Array, values: Array) -> Array:
         """`values`, in this buffer if it can be written to."""
         return values

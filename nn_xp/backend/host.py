@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from .base import Array, Backend, InPlaceBackend, Kernel, Shape, to_numpy, write_back
+from .sparse import SparseRows
 
 _SMALL = 4096  # Up to this many entries, the number of calls matters more than their speed.
 # Entries per piece, such that a chain's operands and temporaries stay in the L2 cache.
@@ -78,6 +79,16 @@ class NumPyBackend(InPlaceBackend):
         if a.size <= _SMALL and is_simple and (out is None or out.flags.c_contiguous):
             return a.dot(b, out)
         return np.matmul(a, b, out)
+
+    def sparse_matmul(self, a: SparseRows, b: Array, out: Array = None) -> Array:
+        from scipy.sparse import csr_array
+
+        stored = csr_array((a.values, a.columns, a.starts), (len(a.starts) - 1, a.width))
+        out = self.buffer(a.product_shape(b)) if out is None else out
+        for member in np.ndindex(out.shape[:-2]):
+            rows = stored[a.numbers[member[: a.numbers.ndim - 1]]]
+            out[member] = (rows.T if a.is_transposed else rows) @ b[member[: b.ndim - 2]]
+        return out
 
     def take(self, array: Array, rows: Array) -> Array:
         # `take` is the faster, but first copies the whole of an array that is not in C order.

@@ -88,4 +88,6 @@ def devices() -> list[str]:
 
 def to_device(array: Array, name: str) -> Array:
     """`array` as a NumPy array ("cpu") or a CuPy array ("cuda", "cuda:1"), copied if it moves."""
+    if isinstance(array, np.ndarray) and np.any(getattr(array, "mask", False)):
+        raise ValueError("array: expected no missing values, found masked entries; fill them first")
     return backend_named(name).move(array if is_array(array) else np.asarray(array))

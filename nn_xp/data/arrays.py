@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import HOST, Array, Backend, backend_of, is_array, to_numpy
+from ..backend import HOST, Array, Backend, SparseRows, backend_of, is_array, precision_of, to_numpy
 from ..checks import as_array, require_finite, require_inputs, stated_precision, unexpected
 from ..costs import Cost
 from .base import Batch, Data, LazyRows, Totals
@@ -18,9 +18,12 @@ class ArrayData(Data):
     def __init__(
         self, x: Array, y: Array, sample_weight: Array, sizes: tuple[int, ...], cost: Cost
     ) -> None:
+        self.x: Any = x
         if isinstance(x, LazyRows):
-            self.x, self.home, self.precision = x, x.home, x.precision
+            self.home, self.precision = x.home, x.precision
             require_inputs(x, sizes[0])
+        elif isinstance(x, SparseRows):  # They are where the work is done, in its float type.
+            self.home, self.precision = backend_of(x.values), precision_of(x.values)
         else:
             self.x = as_array("x", x, backend_of(y) if is_array(y) else HOST)
             self.home, self.precision = backend_of(self.x), stated_precision(x, self.x)
@@ -35,6 +38,8 @@ class ArrayData(Data):
                 self.weights, self.weight = checked_weights(sample_weight, self.home, self.count)
         self.whole = Totals.of(self.count, self.weight)
         self.picks: Array = None  # The rows in use, if not all: (count,) or (members, count).
+        # What is added to the logits: (rows, outputs), or that for each set of picks.
+        self.offsets: Array = None
 
     def __getstate__(self) -> dict[str, Any]:
         # CuPy would unpickle its arrays on the current GPU, and not on `home`.
@@ -46,6 +51,7 @@ class ArrayData(Data):
 
     def _arrays(self) -> dict[str, Array]:
         held = {"x": self.x, "y": self.y, "weights": self.weights, "picks": self.picks}
+        held["offsets"] = self.offsets
         return {name: array for name, array in held.items() if is_array(array)}
 
     @property
@@ -78,6 +84,8 @@ class ArrayData(Data):
         if self.members is None:
             return self
         part = self.picking(self.picks[index, :])
+        if self.offsets is not None and self.offsets.ndim == 3:
+            part.offsets = self.offsets[index]
         part.weight, *whole = (
             float(np.take(each, index)) if np.ndim(each) else each
             for each in (self.weight, *self.whole)

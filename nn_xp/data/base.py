@@ -15,6 +15,7 @@ class Batch(NamedTuple):
     inputs: Array  # [1, x]
     targets: Array
     weight: Array  # A column of weights over the mean weight, or None if those are all 1.
+    offset: Array  # What is added to the logits, or None.
 
 
 class Totals(NamedTuple):

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..backend import Array, Backend
+from ..backend import Array, Backend, SparseRows
 from .base import Batch, LazyRows
 from .shuffling import random_order
 
@@ -44,7 +44,11 @@ class Reader:
             return self.data.home.xp.arange(rows.start, rows.stop, device=self.data.home.device)
 
     def batch(self, rows: Array | slice) -> Batch:
-        return Batch(self.backend.with_ones(self.x(rows)), self.targets(rows), self.weights(rows))
+        if isinstance(self.data.x, SparseRows):
+            inputs = self.data.x.picking(self.numbers(rows))
+        else:
+            inputs = self.backend.with_ones(self.x(rows))
+        return Batch(inputs, self.targets(rows), self.weights(rows), self.offsets(rows))
 
     def x(self, rows: Array | slice) -> Array:
         """The inputs, as they are kept."""
@@ -69,6 +73,16 @@ class Reader:
                 data.home.floats(self._read(data.weights, rows))[..., None] / self._mean_weight
             )
         return self.backend.floats(weights)
+
+    def offsets(self, rows: Array | slice) -> Array:
+        home, offsets = self.data.home, self.data.offsets
+        if offsets is None:
+            return None
+        if offsets.ndim == 2:
+            return self.backend.floats(self._read(offsets, rows))
+        with home.active():
+            members = home.xp.arange(len(offsets))[:, None]
+            return self.backend.floats(offsets[members, rows])
 
     def _read(self, array: Array, rows: Array | slice) -> Array:
         home = self.data.home

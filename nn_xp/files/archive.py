@@ -1,5 +1,6 @@
 """The container of every file: a JSON tree whose arrays are the tensors of a safetensors file."""
 
+import hashlib
 import json
 import os
 import secrets
@@ -12,10 +13,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..backend import Array, is_array, to_numpy
-from .migrations import upgrade
+from .migrations import FORMAT_VERSION, upgrade
 
 FilePath: TypeAlias = str | os.PathLike[str]
-FORMAT_VERSION = 1
 
 
 class FormatError(ValueError):
@@ -40,7 +40,18 @@ def write(path: FilePath, tree: dict[str, Any]) -> None:
 
     contents = json.dumps(detach(tree, ""))
     header = {"format": "nn_xp", "format_version": str(FORMAT_VERSION), "contents": contents}
+    header["checksum"] = _checksum(header, tensors)
     _replace(Path(path).resolve(), save(tensors, header))
+
+
+def _checksum(header: dict[str, str], tensors: dict[str, Array]) -> str:
+    listed = [[name, each.dtype.name, each.shape] for name, each in sorted(tensors.items())]
+    digest = hashlib.sha256(
+        json.dumps([header["format_version"], header["contents"], listed]).encode()
+    )
+    for _, tensor in sorted(tensors.items()):
+        digest.update(np.ascontiguousarray(tensor, tensor.dtype.newbyteorder("<")).data)
+    return digest.hexdigest()
 
 
 def _replace(path: Path, payload: bytes) -> None:
@@ -96,13 +107,15 @@ def reading(path: FilePath) -> Iterator[dict[str, Any]]:
                     f"{path} is from a newer format: it has version {version}, and this nn_xp "
                     f"reads up to {FORMAT_VERSION}. Upgrade nn_xp"
                 )
-            tree = json.loads(
-                header["contents"],
-                object_hook=lambda node: (
-                    file.get_tensor(node["$tensor"]) if "$tensor" in node else node
-                ),
-            )
-        upgrade(tree)
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        has_checksum = version > 1 or "checksum" in header
+        if has_checksum and header["checksum"] != _checksum(header, tensors):
+            raise FormatError(f"{path} is inconsistent: it does not match its checksum")
+        tree = json.loads(
+            header["contents"],
+            object_hook=lambda node: tensors[node["$tensor"]] if "$tensor" in node else node,
+        )
+        upgrade(tree, version)
         yield tree
     except FormatError:
         raise

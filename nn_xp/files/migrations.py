@@ -1,16 +1,81 @@
-"""Bring what an earlier release saved into today's shape."""
+"""Bring what an earlier release saved or pickled into today's shape."""
 
 from typing import Any
 
 import numpy as np
 
+FORMAT_VERSION = 2
+_FAR, _SHEER = 1e9, 1e-25
 
-def upgrade(tree: dict[str, Any]) -> None:
-    """Change a file's tree in place."""
+
+def upgrade(tree: dict[str, Any], version: int) -> None:
+    """Change a tree of this format version in place."""
+    if version < 2:
+        _lbfgs_memory(tree)
+        if "estimator" in tree:
+            _estimator(tree)
+
+
+def _lbfgs_memory(tree: dict[str, Any]) -> None:
     for memory in tree.get("run", {}).get("state", {}).get("memories", []):
-        # L-BFGS kept a list `[s, y, s @ y, scale]` for each step.
+        # Format 1 has a list `[s, y, s @ y, scale]` for each step.
         if pairs := memory.pop("pairs", None):
             vectors = np.stack([vector for pair in pairs for vector in pair[:2]])
             products = vectors @ vectors[1::2].T
             products[::2] = np.triu(products[::2])
             memory.update(vectors=vectors, products=products)
+
+
+def _estimator(tree: dict[str, Any]) -> None:
+    old = tree["estimator"]
+    encoder, settings = old["encoder"], old["settings"]
+    categories, none = encoder["categories"], np.zeros(0, np.int64)
+    schema = {
+        "part": "Schema",
+        "width": len(encoder["centre"]) + len(categories),
+        "names": old["columns"] or None,
+        "special_index": encoder["category_column"],
+        # Its rare levels were left out, so many that seem new are not.
+        "special": [
+            {"part": "Category", "levels": each, "expects_new": True} for each in categories
+        ],
+    }
+    encoding = {
+        "part": "Encoding",
+        "kind": encoder["kind"],
+        "scaling": _scaling(encoder),
+        "flags": list(map(len, categories)),
+        "effects": [np.zeros((len(each), 0), np.float32) for each in categories],
+        "sparse_column": none,
+        "sparse_scale": none,
+        "window": 0.0,
+    }
+    predictor = {"schema": schema, "encoding": encoding, "line": None, "seed": old["seed"]}
+    if "classes" in old:
+        labels = {"dtype": old["classes"]["dtype"], "values": old["classes"]["labels"]}
+        predictor["head"] = {
+            "part": "Classes",
+            "labels": labels,
+            "is_multilabel": old["multilabel"],
+        }
+    else:
+        predictor["head"] = {"part": "Units", "are_counts": settings["loss"] == "poisson"} | old[
+            "target"
+        ]
+        if old["noise"] is not None and "posterior" not in tree:
+            predictor["spread"] = {"part": "ConstantSpread", "noise": np.array(old["noise"])}
+    tree.update(predictor=predictor, estimator={"settings": settings})
+
+
+def _scaling(encoder: dict[str, Any]) -> dict[str, Any]:
+    """A step at a jump of the target is a piece of next to no width."""
+    far, jump_at = np.full(len(encoder["centre"]), _FAR), encoder["jump_at"]
+    widths = encoder["piece_stop"] - encoder["piece_start"]
+    return {name: encoder[name] for name in ("centre", "scale", "constant", "gap_column")} | {
+        "part": "Scaling",
+        "low": -far,
+        "high": far,
+        "piece_column": np.concat([encoder["piece_column"], encoder["jump_column"]]),
+        "piece_start": np.concat([encoder["piece_start"], jump_at]),
+        "piece_width": np.concat([widths, np.full(len(jump_at), _SHEER)]),
+    }

@@ -8,8 +8,9 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from ..backend import Array, Backend, Namespace, Workspace
+from ..backend import Array, Backend, SparseRows, Workspace
 from ..data import ArrayData, Batch, Data, LazyRows
+from ..layers import add
 from .batches import Span
 
 # Steps whose costs are added up in the run's own float type, before rounding would show.
@@ -35,10 +36,14 @@ class Feed:
         if self._x is None:
             self._padded, self._inputs = backend.padded_buffer((*shape, sizes[0]))
         else:
-            self._padded, self._inputs = backend.padded_buffer((*own, rows, sizes[0]))
             self._numbers = backend.buffer((*shape, 1), dtype="int64")
+            if not isinstance(self._x, SparseRows):
+                self._padded, self._inputs = backend.padded_buffer((*own, rows, sizes[0]))
         self._targets = backend.buffer((*shape, sizes[-1]), narrow=True)
         self._weights = backend.buffer((*shape, 1))
+        self._offsets = None
+        if isinstance(data, ArrayData) and data.offsets is not None:
+            self._offsets = backend.buffer((*shape, sizes[-1]), narrow=True)
         self._held: object = None
 
     def load(self, span: Span) -> None:
@@ -57,6 +62,8 @@ class Feed:
         self._targets = _fill(span, self._targets, reader.targets(rows))
         if reader.is_weighted:
             self._weights = _fill(span, self._weights, reader.weights(rows))
+        if self._offsets is not None:
+            _fill(span, self._offsets, reader.offsets(rows))
 
     def batch(self, work: Workspace, counter: Any, is_weighted: bool) -> Batch:
         """The current step's `work.rows` rows."""
@@ -65,15 +72,21 @@ class Feed:
             inputs = backend.entry(self._padded, counter)[used]
         else:
             numbers = backend.entry(self._numbers, counter)[..., : work.rows, 0]
-            backend.gather(self._x, numbers, self._inputs[used])
-            inputs = self._padded[used]
+            if isinstance(self._x, SparseRows):
+                inputs = self._x.picking(numbers)
+            else:
+                backend.gather(self._x, numbers, self._inputs[used])
+                inputs = self._padded[used]
         weight = backend.entry(self._weights, counter)[used] if is_weighted else None
-        return Batch(inputs, backend.entry(self._targets, counter)[used], weight)
+        offset = None if self._offsets is None else backend.entry(self._offsets, counter)[used]
+        return Batch(inputs, backend.entry(self._targets, counter)[used], weight, offset)
 
 
 def _is_ready(data: ArrayData, backend: Backend) -> bool:
     """Whether rows of `x` can be copied as they are."""
     x = data.x
+    if isinstance(x, SparseRows):
+        return True
     if isinstance(x, LazyRows) or not backend.in_place or data.home.place != backend.place:
         return False
     return bool(x.dtype == backend.dtype and x.flags.c_contiguous)
@@ -115,13 +128,8 @@ class Series:
             self.table = ready
 
 
-def _add(xp: Namespace, total: Array, part: Array) -> tuple[Array]:
-    total += part
-    return (total,)
-
-
 def add_to(work: Workspace, total: Array, part: Array) -> Array:
-    return work.fuse(_add)(total, part)[0]
+    return work.fuse(add)(total, part)[0]
 
 
 class Tally:

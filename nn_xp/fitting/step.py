@@ -118,12 +118,12 @@ class Step:
     def backpropagate(self, work: Workspace, piece: Piece, counter: Any) -> None:
         """Add the piece's costs to the tally, and its gradient to that of the batch."""
         state, dropout = self.state, None
-        inputs, y, weight = self.feed.batch(work, counter, piece.is_weighted)
+        inputs, y, weight, offset = self.feed.batch(work, counter, piece.is_weighted)
         if self.recipe.dropout:
             key = work.backend.entry(self.keys.table, counter)
             dropout = Dropout(self.recipe.dropout, self.tickets, key)
 
-        tape = forward(work, self.layers, state.params, inputs, dropout)
+        tape = forward(work, self.layers, state.params, inputs, dropout, offset)
         costs, delta = self.loss.costs_and_delta(work, tape[-1].z, y, weight, 1 / piece.divisor)
         self.tally.add(work, costs)
         pullback = vjp(work, tape, delta)

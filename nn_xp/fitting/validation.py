@@ -23,8 +23,8 @@ class _Scoring:
         self.tally = Tally(work, net.sizes[-1], backend)
 
     def __call__(self, work: Workspace, piece: Piece, counter: Any) -> None:
-        inputs, y, weight = self.feed.batch(work, counter, piece.is_weighted)
-        tape = forward(work, self._layers, self.params, inputs)
+        inputs, y, weight, offset = self.feed.batch(work, counter, piece.is_weighted)
+        tape = forward(work, self._layers, self.params, inputs, None, offset)
         self.tally.add(work, self._loss.costs(work, tape[-1].z, y, weight))
 
 

@@ -9,9 +9,12 @@ from sklearn.utils.validation import check_is_fitted
 from ..checks import unexpected
 from ..network import MLP
 from ..result import Result, Stop
+from ..tables.classes import Classes, ClassPredictor
+from ..tables.encoding import Encoding
+from ..tables.schema import Schema
+from ..tables.values import Units, ValuePredictor
 from .classifier import MLPClassifier
-from .encoding import identity_encoder
-from .regressor import MLPRegressor, TargetScale
+from .regressor import MLPRegressor
 
 
 def from_sklearn(model: Any) -> MLPClassifier | MLPRegressor:
@@ -30,23 +33,19 @@ def from_sklearn(model: Any) -> MLPClassifier | MLPRegressor:
     settings = {name: getattr(model, name) for name in shared}
     settings |= {"n_networks": 1, "encoding": None, "early_stopping": model.early_stopping}
 
-    ours: MLPClassifier | MLPRegressor
-    if isinstance(model, neural_network.MLPClassifier):
-        if len(model.classes_) < 2:
-            raise unexpected("model", "at least two classes", "one class")
-        ours = MLPClassifier(sizes[1:-1], **settings)
-        ours.classes_, ours._multilabel = (
-            model.classes_.copy(),
-            output == "sigmoid" and sizes[-1] > 1,
-        )
-    else:
-        ours = MLPRegressor(sizes[1:-1], loss=model.loss, **settings)
-        ours._target = TargetScale(np.zeros(sizes[-1]), np.ones(sizes[-1]), sizes[-1] == 1)
-        ours._noise = None
     blocks = [np.vstack(pair).ravel() for pair in zip(model.intercepts_, model.coefs_, strict=True)]
-    ours.result_ = Result(MLP(sizes, hidden, output), np.concat(blocks)[None], stopped=Stop.LIMIT)
-    ours.encoder_, ours.n_features_in_ = identity_encoder(sizes[0]), sizes[0]
-    ours._seed, ours._fitted_on = 0, None
-    if hasattr(model, "feature_names_in_"):
-        ours.feature_names_in_ = model.feature_names_in_.copy()
-    return ours
+    result = Result(MLP(sizes, hidden, output), np.concat(blocks)[None], stopped=Stop.LIMIT)
+    names = list(map(str, getattr(model, "feature_names_in_", []))) or None
+    parts = Schema(sizes[0], names, [], []), Encoding.identity(sizes[0]), None, result, 0
+    outputs = sizes[-1]
+    if isinstance(model, neural_network.MLPRegressor):
+        regressor = MLPRegressor(sizes[1:-1], loss=model.loss, **settings)
+        units = Units(np.zeros(outputs), np.ones(outputs), outputs == 1, model.loss == "poisson")
+        regressor.predictor_ = ValuePredictor(*parts, units)
+        return regressor
+    if len(model.classes_) < 2:
+        raise unexpected("model", "at least two classes", "one class")
+    classifier = MLPClassifier(sizes[1:-1], **settings)
+    classes = Classes(model.classes_.copy(), is_multilabel=output == "sigmoid" and outputs > 1)
+    classifier.predictor_ = ClassPredictor(*parts, classes)
+    return classifier

@@ -1,7 +1,7 @@
 """The regressor."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
@@ -9,51 +9,51 @@ from sklearn.metrics import r2_score
 
 from .. import costs
 from ..activations import ACTIVATIONS
-from ..backend import HOST, Array, to_numpy
+from ..backend import HOST, Array
 from ..checks import as_array, choices, number, require_finite, unexpected
 from ..costs import Cost
 from ..fitting.solvers.levenberg_marquardt import LIKELIHOODS
-from .base import MLPEstimator, Rows, on_host
-from .encoded_rows import EncodedRows
+from ..tables.values import Units, ValuePredictor
+from . import held_out
+from .base import MLPEstimator
+from .encoding import TargetScale  # noqa: F401 (Pickles of 0.1.0 look for it here.)
+from .goal import Goal, on_host
+from .held_out import Held
+from .noise import fit_spread
 
-_LOSSES = ("squared_error", "absolute_error", "huber", "quantile", "poisson")
+_ROBUST, _POSITIVE = ("absolute_error", "huber", "quantile"), ("poisson", "gamma", "tweedie")
+_LOSSES = ("squared_error", *_ROBUST, *_POSITIVE)
 _LOSSES_FOR = {  # Every one of these losses accepts the output "exp".
     "lm": tuple(name for name in _LOSSES if costs.cost_for(ACTIVATIONS["exp"], name).curvature),
     "bayesian": tuple(name for name in _LOSSES if name in LIKELIHOODS),
 }
 _FAR = 1e4
-_NORMAL_95 = 1.959964
-
-
-class TargetScale(NamedTuple):
-    """The networks learn `(y - centre) / scale`."""
-
-    centre: Array
-    scale: Array
-    is_vector: bool
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class MLPRegressor(RegressorMixin, MLPEstimator):  # type: ignore[misc]
+class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignore[misc]
     """A small ensemble of networks for one or several numeric targets, in any units.
 
     It takes arrays, sparse matrices and data frames, with gaps and text. The defaults need no
     tuning; `docs/estimators.md` lists the settings. `loss` is "squared_error", "absolute_error",
-    "huber", "quantile" (at the level `quantile`), "poisson" or a `Cost` of the scaled targets.
+    "huber", "quantile" (at the level `quantile`), "poisson", "gamma", "tweedie" (of the `power`
+    1.5 by default) or a `Cost` of the scaled targets.
     """
 
     loss: str | Cost = "squared_error"
     quantile: float | None = None
+    power: float | None = None
+    _kind = ValuePredictor
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
-        tags.target_tags.positive_only = self.loss == "poisson"
+        tags.target_tags.positive_only = self.loss in _POSITIVE
         return tags
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One epoch over these rows. The first call fixes the encoding and the targets' scale."""
-        return self._all_or_nothing(lambda: self._partial_fit((X, y, sample_weight)))
+        return self._partial_fit(X, y, sample_weight)
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -61,40 +61,47 @@ class MLPRegressor(RegressorMixin, MLPEstimator):  # type: ignore[misc]
         if not isinstance(self.loss, Cost) and self.loss not in losses:
             expected = f"a Cost or {choices(losses)} with solver={self.solver!r}"
             raise unexpected("loss", expected, repr(self.loss))
-        if self.quantile is not None and self.loss != "quantile":
-            raise unexpected("quantile", "None unless loss='quantile'", self.quantile)
+        for name, loss in ("quantile", "quantile"), ("power", "tweedie"):
+            if getattr(self, name) is not None and self.loss != loss:
+                raise unexpected(name, f"None unless loss={loss!r}", getattr(self, name))
 
     def _cost(self) -> str | Cost:
-        return (
-            self.loss
-            if self.quantile is None
-            else costs.quantile(number("quantile", self.quantile, below=1, positive=True))
-        )
+        if self.quantile is not None:
+            return costs.quantile(number("quantile", self.quantile, below=1, positive=True))
+        return self.loss if self.power is None else costs.tweedie(self.power)
 
-    def _rows(self, X: Any, y: Any, sample_weight: Any, fresh: bool) -> Rows:
-        rows = super()._rows(X, y, sample_weight, fresh)
-        y = as_array("y", rows.y).astype(np.float64)
+    def _output(self) -> str | None:
+        """The output activation, if the loss needs one."""
+        if isinstance(self.loss, Cost):
+            return self.loss.output
+        return "exp" if self.loss in _POSITIVE else None
+
+    def _checked(self, y: Array) -> Array:
+        y = as_array("y", y).astype(np.float64)
         require_finite("y", y)
-        if self.loss == "poisson" and y.min() < 0:
-            raise unexpected("y", "no negative target for loss='poisson'", y.min())
-        return rows._replace(y=y)
+        if self.loss in _POSITIVE and y.min() < 0:
+            raise unexpected("y", f"no negative target for loss={self.loss!r}", y.min())
+        if self.loss == "gamma" and y.min() == 0:
+            raise unexpected("y", "targets above 0 for loss='gamma'", "0; use loss='tweedie'")
+        return y
 
-    def _learn_targets(self, rows: Rows, classes: Any) -> tuple[int, str]:
-        y = rows.y.reshape(len(rows.y), -1)
-        name = self.loss.name if isinstance(self.loss, Cost) else self.loss
-        output = self.loss.output if isinstance(self.loss, Cost) else {"poisson": "exp"}.get(name)
+    def _head(self, y: Array, weights: Array, classes: Any) -> Units:
+        is_vector, y = y.ndim == 1, y.reshape(len(y), -1)
+        name, output = self.loss.name if isinstance(self.loss, Cost) else self.loss, self._output()
+        used = slice(None) if weights is None else weights > 0
+        y, weights = y[used], None if weights is None else weights[used]
         centre = np.zeros(y.shape[1])
         if name == "squared_error":
-            centre = np.average(y, axis=0, weights=rows.weights)
+            centre = np.average(y, axis=0, weights=weights)
         elif not output:
-            centre = np.median(y[rows.used], axis=0)
+            centre = np.median(y, axis=0)
         # Outliers would inflate a standard deviation, which the other losses are chosen to avoid.
         power, distance = 2 if name == "squared_error" else 1, np.abs(y - centre)
         if power == 1 and not output:
-            usual = np.quantile(distance[rows.used], 0.95, axis=0, method="lower")
+            usual = np.quantile(distance, 0.95, axis=0, method="lower")
             distance = np.minimum(distance, np.where(usual > 0, usual, np.inf))
         largest = distance.max(axis=0) + HOST.tiny
-        scale = largest * np.average((distance / largest) ** power, 0, rows.weights) ** (1 / power)
+        scale = largest * np.average((distance / largest) ** power, 0, weights) ** (1 / power)
         scale = np.where(
             scale > 4 * HOST.eps * np.abs(centre) + HOST.tiny, scale, np.maximum(np.abs(centre), 1)
         )
@@ -102,99 +109,52 @@ class MLPRegressor(RegressorMixin, MLPEstimator):  # type: ignore[misc]
         keeps_counts = self.solver == "bayesian" and name == "poisson"
         if self.encoding is None or keeps_counts or output not in (None, "exp", "softplus"):
             centre, scale = 0 * centre, np.ones_like(scale)
-        self._target, self._noise = TargetScale(centre, scale, rows.y.ndim == 1), None
-        return y.shape[1], output or "identity"
+        return Units(centre, scale, is_vector, are_counts=name == "poisson")
 
-    def _targets(self, rows: Rows) -> tuple[Array, Array]:
-        y, (centre, scale, _) = rows.y.reshape(len(rows.y), -1), self._target
-        if y.shape[1] != len(scale):
-            raise unexpected("y", f"{len(scale)} column(s), as before", y.shape[1])
-        y = (y - centre) / scale
-        if self.loss in ("absolute_error", "huber", "quantile") and self.encoding is not None:
+    def _goal(self, head: Units, y: Array, weights: Array) -> Goal:
+        y = y.reshape(len(y), -1)
+        if y.shape[1] != len(head.scale):
+            raise unexpected("y", f"{len(head.scale)} column(s), as before", y.shape[1])
+        y = (y - head.centre) / head.scale
+        if self.loss in _ROBUST and self.encoding is not None:
             # The gradient is the same, and an outlier cannot drown the validation loss.
             y = np.clip(y, -_FAR, _FAR)
-        return y, rows.weights
+        cost = self._cost()
+        return Goal(y, weights, y.shape[1], self._output() or "identity", cost, cost)
 
-    def _after_fit(self, held_out: Rows | None, picks: Array | None) -> None:
-        """Find the noise that makes 95% intervals cover the errors on rows not trained on."""
-        self._noise = None
-        if held_out is None:
-            return
-        inputs, y = (
-            EncodedRows(self.encoder_, held_out.table, "float64"),
-            self._targets(held_out)[0],
-        )
-        home, params = inputs.home, self.result_.params
-        picks = np.tile(held_out.used, (len(params), 1)) if picks is None else picks
-        errors = []
-        with home.active():
-            for member, own in zip(params, picks, strict=True):
-                for rows in np.array_split(own, 1 + len(own) * inputs.shape[1] // 2**20):
-                    if len(rows):
-                        found = self.net_(home.floats(member), inputs.read(home.move(rows)))
-                        errors.append(np.abs(to_numpy(found) - y[rows]))
-        weights = None if held_out.weights is None else held_out.weights[picks.ravel()]
-        level = min(1.0, 0.95 * (1 + 1 / len(np.unique(picks))))  # As in conformal prediction.
-        bound = np.quantile(
-            np.concat(errors), level, axis=0, weights=weights, method="inverted_cdf"
-        )
-        self._noise = (bound / _NORMAL_95).tolist()
-
-    def _in_units(self, inputs: EncodedRows, scaled: Array, shifted: bool = False) -> Array:
-        """Scaled results, whose axis 1 is the outputs, in the user's units and array library."""
-        (centre, scale, is_vector), origin = self._target, inputs.table.origin
-        wide, shape = inputs.home.at("float64"), (-1,) + (1,) * (scaled.ndim - 2)
-        with wide.active():
-            values = scaled * wide.floats(scale.reshape(shape)) + wide.floats(
-                centre.reshape(shape) * shifted
-            )
-        if shifted and (np.abs(centre) * origin.eps > 1e-3 * scale).any():
-            origin = origin.at(origin.widest)  # float32 cannot tell these targets apart.
-        return origin.floats(values[:, 0] if is_vector else values)
+    def _finished(self, model: ValuePredictor, goal: Goal, held: Held | None) -> ValuePredictor:
+        if held is None or model.result.posterior:
+            return replace(model, spread=None)
+        zero = (0 - model.head.centre) / model.head.scale
+        zero = np.where(goal.y[goal.used].min(axis=0) >= zero, zero, np.nan)
+        rows = held_out.predictions(model, held)
+        ignores_outliers = self.loss not in ("squared_error", *_POSITIVE)
+        return replace(model, spread=fit_spread(rows, zero, ignores_outliers, model.seed))
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The networks' mean, and with `return_std` a new observation's standard deviation."""
-        inputs = self._inputs(X, "predict")
-        mean = self._map(inputs, lambda params, x, rows: self.net_(params, x).mean(axis=0))
-        mean = self._in_units(inputs, mean, shifted=True)
-        return (mean, self._in_units(inputs, self._std(inputs))) if return_std else mean
+        predictor, table = self._ready(X, "predict")
+        return predictor.predict(table, return_std)
 
-    def _std(self, inputs: EncodedRows) -> Array:
-        home, posterior = inputs.home, self.result_.posterior
-        if posterior is None and self._noise is None:
-            expected = "a fit with rows held out, a validation set or solver='bayesian'"
-            raise unexpected(
-                "return_std", expected, "none, and training errors understate the noise"
-            )
-        posterior = posterior and posterior.moved(home.move)
+    def predict_quantiles(self, X: Any, levels: Any) -> Array:
+        """Quantiles of a new observation, which never cross, at any `levels` between 0 and 1.
 
-        def work(params: Array, x: Array, rows: slice) -> Array:
-            own = (
-                (posterior.std(x) ** 2).mean(axis=0)
-                if posterior
-                else home.floats(np.array(self._noise) ** 2)
-            )
-            outputs = self.net_(params, x)
-            if posterior and self.loss == "poisson":
-                own = own + outputs.mean(axis=0)  # A count's variance is its mean.
-            return home.xp.sqrt(own + outputs.var(axis=0))
-
-        return self._map(inputs, work)
+        The shape is `(rows, levels)`, or `(rows, outputs, levels)` for a matrix of targets.
+        """
+        predictor, table = self._ready(X, "predict_quantiles")
+        return predictor.predict_quantiles(table, levels)
 
     def jacobian(self, X: Any) -> Array:
-        """The predictions' derivatives by the columns of `X`, in the user's units.
+        """The predictions' slopes along the columns of `X`, in the user's units.
 
         The shape is `(rows, columns)`, or `(rows, outputs, columns)` for a matrix of targets.
-        Categories and missing cells have NaN.
+        Categories, text, dates and missing cells have NaN.
         """
-        inputs = self._inputs(X, "jacobian")
-
-        def work(params: Array, x: Array, rows: slice) -> Array:
-            return inputs.by_columns(rows, self.net_.jacobian(params, x).mean(axis=0))
-
-        return self._in_units(inputs, self._map(inputs, work, self.net_.sizes[-1]))
+        predictor, table = self._ready(X, "jacobian")
+        return predictor.jacobian(table)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination, R²."""
-        weights = None if sample_weight is None else on_host(sample_weight)
-        return float(r2_score(on_host(y), on_host(self.predict(X)), sample_weight=weights))
+        weights = None if sample_weight is None else on_host("sample_weight", sample_weight)
+        y, found = on_host("y", y), on_host("y", self.predict(X))
+        return float(r2_score(y, found, sample_weight=weights))

@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, TypeVar
+
+import numpy as np
 
 from ..activations import Activation
 from ..checks import choices, number, unexpected, whole_number
 from ..fitting.solvers import LBFGS, ConjugateGradient, LevenbergMarquardt, Rprop, Solver
+
+T = TypeVar("T")
 
 FULL_BATCH: dict[str, Solver] = {
     "lbfgs": LBFGS(),
@@ -27,6 +31,10 @@ _ONLY_FOR = {
     "momentum": ("sgd",),
     "tol": tuple(FULL_BATCH),
 }
+
+
+def chosen(setting: T | None, default: T) -> T:
+    return default if setting is None or setting == "auto" else setting
 
 
 @dataclass(repr=False, eq=False)
@@ -51,6 +59,7 @@ class Settings:
     n_iter_no_change: int | None = None
     n_networks: int | None = None
     encoding: str | None = "auto"
+    categorical_features: Any = "from_dtype"
     warm_start: bool = False
     device: str | None = None
     random_state: Any = None
@@ -79,3 +88,18 @@ class Settings:
         number("validation_fraction", self.validation_fraction, below=1, positive=True)
         if self.early_stopping not in (None, True, False):
             raise unexpected("early_stopping", "True, False or None", repr(self.early_stopping))
+
+    def _declared(self, names: list[Any] | None, width: int) -> set[int]:
+        """The columns that `categorical_features` names, by their places."""
+        given = self.categorical_features
+        if given is None or (isinstance(given, str) and given == "from_dtype"):
+            return set()
+        listed = np.asarray(given)
+        if listed.ndim == 1 and listed.dtype == bool and len(listed) == width:
+            return set(np.flatnonzero(listed).tolist())
+        if listed.ndim == 1 and listed.dtype.kind in "iu" and (abs(listed + 0.5) < width).all():
+            return set((listed % width).tolist())
+        if listed.ndim == 1 and listed.dtype != bool and set(listed.tolist()) <= set(names or ()):
+            return {(names or []).index(name) for name in listed.tolist()}
+        expected = f"a list of names of X's columns, places below {width}, or a mask of that length"
+        raise unexpected("categorical_features", expected, repr(given))

@@ -10,7 +10,8 @@ import cupyx
 import numpy as np
 
 from ..base import Array, Backend, GpuBackend, InPlaceBackend, Kernel, Shape, to_numpy
-from . import cublas, fusion
+from ..sparse import SparseRows
+from . import cublas, fusion, sparse
 
 # Tensor cores want each row of a matrix to start on a multiple of this.
 _ROW_BYTES = 16
@@ -102,6 +103,9 @@ class CuPyBackend(GpuBackend, InPlaceBackend):
 
     def matmul(self, a: Array, b: Array, out: Array = None) -> Array:
         return cublas.matmul(a, b, out)
+
+    def sparse_matmul(self, a: SparseRows, b: Array, out: Array = None) -> Array:
+        return sparse.matmul(a, b, out)
 
     def one_hot(self, labels: Array, classes: int) -> Array:
         out = cupy.empty((*labels.shape, classes), self.dtype)

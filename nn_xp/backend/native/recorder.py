@@ -10,7 +10,8 @@ import numpy as np
 
 from ..base import Array, Kernel, Replay, Shape, Unrecordable, are_built_in
 from ..host import NumPyBackend
-from . import kernels, product, trials
+from ..sparse import SparseRows
+from . import kernels, product, sparse, trials
 from .calls import Access, Call, Operand
 from .compiler import Compiled, Processor, compiled, this_processor
 from .ir import ELEMENTS, Code, Type
@@ -114,6 +115,14 @@ class Recorder(NumPyBackend):
         kernel = _primitive(self._processor, product.product, self._real, tile)
         settings = product.settings(self._real, tile, columns, depth)
         self._add(kernel, settings, [out], [a], [b], work=depth + _ENTRY_WORK)
+        return out
+
+    def sparse_matmul(self, a: SparseRows, b: Array, out: Array = None) -> Array:
+        write = sparse.transposed_product if a.is_transposed else sparse.product
+        kernel = _primitive(self._processor, write, self._real)
+        read = [a.numbers[..., None], b, a.starts[:, None], a.columns[:, None], a.values[:, None]]
+        settings = [out.shape[-1], a.numbers.shape[-1]]
+        self._add(kernel, settings, [out], [], read, may_be_foreign=True)
         return out
 
     def gather(self, matrix: Array, rows: Array, out: Array) -> Array:

@@ -69,7 +69,7 @@ def _target_variance(problem: Problem) -> float:
 
     def mean_of(power: int, centre: Array) -> Array:
         total = backend.zeros((evaluator.net.sizes[-1],))
-        for _, y, weight in data.chunks(backend, problem.objective.chunk_rows(backend, ())):
+        for _, y, weight, _ in data.chunks(backend, problem.objective.chunk_rows(backend, ())):
             total += backend.xp.sum(
                 (y - centre) ** power * (1 if weight is None else weight), axis=0
             )

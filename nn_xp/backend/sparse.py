@@ -1,0 +1,44 @@
+"""Sparse inputs, which only the first layer's two products ever read."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from .base import Array, Backend, Shape
+
+
+class SparseRows(NamedTuple):
+    """Some rows of `[1, x]`, whose entries are stored row by row, the ones too."""
+
+    starts: Array  # Where each stored row's entries start, and where the last one's end.
+    columns: Array
+    values: Array
+    width: int
+    numbers: Array  # The stored rows that it has: (rows,) or (members, rows).
+    is_transposed: bool = False
+
+    @classmethod
+    def of(cls, x: Any, backend: Backend) -> Self:
+        """`[1, x]` on `backend`, for a CSR matrix of SciPy's."""
+        count, firsts = x.shape[0], x.indptr[:-1]
+        starts = x.indptr.astype(np.int64) + np.arange(count + 1)
+        columns = np.insert(x.indices.astype(np.int64) + 1, firsts, 0)
+        values = backend.floats(np.insert(x.data, firsts, 1))
+        numbers = backend.move(np.arange(count))
+        return cls(backend.move(starts), backend.move(columns), values, 1 + x.shape[1], numbers)
+
+    @property
+    def shape(self) -> Shape:
+        *members, rows = self.numbers.shape
+        return (*members, self.width, rows) if self.is_transposed else (*members, rows, self.width)
+
+    @property
+    def mT(self) -> Self:
+        return self._replace(is_transposed=not self.is_transposed)
+
+    def picking(self, numbers: Array) -> Self:
+        return self._replace(numbers=numbers)
+
+    def product_shape(self, right: Array) -> Shape:
+        members = np.broadcast_shapes(self.shape[:-2], right.shape[:-2])
+        return (*members, self.shape[-2], right.shape[-1])

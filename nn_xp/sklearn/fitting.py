@@ -1,0 +1,157 @@
+"""A fit from start to end: it takes a predictor, blank or fitted, and returns another."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from ..backend import Array, to_numpy
+from ..checks import unexpected
+from ..costs import cost_for
+from ..objective import Objective
+from ..result import Result
+from ..tables.encoding import Encoding, Role, fit_encoding
+from ..tables.inputs import Inputs
+from ..tables.predictor import Predictor
+from ..tables.schema import Schema, Table
+from . import effects, full_batch, line, minibatch, recipe
+from .folds import Folds, row_keys, split
+from .goal import Goal
+from .held_out import Held, blended, share_of_line
+from .objectives import Objectives
+from .settings import FULL_BATCH, Settings
+
+P = TypeVar("P", bound=Predictor)
+_MOSTLY_LINE = 0.85
+
+
+class Data(NamedTuple):
+    table: Table
+    goal: Goal
+
+
+def blank(
+    settings: Settings, schema: Schema, data: Data, seed: int, is_stream: bool
+) -> tuple[Schema, Encoding, None, Result, int]:
+    """The first fields of a predictor that has learnt nothing from the targets but their mean."""
+    (table, goal), kind = data, recipe.encoding_kind(settings)
+    used, width = goal.used, min(goal.outputs, effects.MAX_OUTPUTS)
+    encoding = fit_encoding(schema, table, used, kind, width, is_stream)
+    if not len(encoding.roles):
+        names = ", ".join(map(schema.name, range(schema.width)))
+        raise unexpected("X", "a column to learn from", f"values that hardly repeat, in {names}")
+    net = recipe.network(settings, len(used), encoding, goal.outputs, goal.output)
+    members = recipe.members(settings, len(used), net, encoding)
+    has_line = kind == "robust" and line.suits(goal, members)
+    bias = 0.0 if has_line or is_stream else goal.constant(used)
+    params = recipe.initial_params(settings, net, encoding, members, bias, seed)
+    return schema, encoding, None, Result(net, params), seed
+
+
+class _Job(NamedTuple):
+    """What stays the same while the networks are trained, which may be twice."""
+
+    settings: Settings
+    inputs: Inputs
+    goal: Goal
+    folds: Folds | None
+    given: Data | None
+    is_warm: bool
+
+
+def fit(
+    settings: Settings, model: P, data: Data, given: Data | None, is_warm: bool
+) -> tuple[P, Held | None]:
+    """`given` is the user's validation set."""
+    (table, goal), members, used = data, len(model.result.params), data.goal.used
+    if not given and settings.n_iter_no_change and not recipe.holds_out(settings, math.inf):
+        patience = settings.n_iter_no_change
+        raise unexpected("n_iter_no_change", "None without early stopping", patience)
+    keys, folds = np.zeros(table.length), None
+    keys[used] = row_keys(Inputs(model.encoding, table, "float64"), goal.y, used, model.seed)
+    if not given and recipe.holds_out(settings, len(used)):
+        folds = split(used, keys[used], goal.labels, members, settings.validation_fraction)
+    train = folds.train if folds else [used]
+
+    # The noise of minibatches is far above float32's rounding.
+    precision = table.origin.precision if settings.solver in FULL_BATCH else "float32"
+    inputs = Inputs(model.encoding, table, precision)
+    if Role.EFFECT in model.encoding.roles:
+        tables, own = effects.fit_effects(inputs, goal, train, keys)
+        model = replace(model, encoding=replace(model.encoding, effects=tables))
+        inputs = Inputs(model.encoding, table, precision, own)
+    job = _Job(settings, inputs, goal, folds, given, is_warm)
+    if is_warm or model.encoding.kind != "robust" or not line.suits(goal, members):
+        return _with_networks(model, job)
+
+    is_trend = model.schema.layout.is_trend[model.encoding.dense_column]
+    straight, whole = line.fit_lines(inputs, goal, train, is_trend, recipe.l2(settings))
+    fitted, held = _with_networks(replace(model, line=straight), job)
+    if held is None:
+        return fitted, None
+    if (share := share_of_line(fitted, whole, held)) < _MOSTLY_LINE:
+        return blended(fitted, whole, share), held
+    # The networks could not match the line. Beside it, they may yet add to it.
+    return _with_networks(replace(model, line=whole), job)
+
+
+def _with_networks(model: P, job: _Job) -> tuple[P, Held | None]:
+    (objective, validation, held), settings = _objectives(model, job), job.settings
+    if validation:
+        cost = cost_for(objective.net.output, job.goal.validation_cost)
+        validation = validation.replace(cost=cost)
+    result = (full_batch.fit if settings.solver in FULL_BATCH else minibatch.fit)(
+        settings,
+        model.encoding,
+        objective,
+        _placed(objective, model.result.params),
+        validation,
+        job.is_warm,
+        patience=settings.n_iter_no_change if validation else None,
+        seed=model.seed + model.result.iterations,
+        progress=bool(settings.verbose),
+    )
+    result = replace(result, history=_joined(model.result, result), state={})
+    return replace(model, result=result.moved(to_numpy)), held
+
+
+def _objectives(model: Predictor, job: _Job) -> tuple[Objective, Objective | None, Held | None]:
+    """Those to train on and to validate on, and the rows of the second."""
+    settings, inputs, goal, folds, given, _ = job
+    objectives = Objectives(settings, model, inputs, goal)
+    if folds:
+        held = Held(inputs, goal, folds.held)
+        return objectives.over(folds.train), objectives.over(folds.held), held
+    if not given:
+        return objectives.over_all(), None, None
+    theirs = Inputs(model.encoding, given.table, inputs.precision)
+    # Each row counts once, by the members in turn.
+    used, members = given.goal.used, len(model.result.params)
+    held = Held(theirs, given.goal, np.resize(used, (members, -(-len(used) // members))))
+    return objectives.over_all(), Objectives(settings, model, theirs, given.goal).over_all(), held
+
+
+def _placed(objective: Objective, params: Array) -> Array:
+    return objective.backend.at(objective.data.precision or "float64").floats(params)
+
+
+def fit_one_epoch(settings: Settings, model: P, data: Data) -> P:
+    inputs = Inputs(model.encoding, data.table, "float32")
+    objective = Objectives(settings, model, inputs, data.goal).over_all()
+    start = replace(model.result, params=_placed(objective, model.result.params))
+    options = {"seed": model.seed, "progress": bool(settings.verbose)}
+    result = minibatch.fit_one_epoch(settings, objective, start, **options)
+    return replace(model, result=result.moved(to_numpy))
+
+
+def _joined(earlier: Result, later: Result) -> dict[str, Array]:
+    """Both histories, with NaN for a curve where a run did not have it."""
+    members = len(later.params)
+
+    def curve(run: Result, name: str) -> Array:
+        blank = np.full((run.iterations, members), np.nan)
+        return run.history.get(name, blank).reshape(-1, members)
+
+    names = earlier.history | later.history
+    return {name: np.concat([curve(earlier, name), curve(later, name)]) for name in names}

@@ -1,0 +1,32 @@
+"""The recipe of the solvers that `minimize` runs."""
+
+from dataclasses import replace
+from typing import Any
+
+from ..backend import Array
+from ..fitting.minimizing import minimize
+from ..objective import Objective
+from ..result import Result
+from ..tables.encoding import Encoding
+from .settings import FULL_BATCH, Settings, chosen
+
+
+def fit(
+    settings: Settings,
+    encoding: Encoding,
+    objective: Objective,
+    params: Array,
+    validation: Objective | None,
+    is_warm: bool,
+    **common: Any,
+) -> Result:
+    common |= {"max_steps": chosen(settings.max_iter, 300), "tol": chosen(settings.tol, 1e-10)}
+    solver = FULL_BATCH[settings.solver]
+    result = minimize(objective, params, solver, validation=validation, **common)
+    if not (validation and is_warm) or result.posterior:
+        return result
+    judge = validation.replace(l2=0.0)  # The weights that it started from are a candidate too.
+    with judge.backend.active():
+        is_worse = judge.value(result.params) > judge.value(params)
+        best = judge.backend.xp.where(is_worse[:, None], params, result.params)
+    return replace(result, params=best)

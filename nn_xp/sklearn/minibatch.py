@@ -1,0 +1,122 @@
+"""The recipe of `adam` and `sgd`, whose rules depend on the size of the data alone."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..backend import Array
+from ..fitting.optimizers import SGD, Adam, Optimizer
+from ..fitting.schedules import CosineDecay, Schedule
+from ..fitting.training import train
+from ..objective import Objective
+from ..result import Result
+from ..scales import ScaledMLP
+from ..tables.encoding import Encoding, Role
+from .recipe import LARGE, MANY_OUTPUTS
+from .settings import Settings, chosen
+from .stopping import train_to_the_best
+
+_PACE_OF_PIECES = 0.4  # Their weights move more slowly than others, since they are many.
+_STEPS = 1750
+_RATE, _SMALL = 0.02, 1500  # Below this many rows the rate is doubled, as scales need it to fade.
+# The cosine is cut off before its end. The average removes the noise that annealing would, and
+# overfits less.
+_COSINE_LENGTH = 1.25
+
+
+def _batch_size(settings: Settings, rows: int) -> int:
+    size = min(96, max(16, rows // 6)) if rows < LARGE else 256 if rows < 10 * LARGE else 512
+    even = math.ceil(rows / math.ceil(rows / size))  # No small last batch.
+    return int(chosen(settings.batch_size, even))
+
+
+def _epochs(rows: int, batch_size: int, outputs: int) -> int:
+    per_epoch = math.ceil(rows / batch_size)
+    steps = _STEPS * (2 if outputs >= MANY_OUTPUTS else 1)
+    # Small tables overfit long before the usual steps are up, and large ones need more.
+    usual, for_large = min(steps / per_epoch, steps / 55), min(16, 4000 / math.sqrt(rows))
+    return math.ceil(max(usual, 320 / per_epoch, for_large))
+
+
+def _optimizer(
+    settings: Settings, rate: float | Schedule, weight_decay: float, beta2: float
+) -> Optimizer:
+    if settings.solver == "sgd":
+        momentum = chosen(settings.momentum, 0.9)
+        return SGD(rate, momentum, nesterov=momentum > 0)
+    return Adam(rate, beta2=beta2, weight_decay=chosen(settings.weight_decay, weight_decay))
+
+
+def _options(settings: Settings, rows: int) -> dict[str, Any]:
+    return {
+        "batch_size": _batch_size(settings, rows),
+        "shuffle": settings.shuffle,
+        "dropout": chosen(settings.dropout, 0.0),
+        "clip_norm": 10.0 if settings.solver == "sgd" else None,
+    }
+
+
+def fit(
+    settings: Settings,
+    encoding: Encoding,
+    objective: Objective,
+    params: Array,
+    validation: Objective | None,
+    is_warm: bool,
+    **common: Any,
+) -> Result:
+    rows, net = objective.data.count, objective.net
+    options = _options(settings, rows)
+    epochs = chosen(settings.max_iter, _epochs(rows, options["batch_size"], net.sizes[-1]))
+    is_sparse = len(encoding.sparse_column) > 0  # Scales would triple the time of its step.
+    is_gated = settings.solver == "adam" and encoding.kind is not None and not is_sparse
+    rate = _RATE * (1 + (rows < _SMALL)) * min(1.0, 128 / max(net.sizes[1:-1], default=1))
+    rate = rate if is_gated else 3e-3
+    rate = 3e-2 if settings.solver == "sgd" else rate
+    rate = chosen(settings.learning_rate_init, rate / 10 if is_warm else rate)
+    schedule = CosineDecay(rate, _COSINE_LENGTH * epochs, 0.05 * epochs)
+    optimizer = _optimizer(settings, schedule, weight_decay=0.04, beta2=0.97)
+    options |= common | {"epochs": epochs, "average": 0.998}
+    options["may_stop"] = settings.max_iter is None and settings.n_iter_no_change is None
+    if not is_gated:
+        return train_to_the_best(objective, params, optimizer, validation, **options)
+
+    roles, sources = encoding.roles, encoding.sources
+    groups = np.concat([[0], np.cumsum((np.diff(sources) != 0) | (np.diff(roles) != 0))])
+    # Adam moves each weight equally fast, so many columns together would move a unit too far.
+    calm = min(1.0, math.sqrt(64 / (sources.max() + 1)))
+    paces = calm * np.where(roles == Role.PIECE, _PACE_OF_PIECES, 1.0)
+    return train_with_scales(objective, params, optimizer, groups, paces, validation, **options)
+
+
+def train_with_scales(
+    objective: Objective,
+    params: Array,
+    optimizer: Optimizer,
+    groups: Array,
+    paces: Array,
+    validation: Objective | None,
+    **options: Any,
+) -> Result:
+    """Train with a learnt scale for each group of inputs, which is folded in at the end."""
+    scaled, backend = ScaledMLP(objective.net, groups, paces), objective.checked(params)[0]
+    with backend.active():
+        result = train_to_the_best(
+            objective.replace(net=scaled),
+            scaled.unfold(backend, params),
+            optimizer,
+            validation and validation.replace(net=scaled),
+            **options,
+        )
+        params = scaled.fold(backend, result.params)
+        return replace(result, net=objective.net, params=params, state={})
+
+
+def fit_one_epoch(settings: Settings, objective: Objective, start: Result, **common: Any) -> Result:
+    optimizer = _optimizer(
+        settings, chosen(settings.learning_rate_init, 1e-3), weight_decay=0.0, beta2=0.99
+    )
+    options = _options(settings, objective.data.count)
+    return train(objective, start, optimizer, epochs=1, **options, **common)

@@ -1,0 +1,113 @@
+"""A column's cells as text, with one spelling for values that are equal."""
+
+import math
+import unicodedata
+from collections.abc import Collection, Iterable
+from datetime import date, time, timedelta
+from decimal import Decimal, InvalidOperation
+from numbers import Integral, Real
+from typing import NamedTuple
+
+import numpy as np
+
+from ..backend import Array
+
+# What people and spreadsheets write in place of a number or a date.
+_GAP_WORDS = frozenset(
+    [
+        *("?", ".", "..", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "na", "n/a", "n.a.", "nan"),
+        *("nat", "<na>", "\\n", "null", "none", "nil", "missing", "unknown", "#n/a", "#div/0!"),
+        *("#value!", "#ref!", "#name?", "#num!", "#null!", "#error!", "#spill!", "#calc!"),
+        *("0000-00-00", "0000-00-00 00:00:00"),
+    ]
+)
+TRUTHS = {"true": 1, "false": 0}
+
+
+class Unusable(ValueError, TypeError):
+    """A column cannot be read. scikit-learn expects either of the two kinds of error."""
+
+
+def unusable(expected: str, found: str) -> Unusable:
+    return Unusable(f"expected {expected}, found {found}")
+
+
+class Cells(NamedTuple):
+    """A column as its distinct values, with None for a gap, and each row's index among them."""
+
+    distinct: list[str | None]
+    codes: Array
+
+    @property
+    def counts(self) -> Array:
+        return np.bincount(self.codes, minlength=len(self.distinct))
+
+    @property
+    def filled(self) -> list[str]:
+        """The values that are neither gaps nor words for one."""
+        return [text for text in self.distinct if text and not is_gap(text)]
+
+
+def cells_of(values: Array) -> Cells:
+    uniques: Iterable[object]
+    if values.dtype.kind in "fiubmM":
+        uniques, codes = np.unique(values, return_inverse=True)
+    else:
+        seen: dict[object, int] = {}
+        try:
+            codes = np.array([seen.setdefault(cell, len(seen)) for cell in values.tolist()])
+        except TypeError:  # Lists, dicts and arrays have no hash, and `text_of` names them.
+            return cells_of(np.array(list(map(text_of, values)), dtype=object))
+        uniques = list(seen)
+    texts: dict[str | None, int] = {}
+    merged = [texts.setdefault(text_of(cell), len(texts)) for cell in uniques]
+    return Cells(list(texts), np.array(merged, np.int32)[codes])
+
+
+def text_of(cell: object) -> str | None:
+    """A gap turns a column's 3 into 3.0 and its True into 1, so those are spelt alike."""
+    if isinstance(cell, str):
+        return str(cell).strip() or None
+    if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
+        return None
+    if isinstance(cell, np.datetime64 | np.timedelta64):
+        unit = "M8[us]" if isinstance(cell, np.datetime64) else "m8[us]"
+        return text_of(cell.astype(unit).item())
+    if isinstance(cell, Integral | np.bool_):
+        return str(int(cell))
+    if isinstance(cell, Real | Decimal):
+        if not math.isfinite(value := float(cell)):
+            return None if math.isnan(value) else str(value)
+        if value.is_integer():
+            return str(int(cell))  # type: ignore[arg-type]
+        return str(cell) if isinstance(cell, np.floating) else repr(value)
+    if isinstance(cell, date | time | timedelta):
+        return str(cell)
+    if isinstance(cell, bytes):
+        return text_of(cell.decode(errors="replace"))
+    if isinstance(cell, Collection | complex):
+        kind = type(cell).__name__
+        raise Unusable(f"each argument must be a string, a number or a date, found a {kind}")
+    return str(cell)
+
+
+def is_gap(text: str | None) -> bool:
+    return text is None or text.lower() in _GAP_WORDS
+
+
+def normalized(text: str) -> str:
+    """One spelling of accents, full-width letters and runs of spaces."""
+    return " ".join(unicodedata.normalize("NFKC", text).split())
+
+
+def folded(text: str) -> str:
+    return normalized(text).casefold()
+
+
+def exact_number(text: str) -> Decimal | None:
+    """The finite number or the truth value that plain text spells, with all its digits."""
+    try:
+        value = Decimal(TRUTHS.get(text.lower(), text))
+    except InvalidOperation:
+        return None
+    return value if value.is_finite() and "_" not in text else None

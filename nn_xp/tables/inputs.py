@@ -1,0 +1,206 @@
+"""Apply an encoding to a table, and carry derivatives back through it."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..activations import positive
+from ..backend import Array, Backend, SparseRows, to_numpy
+from ..data import LazyRows
+from .encoding import SOFT_LIMIT, Encoding, sparse_terms
+from .numbers import BLOCK_CELLS, FAR, dense
+from .schema import Table
+
+
+class Block(NamedTuple):
+    """Some rows, on their way to the network."""
+
+    rows: Array | slice
+    z: Array  # The scaled numbers, with 0 for a gap.
+    gaps: Array
+    held: Array  # The same within the training range, for the robust encoding.
+    others: list[Array]  # The flags and the effects.
+
+
+class Inputs(LazyRows):
+    """A table as a network's inputs, computed a block of rows at a time.
+
+    In training each member has `own` effects, of shape `(members, rows, effects)`. Row `i` of the
+    table is then row `member * table.length + i` here.
+    """
+
+    def __init__(self, encoding: Encoding, table: Table, precision: str, own: Array = None) -> None:
+        self.encoding, self.table, self.precision = encoding, table, precision
+        self.home = home = table.home.at(precision)
+        self.copies = 1 if own is None else len(own)
+        self.shape = (self.copies * table.length, len(encoding.roles))
+        self._numbers, self.terms = encoding.dense_numbers(table), list(table.terms)
+        self._sparse: Any = encoding.sparse_block(table) if len(encoding.sparse_column) else None
+        if self._sparse is not None and encoding.effects:
+            self.terms.append(sparse_terms(self._sparse))
+        self._own = None if own is None else own.reshape(self.shape[0], -1)
+
+        scaling = encoding.scaling
+        self._centre, self._scale = home.move(scaling.centre), home.move(scaling.scale)
+        self.low, self.high = home.floats(scaling.low), home.floats(scaling.high)
+        self._piece_column = home.move(scaling.piece_column)
+        self._gap_column = home.move(scaling.gap_column)
+        self._start = home.floats(scaling.piece_start)
+        self._steepness = home.floats(1 / scaling.piece_width)
+        # Every piece is 0 at the centre, which is also what a gap becomes.
+        self._at_centre = home.floats(np.clip(-scaling.piece_start / scaling.piece_width, 0, 1))
+
+    @property
+    def is_sparse(self) -> bool:
+        return self._sparse is not None
+
+    def blocks(self, width: int = 0) -> Iterator[slice]:
+        """Slices of the rows, for work that takes `width` more entries for each."""
+        width += self.shape[1] - len(self.encoding.sparse_column)
+        step = max(1, BLOCK_CELLS // max(width, 1))
+        return (slice(i, min(i + step, self.shape[0])) for i in range(0, self.shape[0], step))
+
+    def block(self, rows: Array | slice) -> Block:
+        home, wide, given = self.home, self.home.at("float64"), rows
+        if self.copies > 1:
+            rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else to_numpy(rows)
+            rows = home.move(rows % self.table.length)
+        # They are centred before any cast to float32.
+        z = wide.floats(dense(self._numbers, rows), copy=True)
+        z -= self._centre
+        z /= self._scale
+        gaps = wide.xp.isnan(z)
+        z = wide.xp.where(gaps, 0.0, z)
+        z = home.floats(z.clip(-FAR, FAR, out=z) if self.encoding.kind else z)
+        others = [home.floats(gaps[:, self._gap_column])]
+        if self.terms:
+            others += map(home.floats, self._of_terms(_on_host(rows), _on_host(given)))
+        return Block(rows, z, gaps, self._within_range(z), others)
+
+    def _of_terms(self, rows: Array | slice, own_rows: Array | slice) -> list[Array]:
+        taken, encoding = [each.take(rows) for each in self.terms], self.encoding
+        flags = [each.flags(count) for each, count in zip(taken, encoding.flags, strict=False)]
+        if self._own is not None:
+            return [*flags, self._own[own_rows]]
+        effects = zip(taken, encoding.effects, strict=True)
+        return [*flags, *(each.times(table) for each, table in effects if table.shape[1])]
+
+    def _within_range(self, z: Array) -> Array:
+        if self.encoding.kind != "robust":
+            return z
+        return self.home.xp.minimum(self.home.xp.maximum(z, self.low), self.high)
+
+    def _squeeze(self, z: Array) -> Array:
+        """What the soft clip divides by."""
+        is_robust = self.encoding.kind == "robust"
+        return self.home.xp.sqrt(1 + z * z / SOFT_LIMIT**2) if is_robust else 1.0
+
+    def _ramps(self, z: Array) -> Array:
+        ramps = self.home.xp.take(z, self._piece_column, axis=1)
+        ramps -= self._start
+        ramps *= self._steepness
+        return ramps
+
+    def _of_numbers(self, held: Array) -> list[Array]:
+        pieces = self._ramps(held).clip(0.0, 1.0)
+        pieces -= self._at_centre
+        return [held / self._squeeze(held), pieces]
+
+    def plain(self, block: Block) -> Array:
+        """The inputs without the pieces and the sparse block."""
+        return self.home.xp.concat([block.held / self._squeeze(block.held), *block.others], axis=1)
+
+    def _dense(self, block: Block) -> Array:
+        return self.home.xp.concat([*self._of_numbers(block.held), *block.others], axis=1)
+
+    def _csr(self, block: Block) -> Any:
+        from scipy import sparse
+
+        parts = sparse.csr_array(to_numpy(self._dense(block))), self._sparse[_on_host(block.rows)]
+        return sparse.hstack(parts, format="csr")
+
+    def matrix(self, block: Block) -> Array:
+        """All the inputs, as a dense matrix."""
+        return (
+            self.home.floats(self._csr(block).toarray()) if self.is_sparse else self._dense(block)
+        )
+
+    def read(self, rows: Array | slice) -> Array:
+        return self.matrix(self.block(rows))
+
+    def with_ones(self, block: Block) -> Any:
+        """`[1, x]`, for the forward pass."""
+        if self.is_sparse:
+            return SparseRows.of(self._csr(block), self.home)
+        return self.home.with_ones(self._dense(block))
+
+    def whole(self, backend: Backend) -> Any:
+        """All the rows at once, on `backend`: a dense matrix, or `SparseRows`."""
+        backend = backend.at(self.precision)
+        if self.is_sparse:
+            from scipy import sparse
+
+            with self.home.active():
+                parts = [self._csr(self.block(rows)) for rows in self.blocks()]
+            return SparseRows.of(sparse.vstack(parts, format="csr"), backend)
+        with backend.active():
+            result = backend.buffer(self.shape)
+            for rows in self.blocks():
+                with self.home.active():
+                    block = self.read(rows)
+                result[rows] = backend.move(block)
+        return result
+
+    def with_number(self, block: Block, index: int, values: Array) -> Block:
+        """The same rows with other values of one scaled number."""
+        z = block.z.copy()
+        z[:, index] = values
+        return block._replace(z=z, held=self._within_range(z))
+
+    def window(self, block: Block) -> tuple[Array, Array]:
+        """The ends between which slopes are taken. They lie on one side of the range's edge."""
+        xp, z = self.home.xp, block.z
+        # Far out, rows are few.
+        reach = self.encoding.window * self._squeeze(z) ** 2
+        lower, upper = self._within_range(z - reach), self._within_range(z + reach)
+        is_inside = (z == block.held) & (upper > lower)
+        beyond = xp.where(z < block.held, z - reach, z)
+        return xp.where(is_inside, lower, beyond), xp.where(is_inside, upper, beyond + reach)
+
+    def by_numbers(self, block: Block, by_inputs: Array, by_z: Array) -> Array:
+        """Derivatives by the inputs, `(rows, outputs, inputs)`, as ones by the table's numbers.
+
+        `by_z` is what the scaled numbers give apart from the inputs.
+        """
+        home, xp, encoding, z = self.home, self.home.xp, self.encoding, block.z
+        count, ramps = z.shape[1], self._ramps(z)
+        within = (1 - positive(xp, -ramps)) * positive(xp, 1 - ramps) * self._steepness
+        by_pieces = by_inputs[..., count : count + ramps.shape[1]] * within[:, None, :]
+        own = home.floats(z == block.held) / self._squeeze(z) ** 3
+        by_z = by_z + by_inputs[..., :count] * own[:, None, :]
+        if ramps.shape[1]:
+            by_z += home.matmul(by_pieces, home.one_hot(self._piece_column, count))
+        result = home.zeros((*by_z.shape[:-1], self.table.numbers.shape[1]))
+        result[..., home.move(encoding.dense_column)] = self.per_unit(block, by_z)
+        if self.is_sparse:
+            result[..., home.move(encoding.sparse_column)] = self._by_sparse(block, by_inputs)
+        return result
+
+    def per_unit(self, block: Block, by_z: Array) -> Array:
+        return self.home.xp.where(block.gaps[:, None, :], np.nan, by_z / self._scale)
+
+    def _by_sparse(self, block: Block, by_inputs: Array) -> Array:
+        home, encoding, first = self.home, self.encoding, -len(self.encoding.sparse_column)
+        by_block = by_inputs[..., first:]
+        if encoding.effects and (width := encoding.effects[-1].shape[1]):
+            table = home.floats(encoding.effects[-1].T)
+            by_block = by_block + home.matmul(by_inputs[..., first - width : first], table)
+        if encoding.kind == "robust":
+            clipped = home.floats(self._sparse[_on_host(block.rows)].toarray())
+            by_block = by_block * ((1 - (clipped / SOFT_LIMIT) ** 2).clip(0) ** 1.5)[:, None, :]
+        return by_block / home.floats(encoding.sparse_scale) if encoding.kind else by_block
+
+
+def _on_host(rows: Array | slice) -> Array | slice:
+    return rows if isinstance(rows, slice) else to_numpy(rows)

@@ -1,0 +1,76 @@
+"""A fitted model, frozen: predicting, saving and pickling all use this one object."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..backend import Array, precision_of
+from ..result import Result
+from .encoding import Encoding, require_usable
+from .ensemble import Line, Pass, run
+from .inputs import Block, Inputs
+from .schema import Schema, Table
+from .sources import Source, source_of
+
+
+class Rows(NamedTuple):
+    """A block of rows, and the members' forward pass over it."""
+
+    inputs: Inputs
+    block: Block
+    forward: Pass
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    """Its arrays are NumPy's. Predictions are computed where `X` is, and returned there."""
+
+    schema: Schema
+    encoding: Encoding
+    line: Line | None
+    result: Result  # The stack of networks, and how its training went.
+    seed: int
+
+    def table(self, X: Any) -> Table:
+        table = self.schema.read(X if isinstance(X, Source) else source_of(X))
+        with table.home.active():
+            require_usable(self.schema, table, allow_gaps=self.encoding.kind is not None)
+        return table
+
+    def _inputs(self, X: Any) -> Inputs:
+        table = X if isinstance(X, Table) else self.table(X)
+        # A cast of a wide first layer would take longer than its sparse product.
+        own = precision_of(self.result.params) if len(self.encoding.sparse_column) else None
+        return Inputs(self.encoding, table, own or table.origin.precision)
+
+    def _rows(self, inputs: Inputs, block: Block, params: Array) -> Rows:
+        offset = self.line(inputs, block) if self.line else None
+        forward = run(inputs.home, self.result.net, params, inputs.with_ones(block), offset)
+        return Rows(inputs, block, forward)
+
+    def _map(self, inputs: Inputs, finish: Callable[[Rows], Array], width: int = 0) -> Array:
+        """Join `finish` over blocks of rows. It takes about `width` more entries for each."""
+        home, result = inputs.home, None
+        with home.active():
+            params = home.floats(self.result.params)
+            for rows in inputs.blocks(width + len(params) * sum(self.result.net.sizes[1:])):
+                part = finish(self._rows(inputs, inputs.block(rows), params))
+                if result is None:
+                    result = home.xp.empty((inputs.shape[0], *part.shape[1:]), dtype=part.dtype)
+                result[rows] = part
+        return result
+
+    def columns(self) -> list[dict[str, Any]]:
+        """For each column: its name, how it is read, and how many inputs it gives."""
+        schema, encoding, layout = self.schema, self.encoding, self.schema.layout
+        owners = np.concat([layout.number_column[encoding.dense_column], layout.term_column])
+        sources = encoding.sources[encoding.sources < len(owners)]
+        sources = [*owners[sources], *layout.number_column[encoding.sparse_column]]
+        counts = np.bincount(np.array(sources, np.int64), minlength=schema.width).tolist()
+        names = schema.names or range(schema.width)
+        return [
+            {"column": name, "read as": column.describe(), "inputs": count}
+            for name, column, count in zip(names, schema.columns, counts, strict=True)
+        ]

@@ -1,0 +1,157 @@
+"""All the columns of a table, which together read it as numbers and terms."""
+
+import warnings
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ..backend import HOST, Array, Backend, backend_of, is_array, to_numpy
+from ..checks import unexpected
+from .cells import Unusable
+from .columns import Category, Column, Number, Text, Time
+from .settling import settle
+from .sources import Source, is_sparse
+from .words import Terms
+
+T = TypeVar("T")
+
+
+class Table(NamedTuple):
+    numbers: Any  # With NaN for gaps: a matrix of NumPy, CuPy, or SciPy in CSR form.
+    terms: list[Terms]
+    origin: Backend  # The place and float type that results go back to.
+
+    @property
+    def length(self) -> int:
+        return int(self.numbers.shape[0])
+
+    @property
+    def home(self) -> Backend:
+        return backend_of(self.numbers) if is_array(self.numbers) else HOST
+
+
+class Layout(NamedTuple):
+    """Where a `Table`'s numbers and terms come from."""
+
+    number_column: Array
+    is_whole: Array  # The number is its column, and not a part of a date.
+    is_trend: Array
+    is_binned: Array
+    term_column: list[int]
+    term_kinds: list[str]  # "levels", "words" or "calendar".
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """How each column is read. `special` has those that are not plain numbers, by their index."""
+
+    width: int
+    names: list[str] | None
+    special_index: list[int]
+    special: list[Column]
+
+    @classmethod
+    def settled(cls, source: Source, rows: Array, declared: Collection[int]) -> "Schema":
+        """`rows` are those to learn from, and `declared` the columns of codes."""
+        names = source.names
+        if names is not None and not all(isinstance(name, str) for name in names):
+            names = None
+        width, is_all = source.shape[1], len(rows) == source.shape[0]
+
+        def kind(index: int) -> Column:
+            raw = source.column(index)
+            return settle(raw if is_all else raw.take(rows), index in declared)
+
+        indices = range(width) if source.matrix is None else sorted(declared)
+        kinds = dict(zip(indices, _for_each(indices, names, kind), strict=True))
+        special = {index: each for index, each in kinds.items() if each != Number()}
+        return cls(width, names and list(map(str, names)), list(special), list(special.values()))
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        columns: list[Column] = [Number()] * self.width
+        for index, column in zip(self.special_index, self.special, strict=True):
+            columns[index] = column
+        return columns
+
+    @cached_property
+    def layout(self) -> Layout:
+        widths, firsts = np.ones(self.width, np.int64), []
+        terms: list[tuple[int, str]] = []
+        for index, column in zip(self.special_index, self.special, strict=True):
+            if isinstance(column, Time):
+                widths[index] = sum(column.widths)
+                firsts += [(index, place) for place in np.cumsum([0, *column.widths[:-1]])]
+                terms += [(index, "calendar")] * len(column.slots)
+            elif isinstance(column, Category | Text):
+                whole = column.whole if isinstance(column, Text) else column
+                widths[index] = 0
+                terms += [(index, "levels")] * bool(whole.levels)
+                terms += [(index, "words")] * isinstance(column, Text)
+        source, starts = np.repeat(np.arange(self.width), widths), np.cumsum(widths) - widths
+        is_whole = ~np.isin(source, [index for index, _ in firsts])
+        is_binned, is_trend = is_whole.copy(), np.zeros(len(source), bool)
+        for index, place in firsts:
+            is_binned[starts[index] + place] = is_trend[starts[index]] = True
+        return Layout(
+            source, is_whole, is_trend, is_binned, [i for i, _ in terms], [k for _, k in terms]
+        )
+
+    def name(self, index: int) -> str:
+        return _name(self.names, index)
+
+    def read(self, source: Source) -> Table:
+        """A table's columns are found by name where both it and the training table have names."""
+        order = self._order(source)
+        if source.matrix is None:
+            others: Iterable[int] = range(self.width)
+        elif all(isinstance(column, Number) for column in self.special):
+            return Table(source.matrix, [], source.origin)
+        else:
+            others = [i for i in self.special_index if not isinstance(self.columns[i], Number)]
+        found = _for_each(
+            others, self.names, lambda i: self.columns[i].read(source.column(order[i]))
+        )
+        for index, reading in zip(others, found, strict=True):
+            if reading.doubt:
+                warnings.warn(f"X, column {self.name(index)}: {reading.doubt}", stacklevel=5)
+        terms = [each for reading in found for each in reading.terms]
+        if source.matrix is not None:  # Its other columns were codes, or nothing but gaps.
+            matrix = source.matrix if is_sparse(source.matrix) else to_numpy(source.matrix)
+            return Table(matrix[:, self.layout.number_column], terms, source.origin)
+        numbers = np.empty((source.shape[0], len(self.layout.number_column)))
+        for place, values in enumerate(each for reading in found for each in reading.numbers):
+            numbers[:, place] = values
+        return Table(numbers, terms, source.origin)
+
+    def _order(self, source: Source) -> Sequence[int]:
+        if self.names and source.names and all(isinstance(each, str) for each in source.names):
+            places = {name: place for place, name in enumerate(source.names)}
+            if missing := [name for name in self.names if name not in places]:
+                raise unexpected("X", "the columns that it had in fit", f"none named {missing}")
+            return [places[name] for name in self.names]
+        if source.shape[1] != self.width:
+            raise unexpected("X", f"{self.width} columns, as in fit", source.shape[1])
+        return range(self.width)
+
+
+def _name(names: Sequence[str] | None, index: int) -> str:
+    return repr(names[index]) if names else str(index)
+
+
+def _for_each(
+    indices: Iterable[int], names: Sequence[str] | None, work: Callable[[int], T]
+) -> list[T]:
+    """One error names every column that cannot be used."""
+    results, faults = [], []
+    for index in indices:
+        try:
+            results.append(work(index))
+        except Unusable as fault:
+            faults.append(f"X, column {_name(names, index)}: {fault}")
+    if faults:
+        raise Unusable("\n".join(faults))
+    return results

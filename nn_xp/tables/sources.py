@@ -1,0 +1,170 @@
+"""The containers that a table comes in: frames, arrays, sparse matrices, dicts and lists."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from ..backend import HOST, Array, Backend, backend_of, is_array, precision_of, to_numpy
+from ..checks import unexpected
+from .cells import Cells, cells_of
+from .times import Moments
+
+_SECOND = np.timedelta64(1, "s")
+
+
+@dataclass
+class Raw:
+    """One column as it was given."""
+
+    values: Array  # A NumPy vector of any type. Zoned times are on the clock on the wall.
+    is_categorical: bool = False  # By its type.
+    utc: Array = None
+    zone: str | None = None
+
+    @cached_property
+    def cells(self) -> Cells:
+        return cells_of(self.values)
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.values.dtype.kind in "fiub"
+
+    @property
+    def seconds(self) -> Array:
+        """For durations."""
+        return self.values / _SECOND
+
+    @property
+    def moments(self) -> Moments:
+        """For dates and times."""
+        wall = self.values.astype("M8[us]")
+        seconds = (wall - np.datetime64(0, "us")) / _SECOND
+        ahead = seconds * np.nan if self.utc is None else (wall - self.utc) / _SECOND
+        return Moments.of(seconds, ahead, self.zone)
+
+    def take(self, rows: Array) -> "Raw":
+        utc = None if self.utc is None else self.utc[rows]
+        return Raw(self.values[rows], self.is_categorical, utc, self.zone)
+
+
+@dataclass
+class Source:
+    """A whole table as it was given: a matrix of numbers, or else its columns."""
+
+    shape: tuple[int, int]
+    names: list[Any] | None
+    origin: Backend  # The place and float type that results go back to.
+    matrix: Any = None  # Of NumPy, CuPy, or SciPy in CSR form.
+    columns: Sequence[Raw] = ()
+
+    def column(self, index: int) -> Raw:
+        if self.matrix is None:
+            return self.columns[index]
+        if is_sparse(self.matrix):
+            return Raw(self.matrix[:, [index]].toarray()[:, 0])
+        return Raw(to_numpy(self.matrix[:, index]))
+
+
+def is_sparse(data: Any) -> bool:
+    return hasattr(data, "tocsr") and type(data).__module__.startswith("scipy")
+
+
+def as_frame(data: Any) -> Any:
+    """`data` as a narwhals frame, or None if it is no frame."""
+    frame = nw.from_native(data, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise unexpected("X", "a frame in memory", "a lazy one; collect it first")
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def source_of(data: Any) -> Source:
+    if isinstance(data, Mapping) and not is_sparse(data):
+        return _of_dict(data)
+    if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
+        names = dict.fromkeys(name for row in data for name in row)
+        return _of_dict({name: [row.get(name) for row in data] for name in names})
+    if (frame := as_frame(data)) is None:
+        return _of_array(data)
+    narrow = all(dtype == nw.Float32 for dtype in frame.schema.dtypes())
+    origin = HOST.at("float32" if narrow else "float64")
+    columns = [_of_series(frame.get_column(name)) for name in frame.columns]
+    return Source(_checked(frame.shape), frame.columns, origin, columns=columns)
+
+
+def _of_dict(data: Mapping[Any, Any]) -> Source:
+    """Each value is a column, or a cell of the only row."""
+    columns = list(map(_of_sequence, data.values()))
+    lengths = sorted({len(column.values) for column in columns}) or [0]
+    if len(lengths) > 1:
+        raise unexpected("X", "columns of one length", f"the lengths {lengths}")
+    return Source(_checked((lengths[0], len(data))), list(data), HOST, columns=columns)
+
+
+def _of_sequence(values: Any) -> Raw:
+    if isinstance(
+        series := nw.from_native(values, pass_through=True, allow_series=True), nw.Series
+    ):
+        return _of_series(series)
+    if isinstance(values, np.ndarray) and values.ndim == 1:
+        return Raw(_unmasked(values))
+    cells = values if isinstance(values, list | tuple | range) else [values]
+    return Raw(np.fromiter(cells, object, len(cells)))
+
+
+def _of_series(series: Any) -> Raw:
+    dtype = series.dtype
+    if isinstance(dtype, nw.Datetime) and dtype.time_zone:
+        wall, utc = series, series.dt.convert_time_zone("UTC")
+        wall, utc = (each.dt.replace_time_zone(None).to_numpy() for each in (wall, utc))
+        return Raw(wall, utc=utc, zone=dtype.time_zone)
+    if dtype.is_float() or dtype in (nw.Datetime, nw.Duration):
+        return Raw(series.to_numpy())
+    if (dtype.is_integer() or dtype == nw.Boolean) and not series.null_count():
+        return Raw(series.to_numpy())
+    # As objects, integers keep all their digits beside a gap.
+    values = np.fromiter(series.to_list(), object, len(series))
+    values[series.is_null().to_numpy()] = None
+    return Raw(values, is_categorical=dtype in (nw.Categorical, nw.Enum))
+
+
+def _unmasked(array: Array) -> Array:
+    if not isinstance(array, np.ndarray) or not hasattr(array, "mask"):
+        return array
+    gap: Any = np.nan if array.dtype.kind in "fiub" else None
+    return np.where(array.mask, gap, np.asarray(array))
+
+
+def _of_array(data: Any) -> Source:
+    origin = backend_of(data) if is_array(data) else HOST
+    if is_sparse(data):
+        from scipy.sparse import csr_array
+
+        array = csr_array(data)
+    elif not origin.in_place:
+        array = to_numpy(data)
+    elif origin is HOST:
+        array = np.asarray(_unmasked(data))
+        if array.dtype.kind == "U" and not is_array(data):  # NumPy made its numbers text too.
+            array = np.asarray(data, dtype=object)
+    else:
+        array = data
+    shape = _checked(array.shape)
+    if array.dtype.kind == "c":
+        raise ValueError("Complex data not supported")
+    if array.dtype.kind in "fiub":
+        return Source(shape, None, origin.at(precision_of(array) or origin.widest), array)
+    return Source(shape, None, origin, columns=[Raw(column) for column in array.T])
+
+
+def _checked(shape: tuple[int, ...]) -> tuple[int, int]:
+    # The wording is what scikit-learn's checks look for.
+    if len(shape) != 2:
+        raise unexpected("X", "shape (rows, columns)", f"shape {shape}. Reshape your data")
+    for size, unit in zip(shape, ("sample", "feature"), strict=True):
+        if not size:
+            raise ValueError(f"X has 0 {unit}(s) (shape={shape}) while a minimum of 1 is required.")
+    return shape[0], shape[1]

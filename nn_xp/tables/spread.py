@@ -1,0 +1,126 @@
+"""How far a new observation may lie from the prediction. All is in the targets' scaled units."""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from ..backend import Array, Backend
+from ..network import MLP
+from .ensemble import run
+from .inputs import Block, Inputs
+
+# Levels, as log-odds: those at which the errors' quantiles are kept, and those at which a network
+# says how a row's errors differ from everyone's.
+KNOTS = np.sinh(np.linspace(-3.4, 3.4, 69))
+CUTS = np.array([-3.0, -1.5, -0.65, 0.0, 0.65, 1.5, 3.0])
+
+
+def _interpolated(home: Backend, x: Array, knots: Array, values: Array) -> Array:
+    """The broken line through points along the last axis, which is level beyond its ends."""
+    xp, (start, stop) = home.xp, (knots[..., :-1], knots[..., 1:])
+    shares = (x[..., None] - start) / xp.maximum(stop - start, 1e-12)
+    rises = xp.minimum(xp.maximum(shares, 0.0), 1.0) * (values[..., 1:] - values[..., :-1])
+    return values[..., 0] + xp.sum(rises, axis=-1)
+
+
+@dataclass(frozen=True, eq=False)
+class Sizes:
+    """A prediction as inputs, since noise so often depends on its size."""
+
+    anchors: Array  # (outputs, quantiles) of the held-out predictions.
+    zero: Array  # Where 0 is in each output, if no target was below it, and otherwise NaN.
+
+    def __call__(self, home: Backend, mean: Array) -> Array:
+        xp, anchors, is_positive = home.xp, self.anchors, ~np.isnan(self.zero)
+        places = home.floats(np.linspace(-1, 1, anchors.shape[1]))
+        rank = _interpolated(home, mean, home.floats(anchors), places)
+        zero = np.where(is_positive, self.zero, anchors[:, 0])
+        usual = np.maximum(np.abs(anchors.mean(axis=1) - zero), 1e-6)
+        ratio = xp.maximum((mean - home.floats(zero)) / home.floats(usual), 0.003)
+        return xp.concat([rank, rank * rank, xp.log(ratio) * home.floats(is_positive)], axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Helper:
+    """A small stack that was fitted to the held-out errors, beside a line in the `Sizes`."""
+
+    net: MLP | None
+    params: Array
+    line: Array  # (1 + sizes, outputs)
+
+    def __call__(self, home: Backend, design: Array) -> Array:
+        with_ones = home.with_ones(design)
+        logits = home.matmul(with_ones[:, : len(self.line)], home.floats(self.line))
+        if self.net is None:
+            return logits
+        return logits + run(home, self.net, home.floats(self.params), with_ones).logits.mean(axis=0)
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    sizes: Sizes
+    log_variance: Helper
+    shape: Helper  # For each output and cut, the log-odds of a standardised error below it.
+    errors: Array  # (outputs, knots): quantiles of the errors over their deviation.
+    factor: Array  # From that deviation to `std`. These have an entry for each output.
+    disagreement: Array  # The share of the variance by which the networks usually differ.
+    curvature: Array  # The variance of what the networks add to the line.
+
+    def _design(self, inputs: Inputs, block: Block, outputs: Array) -> Array:
+        parts = [self.sizes(inputs.home, outputs.mean(axis=0)), inputs.plain(block)]
+        return inputs.home.xp.concat(parts, axis=1)
+
+    def _deviation(self, inputs: Inputs, block: Block, outputs: Array, design: Array) -> Array:
+        home, xp = inputs.home, inputs.home.xp
+        noise = xp.exp(xp.minimum(self.log_variance(home, design), 60.0))
+        # The noise was learnt from single networks' errors, so it has their usual disagreement in
+        # it, which their mean is spared.
+        unusual = xp.maximum(outputs.var(axis=0) - noise / 2, 0.0)
+        variance = noise * home.floats(1 - self.disagreement) + unusual
+        # Beyond the training range the networks level off, and so agree for no good reason.
+        beyond = xp.maximum(xp.maximum(block.z - inputs.high, inputs.low - block.z), 0.0)
+        scaling = inputs.encoding.scaling
+        half_range = np.where(scaling.constant, np.inf, (scaling.high - scaling.low) / 2)
+        distance = xp.sum((beyond / home.floats(half_range)) ** 2, axis=1, keepdims=True)
+        return xp.sqrt(variance + distance * (noise + home.floats(self.curvature)))
+
+    def std(self, inputs: Inputs, block: Block, outputs: Array) -> Array:
+        """`outputs` are the members', `(members, rows, outputs)`."""
+        design = self._design(inputs, block, outputs)
+        return self._deviation(inputs, block, outputs, design) * inputs.home.floats(self.factor)
+
+    def quantiles(self, inputs: Inputs, block: Block, outputs: Array, levels: Array) -> Array:
+        """`(rows, outputs, levels)`. Each step below rises with the level, so they never cross."""
+        home, xp, mean = inputs.home, inputs.home.xp, outputs.mean(axis=0)
+        design, asked = (
+            self._design(inputs, block, outputs),
+            home.floats(np.log(levels / (1 - levels))),
+        )
+        own = xp.sort(self.shape(home, design).reshape(*mean.shape, 1, len(CUTS)), axis=-1)
+        # The level among all rows' errors that each level among this row's comes to.
+        overall = _interpolated(home, asked, own, home.floats(CUTS))
+        overall += xp.minimum(asked - own[..., 0], 0.0) + xp.maximum(asked - own[..., -1], 0.0)
+        errors = _interpolated(home, overall, home.floats(KNOTS), home.floats(self.errors[:, None]))
+        found = (
+            mean[..., None] + self._deviation(inputs, block, outputs, design)[..., None] * errors
+        )
+        zero = home.floats(np.nan_to_num(self.sizes.zero, nan=-np.inf))
+        # Only a trend that has left the training range can lead below 0.
+        has_left = xp.any(block.z != block.held, axis=1, keepdims=True) & (mean < zero)
+        return xp.maximum(found, xp.where(has_left, -np.inf, zero)[..., None])
+
+
+@dataclass(frozen=True, eq=False)
+class ConstantSpread:
+    """One level of noise for all rows, as files of format 1 have."""
+
+    noise: Array
+
+    def std(self, inputs: Inputs, block: Block, outputs: Array) -> Array:
+        return inputs.home.xp.sqrt(inputs.home.floats(self.noise**2) + outputs.var(axis=0))
+
+
+def normal_quantiles(home: Backend, mean: Array, std: Array, levels: Array) -> Array:
+    scores = home.floats(np.array([NormalDist().inv_cdf(level) for level in levels]))
+    return mean[..., None] + std[..., None] * scores

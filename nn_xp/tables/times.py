@@ -1,0 +1,236 @@
+"""Dates, times and durations: how they are spelt, and their calendar."""
+
+import re
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta, timezone
+from itertools import product
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from ..backend import Array
+from .cells import normalized, unusable
+
+HOUR, DAY, YEAR = 3600, 86_400, 365.2425 * 86_400
+_EPOCH = datetime(1970, 1, 1)
+
+# A spelling is a format of `strptime`'s, or ISO.
+ISO = "ISO 8601"
+_DATES = [
+    *(mark.join(("%Y", "%m", "%d")) for mark in "-/."),
+    *(
+        mark.join((*order, year))
+        for year, mark, order in product(("%Y", "%y"), "/-.", (("%m", "%d"), ("%d", "%m")))
+    ),
+    *(
+        layout.replace("%b", month)
+        for month in ("%b", "%B")
+        for layout in (
+            *("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d%b%Y", "%b %d, %Y", "%b %d %Y"),
+            *("%a, %d %b %Y", "%A, %b %d, %Y", "%b %Y", "%b-%Y"),
+        )
+    ),
+    *("%Y-%m", "%Y/%m", "%m/%Y"),
+]
+_CLOCKS = [
+    "",
+    *(
+        gap + clock + zone
+        for gap, zone in product((" ", ", "), ("", "%z", " %z", " %Z"))
+        for clock in ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
+    ),
+]
+_ISO_START = re.compile(r"\d{4}-\d\d-\d\d($|[T ])|\d{8}T")
+_TWO_NUMBERS = re.compile(r"\d+\D+\d{2}|[A-Za-z]{3}[ -]\d{4}")
+_VERSION = re.compile(r"(?!\d\d\.\d\d\.\d\d$)\d{1,3}\.\d+\.\d{1,3}")
+_DURATION = re.compile(
+    r"(?:(?P<days>-?\d+) days?,? \+?|(?P<minus>-))?"
+    r"(?P<hours>\d+):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:\.\d+)?))?(?: ?(?P<half>[AP])M)?"
+    r"|(?P<whole_days>-?\d+) days?",
+    re.IGNORECASE,
+)
+
+
+def seconds_in(text: str) -> float | None:
+    """A duration, or a time of day, such as `2 days 03:00:00`, `7:05` or `7:05 PM`."""
+    if not (found := _DURATION.fullmatch(normalized(text))):
+        return None
+    hours, minutes, seconds = (float(found[part] or 0) for part in ("hours", "minutes", "seconds"))
+    if found["half"]:
+        hours = hours % 12 + 12 * (found["half"] in "Pp")
+    clock = (HOUR * hours + 60 * minutes + seconds) * (-1 if found["minus"] else 1)
+    return DAY * int(found["days"] or found["whole_days"] or 0) + clock
+
+
+def _parsed(text: str, spelling: str) -> datetime | None:
+    try:
+        if spelling == ISO:
+            return datetime.fromisoformat(text) if _ISO_START.match(text) else None
+        return datetime.strptime(normalized(text), spelling)
+    except ValueError:
+        return None
+
+
+class DateReader:
+    """Reads dates of one spelling, with any spelling of the clock. ISO's is always understood."""
+
+    def __init__(self, spelling: str) -> None:
+        self._spellings = [ISO, *(spelling + clock for clock in _CLOCKS if spelling != ISO)]
+
+    def __call__(self, text: str) -> datetime | None:
+        for index, spelling in enumerate(self._spellings):
+            if moment := _parsed(text, spelling):
+                self._spellings.insert(0, self._spellings.pop(index))  # The next is likely alike.
+                return moment
+        return None
+
+
+def date_spelling(texts: Sequence[str]) -> str | None:
+    """The spelling of a column's dates, or None if most of its values are no dates."""
+    sample = list(texts[:: max(1, len(texts) // 12)])
+    likely = [text for text in sample if len(text) < 50 and _TWO_NUMBERS.search(text)]
+    if 2 * len(likely) <= len(sample) or any(map(_VERSION.fullmatch, sample)):
+        return None
+    if all(_parsed(text, ISO) for text in texts):
+        return ISO
+    # Python keeps few compiled formats, so each is tried on all of the sample in turn.
+    found = {
+        spelling: {
+            text
+            for clock in _clocks_in(likely)
+            for text in likely
+            if _parsed(text, spelling + clock)
+        }
+        for spelling in _DATES
+    }
+    in_iso = {text for text in likely if _parsed(text, ISO)}
+    if 2 * len(in_iso.union(*found.values())) <= len(sample):
+        return None
+    most = max(len(each | in_iso) for each in found.values())
+    candidates = [each for each in _DATES if len(found[each] | in_iso) == most]
+    return _only_one(texts, candidates if most > len(in_iso) else [_DATES[0]])
+
+
+def _clocks_in(texts: Sequence[str]) -> list[str]:
+    colons = {text.count(":") for text in texts}
+    return [
+        each for each in _CLOCKS if {each.count(":"), each.count(":") + ("%z" in each)} & colons
+    ]
+
+
+def _only_one(texts: Sequence[str], candidates: list[str]) -> str | None:
+    readings, strays = {}, []
+    for spelling in candidates:
+        read, moments = DateReader(spelling), []
+        for text in texts:
+            if not (moment := read(text)):
+                strays.append(text)
+                break
+            moments.append(moment)
+        else:
+            readings[spelling] = moments
+    if not readings and not any("%d" in each for each in candidates):
+        return None  # Such as the seasons 2011-12 and 2012-13.
+    if not readings:
+        advice = "convert the column to dates, or name it in categorical_features"
+        raise unusable("dates of one spelling", f"{texts[0]!r} and {strays[-1]!r}; {advice}")
+    (spelling, moments), *others = readings.items()
+    for other, theirs in others:
+        for text, one, two in zip(texts, moments, theirs, strict=True):
+            if one != two:
+                found = f"the like of {text!r}, which is ambiguous: {spelling} or {other}"
+                advice = "convert the column to dates, as with to_datetime's format="
+                raise unusable("dates that show which part is the day", f"{found}; {advice}")
+    return spelling
+
+
+class Moments(NamedTuple):
+    """Seconds since 1970 on the clock on the wall, with NaN for gaps."""
+
+    wall: Array
+    ahead: Array  # Of UTC, in seconds. NaN where that is not known.
+    zone: str | float | None  # A zone's name, or else its `ahead` if that is always the same.
+
+    @classmethod
+    def of(cls, wall: Array, ahead: Array, name: str | None = None) -> "Moments":
+        if name and re.fullmatch(r"[A-Za-z_]+(/[\w+-]+)+", name) and "dateutil" not in name:
+            return cls(wall, ahead, name)
+        known = np.unique(ahead[~np.isnan(ahead)].round())
+        return cls(wall, ahead, float(known[0]) if len(known) == 1 else None)
+
+    @classmethod
+    def of_datetimes(cls, moments: Sequence[datetime | None], codes: Array) -> "Moments":
+        wall = [m and (m.replace(tzinfo=None) - _EPOCH).total_seconds() for m in moments]
+        offsets = (m.utcoffset() if m else None for m in moments)
+        ahead = [None if offset is None else offset.total_seconds() for offset in offsets]
+        return cls.of(np.array(wall, float)[codes], np.array(ahead, float)[codes])
+
+    def wall_in(self, zone: str | float | None) -> Array:
+        """The same moments on another zone's clock. Those of no zone stay as they are."""
+        if zone is None or zone == self.zone:
+            return self.wall
+        info = ZoneInfo(zone) if isinstance(zone, str) else timezone(timedelta(seconds=zone))
+        known, wall = ~np.isnan(self.ahead), self.wall.copy()
+        utc = (self.wall - self.ahead)[known]
+        # Clocks change on a quarter of an hour.
+        quarters, codes = np.unique(utc // 900 * 900, return_inverse=True)
+        local = (datetime.fromtimestamp(each, info) for each in quarters)
+        wall[known] = (
+            utc + np.array([(m.utcoffset() or timedelta()).total_seconds() for m in local])[codes]
+        )
+        return wall
+
+
+def _days(wall: Array) -> Array:
+    return (np.nan_to_num(wall) // DAY).astype(np.int64).astype("M8[D]")
+
+
+def _day_of_month(wall: Array) -> Array:
+    days = _days(wall)
+    return (days - days.astype("M8[M]")).astype(np.int64)
+
+
+def _month_and_day(wall: Array) -> Array:
+    return _days(wall).astype("M8[M]").astype(np.int64) % 12 * 31 + _day_of_month(wall)
+
+
+def _weekday(wall: Array) -> Array:
+    return (wall // DAY + 3) % 7  # Monday is 0.
+
+
+def _cycle(turns: Array) -> list[Array]:
+    """The place in a cycle, and waves that join its end to its start."""
+    angle = 2 * np.pi * turns
+    return [turns % 1, np.sin(angle), np.cos(angle), np.sin(2 * angle), np.cos(2 * angle)]
+
+
+class Part(NamedTuple):
+    """A part of the calendar. Without its `span` of time, it could not be told from the trend."""
+
+    span: float
+    numbers: Callable[[Array], list[Array]]  # Only the first is cut into pieces.
+
+
+PARTS = {
+    "trend": Part(0, lambda wall: [wall]),
+    "time of day": Part(1.2 * DAY, lambda wall: _cycle(wall % DAY / DAY)),
+    "weekday": Part(9 * DAY, lambda wall: [_weekday(wall) == day for day in range(7)]),
+    "day of the month": Part(150 * DAY, lambda wall: [_day_of_month(wall)]),
+    "season": Part(1.2 * YEAR, lambda wall: _cycle(wall / YEAR)),
+}
+
+
+class Slots(NamedTuple):
+    """A part of the calendar whose every value can have an effect of its own, as a holiday has."""
+
+    span: float
+    size: int
+    place: Callable[[Array], Array]
+
+
+SLOTS = {
+    "time of day": Slots(3 * DAY, 288, lambda wall: wall % DAY // 300),
+    "weekday": Slots(21 * DAY, 168, lambda wall: 24 * _weekday(wall) + wall % DAY // HOUR),
+    "season": Slots(2 * YEAR, 372, _month_and_day),
+}

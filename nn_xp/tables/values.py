@@ -1,0 +1,127 @@
+"""The predictor of numeric targets."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..backend import Array, to_numpy
+from ..backprop import vjp
+from ..checks import as_array, unexpected
+from ..losses import output_cotangents, outputs
+from .inputs import Inputs
+from .predictor import Predictor, Rows
+from .spread import KNOTS, ConstantSpread, Spread, normal_quantiles
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """The networks learn `(y - centre) / scale`."""
+
+    centre: Array
+    scale: Array
+    is_vector: bool
+    are_counts: bool  # Then a posterior's noise is Poisson's.
+
+
+@dataclass(frozen=True, eq=False)
+class ValuePredictor(Predictor):
+    head: Units
+    spread: Spread | ConstantSpread | None = None
+
+    def _outputs(self, rows: Rows) -> Array:
+        return outputs(rows.forward.work, self.result.net.output, rows.forward.logits)
+
+    def _in_units(self, inputs: Inputs, scaled: Array, shifted: bool = False) -> Array:
+        """Scaled results, whose axis 1 is the outputs, in the user's units and array library."""
+        centre, scale, origin = self.head.centre, self.head.scale, inputs.table.origin
+        wide, shape = inputs.home.at("float64"), (-1,) + (1,) * (scaled.ndim - 2)
+        with wide.active():
+            values = scaled * wide.floats(scale.reshape(shape))
+            values += wide.floats(centre.reshape(shape) * shifted)
+        if shifted and (np.abs(centre) * origin.eps > 1e-3 * scale).any():
+            origin = origin.at(origin.widest)  # float32 cannot tell these targets apart.
+        return origin.floats(values[:, 0] if self.head.is_vector else values)
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        inputs = self._inputs(X)
+        if not return_std:
+            mean = self._map(inputs, lambda rows: self._outputs(rows).mean(axis=0))
+            return self._in_units(inputs, mean, shifted=True)
+        self._require_spread("return_std")
+        both = self._map(
+            inputs, lambda rows: inputs.home.xp.stack(self._mean_and_std(rows), axis=1)
+        )
+        return self._in_units(inputs, both[:, 0], shifted=True), self._in_units(inputs, both[:, 1])
+
+    def _require_spread(self, name: str) -> None:
+        if self.result.posterior is None and self.spread is None:
+            expected = "a fit with rows held out, a validation set or solver='bayesian'"
+            raise unexpected(name, expected, "none, and training errors understate the noise")
+
+    def _mean_and_std(self, rows: Rows) -> tuple[Array, Array]:
+        (inputs, block, _), members = rows, self._outputs(rows)
+        mean, posterior = members.mean(axis=0), self.result.posterior
+        if self.spread:
+            return mean, self.spread.std(inputs, block, members)
+        assert posterior
+        variance = (posterior.moved(inputs.home.move).std(inputs.matrix(block)) ** 2).mean(axis=0)
+        variance = variance + mean if self.head.are_counts else variance
+        return mean, inputs.home.xp.sqrt(variance + members.var(axis=0))
+
+    def predict_quantiles(self, X: Any, levels: Any) -> Array:
+        levels = np.atleast_1d(to_numpy(as_array("levels", levels))).astype(np.float64)
+        if levels.ndim > 1 or not levels.size or not ((levels > 0) & (levels < 1)).all():
+            raise unexpected("levels", "a list of numbers between 0 and 1", levels.tolist())
+        self._require_spread("predict_quantiles")
+        inputs = self._inputs(X)
+
+        def of_block(rows: Rows) -> Array:
+            if isinstance(self.spread, Spread):
+                return self.spread.quantiles(inputs, rows.block, self._outputs(rows), levels)
+            return normal_quantiles(inputs.home, *self._mean_and_std(rows), levels)
+
+        scaled = self._map(inputs, of_block, len(levels) * len(self.head.scale) * len(KNOTS))
+        return self._in_units(inputs, scaled, shifted=True)
+
+    def jacobian(self, X: Any) -> Array:
+        inputs, net, layout = self._inputs(X), self.result.net, self.schema.layout
+        home, is_exact = inputs.home, inputs.is_sparse or not self.encoding.window
+        columns, whole = layout.number_column[layout.is_whole], np.flatnonzero(layout.is_whole)
+
+        def of_block(rows: Rows) -> Array:
+            slopes = self._derivatives(rows) if is_exact else self._secants(rows, whole)
+            result = home.zeros((*slopes.shape[:-1], self.schema.width)) + np.nan
+            result[..., home.move(columns)] = slopes[..., home.move(whole)]
+            return result
+
+        width = net.sizes[0] * (len(self.result.params) + net.sizes[-1]) if is_exact else 0
+        return self._in_units(inputs, self._map(inputs, of_block, width))
+
+    def _derivatives(self, rows: Rows) -> Array:
+        inputs, block, (work, tape) = rows
+        home, by_inputs, by_z = inputs.home, [], []
+        for cotangent in output_cotangents(work, self.result.net.output, tape[-1].z, 1.0):
+            by_inputs.append(vjp(work, tape, cotangent).by_inputs().mean(axis=0))
+            by_z.append(home.zeros(block.z.shape))
+            if self.line:
+                direct, by_plain = self.line.vjp(inputs, block, cotangent)
+                by_z[-1] += direct.mean(axis=0)
+                plain = home.move(np.flatnonzero(self.encoding.is_plain))
+                by_inputs[-1][:, plain] += by_plain.mean(axis=0)
+        return inputs.by_numbers(
+            block, home.xp.stack(by_inputs, axis=1), home.xp.stack(by_z, axis=1)
+        )
+
+    def _secants(self, rows: Rows, numbers: Array) -> Array:
+        """Slopes across a window. A single piece's is mostly noise."""
+        inputs, block, (_, tape) = rows
+        lower, upper = inputs.window(block)
+        by_z = inputs.home.zeros((len(lower), len(self.head.scale), lower.shape[1]))
+        for i in numbers.tolist():
+            moved = (inputs.with_number(block, i, end[:, i]) for end in (lower, upper))
+            before, after = (
+                self._outputs(self._rows(inputs, each, tape[0].params)) for each in moved
+            )
+            by_z[..., i] = (after - before).mean(axis=0) / (upper - lower)[:, i : i + 1]
+        return inputs.per_unit(block, by_z)
