@@ -53,6 +53,27 @@ def test_labels_that_are_noise_get_their_shares(rng, shares):
     assert log_loss(y[1000:], found) < 1.04 * log_loss(y[1000:], constant)
 
 
+@pytest.mark.parametrize("positives", [1, 2])
+def test_a_class_of_a_row_or_two_keeps_its_share(rng, positives):
+    x, y = rng.normal(size=(2000, 4)), np.arange(300) < positives
+    found = MLPClassifier(random_state=0).fit(x[:300], y).predict_proba(x[300:])[:, 1]
+    assert 0.3 < found.mean() / y.mean() < 3
+
+
+def test_tiny_tables_of_noise_mostly_get_their_shares(rng):
+    x, y, losses = rng.normal(size=(1000, 4)), np.arange(1000) % 2, []
+    for rows in np.arange(96).reshape(12, 8):
+        found = MLPClassifier(random_state=0).fit(x[rows], y[rows]).predict_proba(x[100:])
+        losses.append(log_loss(y[100:], found))
+    assert np.median(losses) < 0.8
+
+
+def test_a_few_cells_that_repeat_are_all_learnt(rng):
+    x = rng.integers(2, size=(1000, 5))
+    y = x.sum(axis=1) % 2
+    assert MLPClassifier(random_state=0).fit(x, y).score(x, y) == 1
+
+
 @pytest.mark.parametrize(("rows", "columns"), [(60, 5), (150, 100), (100, 400)])
 def test_a_linear_target_is_fitted_about_as_well_as_by_ridge_regression(rng, rows, columns):
     x = rng.normal(size=(2000, columns)).cumsum(axis=1)  # Neighbours are alike, as in a spectrum.

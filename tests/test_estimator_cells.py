@@ -64,6 +64,9 @@ def assert_same_model(written, clean):
         "{:,}".format,
         "{:+.6e}".format,
         lambda v: f"(£{-v:,})" if v < 0 else f"£{v:,}",
+        lambda v: f"$ ({-v:,})" if v < 0 else f"$ {v:,}",
+        lambda v: f"{-v}-" if v < 0 else str(v),
+        "{} l/100km".format,
         lambda v: f"-${-v}" if v < 0 else f"${v}",
         lambda v: str(v).replace(".", ","),
         lambda v: str(v).replace("-", "\N{MINUS SIGN}"),
@@ -82,6 +85,9 @@ def test_numbers_with_marks(write):
     [
         (["1 year", "2 years", "10 years"], [1, 2, 10]),
         (["950", "1,200", "12,345"], [950, 1200, 12_345]),
+        (["950", "1.200", "12.345"], [950, 1200, 12_345]),
+        (["950 km", "5.000 km"], [950, 5000]),
+        (["12,5", 1.234, "1.000,5"], [12.5, 1.234, 1000.5]),
         (["$1,200", "$2,345"], [1200, 2345]),
         (["1,234,567", "12,34,567", "1,000"], [1_234_567, 1_234_567, 1000]),
         (["1.250", "2.375"], [1.25, 2.375]),
@@ -123,6 +129,8 @@ def test_a_word_for_a_gap(gap):
             (TIMES.dt.strftime(spelling), TIMES)
             for spelling in ("%Y-%m-%dT%H:%M:%SZ", "%m/%d/%Y %I:%M %p", "%d.%m.%Y %H:%M:%S")
         ),
+        *((DAYS.dt.strftime(spelling), DAYS) for spelling in ("%y-%m-%d", "%d/%m/%y", "%m-%d-%y")),
+        (TIMES.dt.strftime("%Y-%m-%d %H:%M:%S EST"), TIMES),
         (DAYS.dt.date, DAYS),
         (TIMES.astype(object), TIMES),
         (TIMES.astype("datetime64[s]"), TIMES),
@@ -155,6 +163,9 @@ def test_a_zoned_time_keeps_the_clock_of_fit(zone):
         (repeated("1/2/2016", "3/4/2016", "11/5/2016"), "which part is the day.*'1/2/2016'"),
         (repeated("13/2/2016", "3/14/2016"), "dates of one spelling"),
         ([*DAYS.astype(str)[1:], "soon"], "dates of one spelling.*'soon'"),
+        (repeated("01/15/68", "01/25/99"), "years that show their century"),
+        (repeated("59:59", "1:00:01"), "durations of one spelling.*'59:59'"),
+        ([f"{v} {'mW' if i % 3 else 'MW'}" for i, v in enumerate(AMOUNTS)], "mW.* found .*MW"),
         (repeated("1,234", "12,345"), "which mark is the decimal one.*'1,234'"),
         (repeated("1.234 €", "12.345 €"), "which mark is the decimal one"),
         (repeated("1,5", "2.5"), "one decimal mark.*'1,5' and '2.5'"),
@@ -181,6 +192,12 @@ def test_what_a_column_leaves_open_is_named(values, message):
 def test_another_spelling_than_in_fit_is_named(known, new):
     with pytest.raises(ValueError, match=f"column 'c': expected .* as in fit, found '{new}'"):
         fitted(known).predict({"c": new})
+
+
+def test_an_unknown_spelling_is_not_dropped_in_silence():
+    table = pd.DataFrame({"fine": Y, "c": TIMES.dt.strftime("%d/%b/%Y:%H:%M:%S")})
+    with pytest.warns(UserWarning, match="column 'c' is ignored: .* no known spelling"):
+        MLPRegressor((2,), max_iter=1).fit(table, Y)
 
 
 def test_one_message_names_every_unusable_column():
@@ -265,7 +282,12 @@ def test_lists_and_dicts_are_read_like_the_frame():
     model = MLPRegressor((8,), max_iter=2, random_state=0).fit(table, AMOUNTS)
     expected, records = model.predict(table[:2]), table[:2].to_dict("records")
     backwards = [dict(reversed(row.items())) for row in records]
-    for same in [list(row.values()) for row in records], backwards, table[:2].to_dict("list"):
+    for same in (
+        [list(row.values()) for row in records],
+        backwards,
+        table[:2].to_dict("list"),
+        table[:2].to_dict(),
+    ):
         np.testing.assert_allclose(model.predict(same), expected)
     np.testing.assert_allclose(model.predict(records[0]), expected[:1])
     again = MLPRegressor(**model.get_params()).fit(table.to_dict("records"), AMOUNTS)

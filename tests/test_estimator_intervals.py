@@ -63,6 +63,28 @@ def test_warm_starts_on_reshuffled_or_added_rows_keep_their_coverage(rng, sizes)
         assert is_covered(model.fit(x[rows], y[rows]), x[400:], y[400:]).mean() > 0.9
 
 
+@pytest.mark.parametrize("copies", [2, 5])
+def test_copies_of_rows_do_not_narrow_the_intervals(rng, copies):
+    x = rng.normal(size=(3000, 4))
+    y, rows = x[:, 0] + 2 * x[:, 1] + rng.normal(size=3000), np.tile(np.arange(300), copies)
+    model = MLPRegressor(random_state=0).fit(x[rows], y[rows])
+    assert is_covered(model, x[300:], y[300:]).mean() > 0.87
+
+
+def test_a_forecast_of_a_wandering_series_is_not_too_sure(rng):
+    days, shares = {"day": np.arange(500).astype("M8[D]")}, []
+    for y in rng.normal(size=(6, 500)).cumsum(axis=1):
+        model = MLPRegressor(random_state=0).fit({"day": days["day"][:400]}, y[:400])
+        shares.append(is_covered(model, days, y)[400:].mean())
+    assert np.mean(shares) > 0.7
+
+
+def test_too_few_held_out_rows_give_no_interval():
+    x, y = toy()
+    with pytest.raises(ValueError, match=r"predict_quantiles: .* under five such rows"):
+        MLPRegressor(**QUICK).fit(x, y, X_val=x[:1], y_val=y[:1]).predict_quantiles(x, [0.5])
+
+
 def test_quantiles_are_skewed_as_each_group_is(rng):
     x = np.c_[rng.choice([-1, 1], 16_000), rng.normal(size=16_000)]
     y = x[:, 1] + x[:, 0] * (rng.exponential(size=16_000) - 1)

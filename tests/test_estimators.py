@@ -39,10 +39,10 @@ def test_iris_with_early_stopping(seed):
 
 
 def test_the_users_validation_set_chooses_the_epoch():
-    model = MLPRegressor(n_networks=1, n_iter_no_change=3, random_state=0)
-    model.fit(X, Y, X_val=X, y_val=-Y)
+    model = MLPRegressor(n_networks=1, n_iter_no_change=3, encoding="standard", random_state=0)
+    model.fit(X, Y, X_val=X, y_val=Y / 2)
     assert model.n_iter_ == np.argmin(model.validation_loss_curve_) + 1 + 3 < 10
-    error = np.mean((model.predict(X) + Y) ** 2) / Y.var() / 2
+    error = np.mean((model.predict(X) - Y / 2) ** 2) / Y.var() / 2
     assert error == pytest.approx(min(model.validation_loss_curve_), rel=1e-4)
 
 

@@ -34,6 +34,12 @@ def test_a_classifier_gives_its_old_probabilities():
     np.testing.assert_allclose(unpickled("classifier").predict_proba(X[:3]), ANSWERS["classifier"])
 
 
+def test_another_spelling_of_a_category_stays_a_new_value():
+    model = unpickled("classifier")
+    shouted, new, known = (model.predict_proba(X[:1].assign(colour=c)) for c in ("RED", "?", "red"))
+    assert shouted.tolist() == new.tolist() != known.tolist()
+
+
 def test_partial_fit_goes_on_with_its_old_moments():
     model = unpickled("partial")
     np.testing.assert_allclose(model.predict(X[:3]), ANSWERS["partial"])

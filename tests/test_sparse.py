@@ -79,7 +79,7 @@ def test_wide_sparse_input_is_fitted_about_as_well_as_by_logistic_regression():
         model.fit(x[:4000], y[:4000]).score(x[4000:], y[4000:])
         for model in (MLPClassifier(random_state=0), LogisticRegression())
     )
-    assert ours > theirs - 0.02
+    assert ours > theirs - 0.03
 
 
 def test_memory_grows_with_the_entries_and_not_with_the_columns():

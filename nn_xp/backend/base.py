@@ -199,6 +199,10 @@ class Backend:
     def take(self, array: Array, rows: Array) -> Array:
         return self.xp.take(array, rows, axis=0)
 
+    def take_own(self, stack: Array, rows: Array) -> Array:
+        """For each member, its own `(members, count)` rows of its own matrix."""
+        return self.xp.take_along_axis(stack, rows[..., None], axis=1)
+
     def one_hot(self, labels: Array, classes: int) -> Array:
         names = self.xp.arange(classes, device=self.device)
         labels = self.xp.astype(self.move(labels), names.dtype, copy=False)

@@ -81,8 +81,7 @@ class Reader:
         if offsets.ndim == 2:
             return self.backend.floats(self._read(offsets, rows))
         with home.active():
-            members = home.xp.arange(len(offsets))[:, None]
-            return self.backend.floats(offsets[members, rows])
+            return self.backend.floats(home.take_own(offsets, rows))
 
     def _read(self, array: Array, rows: Array | slice) -> Array:
         home = self.data.home

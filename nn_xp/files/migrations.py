@@ -37,7 +37,8 @@ def _estimator(tree: dict[str, Any]) -> None:
         "special_index": encoder["category_column"],
         # Its rare levels were left out, so many that seem new are not.
         "special": [
-            {"part": "Category", "levels": each, "expects_new": True} for each in categories
+            {"part": "Category", "levels": each, "expects_new": True, "is_literal": True}
+            for each in categories
         ],
     }
     encoding = {

@@ -1,13 +1,16 @@
 """Which rows each network trains on, and which it holds out."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from ..backend import Array, to_numpy
 from ..tables.inputs import Inputs
+from ..tables.numbers import sample_of
 
 _MAX_HELD_OUT = 20_000
+_MANY_VALUES = 20
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -28,14 +31,26 @@ def row_keys(inputs: Inputs, y: Array, rows: Array, seed: int) -> Array:
         direction = wide.floats(rng.uniform(30, 90, len(inputs.encoding.scaling.centre)))
         parts = [(inputs.block(some).held * direction).sum(axis=1) for some in inputs.blocks()]
         keys = np.concat(list(map(to_numpy, parts)))
+        has_measurements = _has_measurements(inputs, rows)
     for terms in inputs.terms:
         keys += terms.times(rng.uniform(30, 90, (terms.size, 1)))[:, 0]
-    # Equal rows are dealt out evenly, in the order of their targets.
-    keys = keys[rows]
-    order = np.lexsort([y.reshape(len(y), -1)[rows, 0], keys])
-    repeat = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
-    keys[order] += _GOLDEN * repeat
+    keys, y = keys[rows], y.reshape(len(y), -1)[rows]
+    y = (y * rng.uniform(1, 2, y.shape[1])).sum(axis=1)
+    order = np.lexsort([y, keys])
+    new_x = np.diff(keys[order], prepend=np.nan) != 0
+    new_row = new_x | (np.diff(y[order], prepend=np.nan) != 0)
+    # A copy of a row must share its fold. But where a few values make equal rows by chance, each
+    # fold needs its part of them.
+    are_rare = new_row.sum() <= max(1.1 * new_x.sum(), 2 * len(np.unique(y)))
+    count = np.cumsum(new_row) if has_measurements and are_rare else np.arange(len(keys))
+    keys[order] += _GOLDEN * (count - np.maximum.accumulate(count * new_x))
     return (keys + rng.random()) % 1
+
+
+def _has_measurements(inputs: Inputs, rows: Array) -> bool:
+    some = inputs.home.move(sample_of(rows, 500))
+    z = np.sort(to_numpy(inputs.block(some).z), axis=0)
+    return bool((np.count_nonzero(np.diff(z, axis=0), axis=0) >= _MANY_VALUES).any())
 
 
 def split(
@@ -46,11 +61,12 @@ def split(
     order, counts = np.lexsort([keys, labels]), np.bincount(labels)
     sizes = counts[labels[order]]
     rank = np.arange(len(rows)) - (np.cumsum(counts) - counts)[labels[order]]
-    # A class's only row is never held out.
-    spare = order[sizes > 1][np.argsort(((rank + keys[order]) / sizes)[sizes > 1], kind="stable")]
+    # A class's only row can be spared by one network among several.
+    can_go = (sizes > 1) | (members > 2 and len(rows) > 2 * len(counts))
+    spare = order[can_go][np.argsort(((rank + keys[order]) / sizes)[can_go], kind="stable")]
     if len(spare) < 2:
         return None
-    count = min(max(round(share * len(spare)), 1), len(spare) - 1, _MAX_HELD_OUT)
+    count = min(math.ceil(share * len(spare) - 1e-9), len(spare) - 1, _MAX_HELD_OUT)
     starts = np.arange(members)[:, None] * len(spare) // members
     held = np.sort(spare[(starts + np.arange(count)) % len(spare)], axis=1)
     return Folds(np.stack([np.delete(rows, own) for own in held]), rows[held])

@@ -17,6 +17,7 @@ from .noise import HeldOut
 
 P = TypeVar("P", bound=Predictor)
 _MAX_ROWS, _MAX_CELLS, _BLOCK_ROWS = 24_000, 2**23, 1024
+_MAX_NUMBERS, _PROBES = 192, 48
 _SHARES = np.linspace(0, 1, 11)
 
 
@@ -87,19 +88,43 @@ def blended(model: P, whole: Line, share: float) -> P:
     return replace(model, line=line, result=replace(model.result, params=params))
 
 
+def _outputs(model: Predictor, inputs: Inputs, block: Block, params: Array) -> tuple[Array, Array]:
+    """The members' outputs, and those of their lines alone."""
+    net, offset = model.result.net, model.line(inputs, block) if model.line else None
+    work, tape = run(inputs.home, net, params, inputs.with_ones(block), offset)
+    by_line = 0.0 if offset is None else outputs(work, net.output, offset)
+    return outputs(work, net.output, tape[-1].z), by_line
+
+
 def predictions(model: Predictor, held: Held) -> HeldOut:
-    inputs, home, net, parts = held.inputs, held.inputs.home, model.result.net, []
-    with home.active():
-        params = home.floats(model.result.params)
+    inputs, parts = held.inputs, []
+    with inputs.home.active():
+        params = inputs.home.floats(model.result.params)
         for member, block in held.blocks():
-            offset = model.line(inputs, block) if model.line else None
-            work, tape = run(home, net, params, inputs.with_ones(block), offset)
-            found = outputs(work, net.output, tape[-1].z)
-            by_line = outputs(
-                work, net.output, 0 * found[0] if offset is None else offset.mean(axis=0)
-            )
-            own = inputs.plain(block), found[member][0], by_line, found.var(axis=0)
+            found, _ = _outputs(model, inputs, block, params)
+            own = inputs.plain(block), found[member][0], found.var(axis=0)
             parts.append(list(map(to_numpy, own)))
     plain, *rest = (np.concat(each, dtype=float) for each in zip(*parts, strict=True))
     rows = held.sample()[0]
     return HeldOut(plain, held.goal.matrix(rows), held.goal.weights_of(rows), *rest)
+
+
+def curvature(model: Predictor, held: Held) -> Array:
+    """For each number and output, the variance of what the networks add to the line along it."""
+    inputs, home, scaling = held.inputs, held.inputs.home, model.encoding.scaling
+    if not 0 < len(scaling.centre) <= _MAX_NUMBERS:
+        return np.zeros((0, held.goal.outputs))
+    rows = held.sample()[0]
+    rows, rng, found = rows[:: -(-len(rows) // _PROBES)], np.random.default_rng(0), []
+    with home.active():
+        block, params = inputs.block(home.move(rows)), home.floats(model.result.params)
+
+        def added(block: Block) -> Array:
+            whole, by_line = _outputs(model, inputs, block, params)
+            return to_numpy((whole - by_line).mean(axis=0))
+
+        usual = added(block)
+        for i, (low, high) in enumerate(zip(scaling.low, scaling.high, strict=True)):
+            moved = inputs.with_number(block, i, home.floats(rng.uniform(low, high, len(rows))))
+            found.append(np.mean((added(moved) - usual).astype(float) ** 2, axis=0) / 2)
+    return np.array(found)

@@ -77,16 +77,15 @@ def fit_lines(
 ) -> Lines:
     """`train` has each member's rows, and `is_trend` an entry for each number."""
     blank, columns, count = blank_line(inputs), Columns(inputs, with_effects=True), len(is_trend)
+    if columns.is_heavy.any():
+        # Wild cells must not be followed. There may be only one, so all rows decide for everyone.
+        rows = columns.sample(goal.used)
+        scores = _fit(design_of(inputs, blank, rows), goal, rows, columns, l2).scores
+        columns.used[:count] &= ~columns.is_heavy | (scores[:count] > _CERTAIN)
     straight, whole, is_kept = [], [], []
     for member, rows in enumerate(map(columns.sample, train)):
         design = design_of(inputs, blank, rows + member % inputs.copies * inputs.table.length)
-        fit = _fit(design, goal, rows, columns, columns.used, l2)
-        # A few wild cells would set a slope that only wild cells ever feel.
-        doubtful = np.flatnonzero(columns.is_heavy & (fit.scores[:count] < _CERTAIN))
-        if len(doubtful):
-            used = columns.used.copy()
-            used[doubtful] = False
-            fit = _fit(design, goal, rows, columns, used, l2)
+        fit = _fit(design, goal, rows, columns, l2)
         is_kept.append(_are_straight(design, fit, is_trend))
         kept = np.concat([is_kept[-1], is_kept[-1], np.zeros(design.shape[1] - 2 * count, bool)])
         slopes = fit.weights[1:] * kept[:, None]
@@ -115,7 +114,8 @@ def _bends(z: Array, residuals: Array) -> float:
     return float(np.mean(explained) - freedom - math.sqrt(2 * max(freedom, 0)))
 
 
-def _fit(design: Array, goal: Goal, rows: Array, columns: Columns, used: Array, l2: float) -> Ridge:
+def _fit(design: Array, goal: Goal, rows: Array, columns: Columns, l2: float) -> Ridge:
+    used = columns.used
     y, weights, start = goal.matrix(rows), goal.weights_of(rows), goal.constant(rows)
     found = fit_ridge(design[:, used], y, weights, goal.loss, start, columns.least_scale[used], l2)
     weights, scores = np.zeros((1 + len(used), goal.outputs)), np.zeros(len(used))

@@ -73,7 +73,7 @@ def fit(
     is_sparse = len(encoding.sparse_column) > 0  # Scales would triple the time of its step.
     is_gated = settings.solver == "adam" and encoding.kind is not None and not is_sparse
     rate = _RATE * (1 + (rows < _SMALL)) * min(1.0, 128 / max(net.sizes[1:-1], default=1))
-    rate = rate if is_gated else 3e-3
+    rate = rate / (1 + (net.output.name == "exp")) if is_gated else 3e-3
     rate = 3e-2 if settings.solver == "sgd" else rate
     rate = chosen(settings.learning_rate_init, rate / 10 if is_warm else rate)
     schedule = CosineDecay(rate, _COSINE_LENGTH * epochs, 0.05 * epochs)

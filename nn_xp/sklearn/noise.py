@@ -21,6 +21,7 @@ from .ridge import effective, fit_ridge
 
 _FOLDS, _WIDTH, _STEPS, _BATCH = 4, 16, 250, 128
 _ROWS_FOR_SIZES, _ROWS_FOR_VARIANCE, _ROWS_FOR_SHAPE = 40, 200, 800
+MIN_ROWS, _ROWS_PER_BIN, _MAX_BINS = 5, 400, 8
 _WILD = 40.0  # A squared error counts for at most this many variances, in learning those.
 _NORMAL_95 = 1.959964
 _GAMMA = loss_for(ACTIVATIONS["exp"], cost_for(ACTIVATIONS["exp"], "gamma"))
@@ -33,17 +34,21 @@ class HeldOut(NamedTuple):
     y: Array
     weights: Array
     prediction: Array
-    by_line: Array  # The prediction of that network's line alone.
     disagreement: Array  # The variance between all the networks.
 
 
-def fit_spread(rows: HeldOut, zero: Array, ignores_outliers: bool, seed: int) -> Spread:
-    """`zero` is as in `Sizes`. The helpers are cross-fitted in their turn, and then calibrated."""
+def fit_spread(
+    rows: HeldOut, zero: Array, curves: tuple[Array, Array], loss: object, seed: int
+) -> Spread:
+    """The helpers are cross-fitted in their turn, and then calibrated.
+
+    `zero` is as in `Sizes`, and `curves` are `Spread`'s last two fields.
+    """
     errors, count = rows.y - rows.prediction, len(rows.y)
     sizes = Sizes(np.quantile(rows.prediction, np.linspace(0, 1, 13), axis=0).T.copy(), zero)
     of_sizes = sizes(HOST, rows.prediction)
     design = np.concat([of_sizes, rows.plain], axis=1).astype(np.float32)
-    keys = np.random.default_rng(seed).random(count)
+    keys = errors[:, 0] / (errors[:, 0].std() + 1e-30) * 997 % 1  # Copies of a row share one.
     folds = split(np.arange(count), keys, None, _FOLDS, 1 / _FOLDS)
 
     log_variance, logs = _log_variance(design, of_sizes, errors**2, rows.weights, folds, seed)
@@ -58,15 +63,26 @@ def fit_spread(rows: HeldOut, zero: Array, ignores_outliers: bool, seed: int) ->
         net, params = _network(design, below, rows.weights, "sigmoid", offsets, folds, seed)
         shape = Helper(net, params, shape.line)
 
-    # It is a standard deviation, and never so small that 1.96 times it covers under 95%.
-    covering = [_quantiles(own, rows.weights, math.log(19)) for own in np.abs(scores.T)]
-    squares = np.average(scores**2, axis=0, weights=rows.weights)
-    factor = np.maximum(
-        np.array(covering) / _NORMAL_95, 0 if ignores_outliers else np.sqrt(squares)
-    )
+    ranks = of_sizes[:, : errors.shape[1]]
+    factor = [_factors(*each, rows.weights, loss) for each in zip(scores.T, ranks.T, strict=True)]
     share = np.median(rows.disagreement / deviation**2, axis=0).clip(0, 0.25)
-    curvature = (rows.prediction - rows.by_line).var(axis=0)
-    return Spread(sizes, log_variance, shape, quantiles, factor, share, curvature)
+    return Spread(sizes, log_variance, shape, quantiles, np.array(factor), share, *curves)
+
+
+def _factors(scores: Array, ranks: Array, weights: Array, loss: object) -> Array:
+    """What makes 1.96 deviations cover 95%, for ever larger predictions."""
+    root_mean_square = math.sqrt(np.average(scores**2, weights=weights))
+    if loss in ("poisson", "tweedie"):  # Mostly zeros have no such interval, but a deviation.
+        return np.full(2, root_mean_square)
+
+    def covering(rows: Array) -> float:
+        return float(_quantiles(np.abs(scores[rows]), weights[rows], math.log(19))) / _NORMAL_95
+
+    order = np.argsort(ranks, kind="stable")
+    overall = max(covering(order), root_mean_square * (loss == "squared_error"))
+    if (bins := min(_MAX_BINS, len(order) // _ROWS_PER_BIN)) < 2:
+        return np.full(2, overall)
+    return np.clip(list(map(covering, np.array_split(order, bins))), 0.7 * overall, 1.3 * overall)
 
 
 def _quantiles(values: Array, weights: Array, log_odds: Array) -> Array:

@@ -17,7 +17,7 @@ LARGE = 30_000  # Rows, from which a wider network pays.
 MANY_OUTPUTS = 8  # From which a wider network and a longer run do.
 _GAIN_OF_PIECES = 1.4
 _MAX_PARAMETERS_IN_ALL = 2_000_000
-_MIN_ROWS_TO_HOLD_OUT = 10
+_MIN_ROWS_TO_HOLD_OUT = 6
 
 
 def encoding_kind(settings: Settings) -> str | None:

@@ -19,7 +19,7 @@ from .base import MLPEstimator
 from .encoding import TargetScale  # noqa: F401 (Pickles of 0.1.0 look for it here.)
 from .goal import Goal, on_host
 from .held_out import Held
-from .noise import fit_spread
+from .noise import MIN_ROWS, fit_spread
 
 _ROBUST, _POSITIVE = ("absolute_error", "huber", "quantile"), ("poisson", "gamma", "tweedie")
 _LOSSES = ("squared_error", *_ROBUST, *_POSITIVE)
@@ -123,13 +123,14 @@ class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignor
         return Goal(y, weights, y.shape[1], self._output() or "identity", cost, cost)
 
     def _finished(self, model: ValuePredictor, goal: Goal, held: Held | None) -> ValuePredictor:
-        if held is None or model.result.posterior:
+        if held is None or model.result.posterior or len(held.sample()[0]) < MIN_ROWS:
             return replace(model, spread=None)
         zero = (0 - model.head.centre) / model.head.scale
         zero = np.where(goal.y[goal.used].min(axis=0) >= zero, zero, np.nan)
         rows = held_out.predictions(model, held)
-        ignores_outliers = self.loss not in ("squared_error", *_POSITIVE)
-        return replace(model, spread=fit_spread(rows, zero, ignores_outliers, model.seed))
+        is_trend = model.schema.layout.is_trend[model.encoding.dense_column]
+        curves = held_out.curvature(model, held), is_trend
+        return replace(model, spread=fit_spread(rows, zero, curves, self.loss, model.seed))
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The networks' mean, and with `return_std` a new observation's standard deviation."""

@@ -14,7 +14,7 @@ _CURRENCY = (
 _AMOUNT = re.compile(
     rf"(?P<sign>[-+]?) ?(?P<currency>{_CURRENCY})? ?(?P<late_sign>[-+]?)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?)(?P<exponent>[eE][-+]?\d+)?"
-    r" ?(?P<unit>[^\d\s.,:;+()/<>=_-][^\d,;+]{0,14}[23]?|/[^\W\d]+)?",
+    r" ?(?P<unit>[^\d\s.,:;+()/<>=_-][^\d,;+]{0,14}[23]?|[^\W\d]*/\d*[^\W\d]+)?",
 )
 _LAYOUTS = {  # By the decimal mark. Groups of two are India's.
     ".": re.compile(r"(\d*|[1-9]\d{0,2}(([,' ])\d{2,3})*?[,' ]\d{3})(\.\d+)?"),
@@ -41,12 +41,16 @@ def amount_in(text: str) -> Amount | None:
     """The parts of a number, or None if the text is something else."""
     text = normalized(text).translate(_TYPOGRAPHY)
     text = str(TRUTHS.get(text.lower(), text))
-    is_debit = text.startswith("(") and text.endswith(")")
-    if not (found := _AMOUNT.fullmatch(text[1:-1] if is_debit else text.removesuffix("."))):
+    # Accountants write a debit as (5), $ (5) or 5-.
+    text = re.sub(r"^([^\d(]*)\((.*\d.*)\)$|^()(.*\d)-$", r"-\1\2\4", text)
+    if not (found := _AMOUNT.fullmatch(text.removesuffix("."))):
         return None
-    sign = "-" if is_debit or "-" in (found["sign"], found["late_sign"]) else ""
-    unit = (found["unit"] or "").casefold()
-    unit = unit.removesuffix("s") if len(unit) > 2 else unit  # 1 year, 2 years.
+    sign = "-" if "-" in (found["sign"], found["late_sign"]) else ""
+    unit = found["unit"] or ""
+    if len(unit) > 2:  # 1 Year is 2 years' unit, but MW is not mW.
+        unit = unit.casefold().removesuffix("s")
+    elif not unit.startswith("M"):
+        unit = unit.casefold()
     amount = Amount(
         sign, found["digits"], found["exponent"] or "", (found["currency"] or "") + unit
     )
@@ -66,13 +70,14 @@ def decimal_mark(amounts: Sequence[Amount]) -> str | None:
     # Every number is like 1.234, or every one like 1,234.
     first = marked[0]
     has_points = "." in first.digits
-    if first.unit.startswith(("$", "£")) or (
-        has_points and not re.match(_CURRENCY, first.unit + " ")
-    ):
+    if first.unit.startswith(("$", "£")):
         return "."
     # A decimal 1,200 would not stand beside a 950 that has no zeros after it.
-    if len(marked) < len(amounts) and any(each.digits.endswith("0") for each in marked):
+    bare = [len(each.digits) for each in amounts if each.digits.isdigit()]
+    if bare and max(bare) == 3 and any(each.digits.endswith("0") for each in marked):
         return "," if has_points else "."
+    if has_points and not re.match(_CURRENCY, first.unit + " "):
+        return "."
     advice = "convert the column to numbers, as with read_csv's thousands= or decimal="
     found = f"only the like of {first.digits!r}; {advice}"
     raise unusable("numbers that show which mark is the decimal one", found)

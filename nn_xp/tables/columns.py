@@ -12,7 +12,7 @@ from ..backend import Array
 from .amounts import amount_in
 from .cells import Cells, exact_number, folded, is_gap, normalized, unusable
 from .sources import Raw
-from .times import ISO, PARTS, SLOTS, DateReader, Moments, seconds_in
+from .times import ISO, PARTS, SLOTS, DateReader, Moments, Zone, seconds_in
 from .words import Terms
 
 Match: TypeAlias = Callable[[str], Hashable]
@@ -57,7 +57,11 @@ class Number:
             return Reading([raw.values])
         cells = raw.cells
         if not self.may_be_codes:
-            return Reading([_each_value(cells, self._value, "numbers")])
+            numbers = _each_value(cells, self._value, "numbers")
+            if self.decimal == ",":  # A float among the text has a point all the same.
+                is_float = [isinstance(cell, float | np.floating) for cell in raw.values]
+                numbers[is_float] = raw.values[is_float]
+            return Reading([numbers])
         is_code = [bool(t and t.isalnum() and self._value(t) is None) for t in cells.distinct]
         kept = [None if is_code[place] else text for place, text in enumerate(cells.distinct)]
         numbers = _each_value(Cells(kept, cells.codes), self._value, "numbers")
@@ -105,7 +109,7 @@ class Time:
     """Dates and times: a trend, and the parts of the calendar that the training rows spanned."""
 
     spelling: str
-    zone: str | float | None
+    zone: Zone
     parts: list[str]
     slots: list[str]
 
@@ -145,6 +149,7 @@ class Category:
 
     levels: list[str | None]
     expects_new: bool = False
+    is_literal: bool = False  # As in format 1: a cell matches only as it is, or as a number.
 
     def describe(self) -> str:
         if not self.levels:
@@ -155,10 +160,8 @@ class Category:
     def _exact(self) -> dict[str | None, int]:
         index = {text: place for place, text in enumerate(self.levels)}
         # `NA` is Namibia in one file, and a gap in the next.
-        gap = next(
-            (index[text] for text in (None, *self.levels) if text in index and is_gap(text)), -1
-        )
-        return {None: gap} | index
+        gaps = [place for text, place in index.items() if is_gap(text) and not self.is_literal]
+        return {None: gaps[0] if gaps else -1} | index
 
     @cached_property
     def _indexes(self) -> dict[Match, dict[Hashable, int]]:
@@ -174,10 +177,10 @@ class Category:
     def _place(self, text: str | None) -> int:
         if text is None or text in self._exact:
             return self._exact[text]
-        for match in _MATCHES:
+        for match in [exact_number] if self.is_literal else _MATCHES:
             if (key := match(text)) is not None and key in self._index(match):
                 return self._index(match)[key]
-        return self._exact[None] if is_gap(text) else -1
+        return self._exact[None] if is_gap(text) and not self.is_literal else -1
 
     def read(self, raw: Raw) -> Reading:
         if not self.levels:

@@ -35,7 +35,8 @@ class Inputs(LazyRows):
         self.home = home = table.home.at(precision)
         self.copies = 1 if own is None else len(own)
         self.shape = (self.copies * table.length, len(encoding.roles))
-        self._numbers, self.terms = encoding.dense_numbers(table), list(table.terms)
+        with home.active():
+            self._numbers, self.terms = encoding.dense_numbers(table), list(table.terms)
         self._sparse: Any = encoding.sparse_block(table) if len(encoding.sparse_column) else None
         if self._sparse is not None and encoding.effects:
             self.terms.append(sparse_terms(self._sparse))

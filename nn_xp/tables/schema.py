@@ -12,7 +12,7 @@ from ..backend import HOST, Array, Backend, backend_of, is_array, to_numpy
 from ..checks import unexpected
 from .cells import Unusable
 from .columns import Category, Column, Number, Text, Time
-from .settling import settle
+from .settling import seems_misread, settle
 from .sources import Source, is_sparse
 from .words import Terms
 
@@ -63,7 +63,11 @@ class Schema:
 
         def kind(index: int) -> Column:
             raw = source.column(index)
-            return settle(raw if is_all else raw.take(rows), index in declared)
+            column = settle(raw if is_all else raw.take(rows), index in declared)
+            if seems_misread(raw, column):
+                doubt = f"{raw.cells.filled[0]!r} is no known spelling of a number or a date"
+                warnings.warn(f"X, column {_name(names, index)} is ignored: {doubt}", stacklevel=6)
+            return column
 
         indices = range(width) if source.matrix is None else sorted(declared)
         kinds = dict(zip(indices, _for_each(indices, names, kind), strict=True))

@@ -40,8 +40,14 @@ def settle(raw: Raw, is_declared: bool) -> Column:
             return _category(raw.cells)
         are_whole = is_text and all(text.isdigit() for text in texts)
         has_point = is_text and any("." in text for text in texts)
+        if has_point and all(re.fullmatch(r"-?\d{1,3}(\.\d{3})?", text) for text in texts):
+            return _amounts(raw.cells) or Number(".")  # The points may set off thousands.
         return Number("." if has_point else None, may_be_codes=are_whole)
     if all(seconds_in(text) is not None for text in texts) and any(":" in text for text in texts):
+        short = [text for text in texts if re.fullmatch(r"(2[4-9]|[3-5]\d):\d\d", text)]
+        if short and any(text.count(":") == 2 for text in texts):
+            found = f"{short[0]!r} beside them, which may be minutes; give every cell its hours"
+            raise unusable("durations of one spelling, with three parts", found)
         return Duration()
     if spelling := date_spelling(texts):
         return _time(raw, spelling)
@@ -155,3 +161,11 @@ def _text_or_category(cells: Cells) -> Text | Category:
         return whole
     rarity = 1 + np.log(len(texts) / np.array(list(terms.values())))
     return Text(list(terms), rarity, replace(whole, expects_new=True))
+
+
+def seems_misread(raw: Raw, column: Column) -> bool:
+    """Whether a column that is ignored looks like amounts or dates, and not like identifiers."""
+    if not isinstance(column, Category) or column.levels:
+        return False
+    pattern = r"(?=.*\d)(\W*\d.*[ :,/%$€£].*|[$€£].*|P[\dT][\dYMDTHS.]+)"
+    return all(re.fullmatch(pattern, text) for text in raw.cells.filled[:100])

@@ -66,7 +66,8 @@ class Source:
             return self.columns[index]
         if is_sparse(self.matrix):
             return Raw(self.matrix[:, [index]].toarray()[:, 0])
-        return Raw(to_numpy(self.matrix[:, index]))
+        with backend_of(self.matrix).active():
+            return Raw(to_numpy(self.matrix[:, index]))
 
 
 def is_sparse(data: Any) -> bool:
@@ -111,6 +112,7 @@ def _of_sequence(values: Any) -> Raw:
         return _of_series(series)
     if isinstance(values, np.ndarray) and values.ndim == 1:
         return Raw(_unmasked(values))
+    values = list(values.values()) if isinstance(values, Mapping) else values  # As from `to_dict`.
     cells = values if isinstance(values, list | tuple | range) else [values]
     return Raw(np.fromiter(cells, object, len(cells)))
 
@@ -123,7 +125,8 @@ def _of_series(series: Any) -> Raw:
         return Raw(wall, utc=utc, zone=dtype.time_zone)
     if dtype.is_float() or dtype in (nw.Datetime, nw.Duration):
         return Raw(series.to_numpy())
-    if (dtype.is_integer() or dtype == nw.Boolean) and not series.null_count():
+    is_narrow = dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)
+    if (is_narrow or dtype == nw.Boolean) and not series.null_count():
         return Raw(series.to_numpy())
     # As objects, integers keep all their digits beside a gap.
     values = np.fromiter(series.to_list(), object, len(series))

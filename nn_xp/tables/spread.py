@@ -13,7 +13,10 @@ from .inputs import Block, Inputs
 # Levels, as log-odds: those at which the errors' quantiles are kept, and those at which a network
 # says how a row's errors differ from everyone's.
 KNOTS = np.sinh(np.linspace(-3.4, 3.4, 69))
-CUTS = np.array([-3.0, -1.5, -0.65, 0.0, 0.65, 1.5, 3.0])
+CUTS = np.array([-3.6, -2.8, -2.1, -1.4, -0.65, 0.0, 0.65, 1.4, 2.1, 2.8, 3.6])
+# How fast the variance grows beyond the range. Time may wander as a random walk does, which gains
+# about this many of its variances so far over half its length.
+_GROWTH_IN_TIME, _GROWTH = 10.0, 2.0
 
 
 def _interpolated(home: Backend, x: Array, knots: Array, values: Array) -> Array:
@@ -22,6 +25,15 @@ def _interpolated(home: Backend, x: Array, knots: Array, values: Array) -> Array
     shares = (x[..., None] - start) / xp.maximum(stop - start, 1e-12)
     rises = xp.minimum(xp.maximum(shares, 0.0), 1.0) * (values[..., 1:] - values[..., :-1])
     return values[..., 0] + xp.sum(rises, axis=-1)
+
+
+def _distance(inputs: Inputs, block: Block) -> Array:
+    """How far each number lies beyond the training range, in halves of that."""
+    home, xp, scaling = inputs.home, inputs.home.xp, inputs.encoding.scaling
+    beyond = xp.maximum(xp.maximum(block.z - inputs.high, inputs.low - block.z), 0.0)
+    return beyond / home.floats(
+        np.where(scaling.constant, np.inf, (scaling.high - scaling.low) / 2)
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,9 +75,10 @@ class Spread:
     log_variance: Helper
     shape: Helper  # For each output and cut, the log-odds of a standardised error below it.
     errors: Array  # (outputs, knots): quantiles of the errors over their deviation.
-    factor: Array  # From that deviation to `std`. These have an entry for each output.
-    disagreement: Array  # The share of the variance by which the networks usually differ.
-    curvature: Array  # The variance of what the networks add to the line.
+    factor: Array  # (outputs, sizes): from that deviation to `std`, for ever larger predictions.
+    disagreement: Array  # For each output, the share of the variance by which networks differ.
+    curvature: Array  # (numbers, outputs): the variance that the networks add along each number.
+    is_trend: Array  # For each number.
 
     def _design(self, inputs: Inputs, block: Block, outputs: Array) -> Array:
         parts = [self.sizes(inputs.home, outputs.mean(axis=0)), inputs.plain(block)]
@@ -79,16 +92,20 @@ class Spread:
         unusual = xp.maximum(outputs.var(axis=0) - noise / 2, 0.0)
         variance = noise * home.floats(1 - self.disagreement) + unusual
         # Beyond the training range the networks level off, and so agree for no good reason.
-        beyond = xp.maximum(xp.maximum(block.z - inputs.high, inputs.low - block.z), 0.0)
-        scaling = inputs.encoding.scaling
-        half_range = np.where(scaling.constant, np.inf, (scaling.high - scaling.low) / 2)
-        distance = xp.sum((beyond / home.floats(half_range)) ** 2, axis=1, keepdims=True)
-        return xp.sqrt(variance + distance * (noise + home.floats(self.curvature)))
+        distance = _distance(inputs, block)
+        variance += noise * xp.sum(distance**2, axis=1, keepdims=True)
+        if len(self.curvature):
+            growth = home.floats(np.where(self.is_trend, _GROWTH_IN_TIME, _GROWTH))
+            variance += home.matmul(distance * (distance + growth), home.floats(self.curvature))
+        return xp.sqrt(variance)
 
     def std(self, inputs: Inputs, block: Block, outputs: Array) -> Array:
         """`outputs` are the members', `(members, rows, outputs)`."""
-        design = self._design(inputs, block, outputs)
-        return self._deviation(inputs, block, outputs, design) * inputs.home.floats(self.factor)
+        home, design = inputs.home, self._design(inputs, block, outputs)
+        count, bins = self.factor.shape
+        middles = home.floats((2 * np.arange(bins) + 1) / bins - 1)
+        factor = _interpolated(home, design[:, :count], middles, home.floats(self.factor))
+        return self._deviation(inputs, block, outputs, design) * factor
 
     def quantiles(self, inputs: Inputs, block: Block, outputs: Array, levels: Array) -> Array:
         """`(rows, outputs, levels)`. Each step below rises with the level, so they never cross."""
@@ -106,8 +123,8 @@ class Spread:
             mean[..., None] + self._deviation(inputs, block, outputs, design)[..., None] * errors
         )
         zero = home.floats(np.nan_to_num(self.sizes.zero, nan=-np.inf))
-        # Only a trend that has left the training range can lead below 0.
-        has_left = xp.any(block.z != block.held, axis=1, keepdims=True) & (mean < zero)
+        # Only a trend that has gone well beyond the training range can lead below 0.
+        has_left = xp.any(_distance(inputs, block) > 0.5, axis=1, keepdims=True) & (mean < zero)
         return xp.maximum(found, xp.where(has_left, -np.inf, zero)[..., None])
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta, timezone
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -13,10 +13,12 @@ from ..backend import Array
 from .cells import normalized, unusable
 
 HOUR, DAY, YEAR = 3600, 86_400, 365.2425 * 86_400
+Zone: TypeAlias = str | list[float]  # Its name, or else the offsets from UTC that it has had.
 _EPOCH = datetime(1970, 1, 1)
 
 # A spelling is a format of `strptime`'s, or ISO.
 ISO = "ISO 8601"
+_YEAR_FIRST = ("%y-%m-%d", "%y/%m/%d")
 _DATES = [
     *(mark.join(("%Y", "%m", "%d")) for mark in "-/."),
     *(
@@ -31,17 +33,19 @@ _DATES = [
             *("%a, %d %b %Y", "%A, %b %d, %Y", "%b %Y", "%b-%Y"),
         )
     ),
+    *_YEAR_FIRST,
     *("%Y-%m", "%Y/%m", "%m/%Y"),
 ]
 _CLOCKS = [
     "",
     *(
         gap + clock + zone
-        for gap, zone in product((" ", ", "), ("", "%z", " %z", " %Z"))
+        for gap, zone in product((" ", ", "), ("", "%z", " %z"))
         for clock in ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
     ),
 ]
 _ISO_START = re.compile(r"\d{4}-\d\d-\d\d($|[T ])|\d{8}T")
+_ZONE_LETTERS = re.compile(r" (UTC|[A-Z]{2,3}T)$")
 _TWO_NUMBERS = re.compile(r"\d+\D+\d{2}|[A-Za-z]{3}[ -]\d{4}")
 _VERSION = re.compile(r"(?!\d\d\.\d\d\.\d\d$)\d{1,3}\.\d+\.\d{1,3}")
 _DURATION = re.compile(
@@ -67,7 +71,8 @@ def _parsed(text: str, spelling: str) -> datetime | None:
     try:
         if spelling == ISO:
             return datetime.fromisoformat(text) if _ISO_START.match(text) else None
-        return datetime.strptime(normalized(text), spelling)
+        # A zone's letters are not unique, so the clock on the wall is all that they give.
+        return datetime.strptime(_ZONE_LETTERS.sub("", normalized(text)), spelling)
     except ValueError:
         return None
 
@@ -127,7 +132,7 @@ def _only_one(texts: Sequence[str], candidates: list[str]) -> str | None:
             if not (moment := read(text)):
                 strays.append(text)
                 break
-            moments.append(moment)
+            moments.append(moment.replace(tzinfo=None))
         else:
             readings[spelling] = moments
     if not readings and not any("%d" in each for each in candidates):
@@ -135,7 +140,10 @@ def _only_one(texts: Sequence[str], candidates: list[str]) -> str | None:
     if not readings:
         advice = "convert the column to dates, or name it in categorical_features"
         raise unusable("dates of one spelling", f"{texts[0]!r} and {strays[-1]!r}; {advice}")
-    (spelling, moments), *others = readings.items()
+    (spelling, moments), *others = _by_span(readings).items()
+    if "%y" in spelling and min(moments).year < 2000 and max(moments).year >= 2050:
+        found = f"the like of {texts[0]!r}, which may be of either; convert the column to dates"
+        raise unusable("years that show their century", found)
     for other, theirs in others:
         for text, one, two in zip(texts, moments, theirs, strict=True):
             if one != two:
@@ -145,19 +153,32 @@ def _only_one(texts: Sequence[str], candidates: list[str]) -> str | None:
     return spelling
 
 
+def _by_span(readings: dict[str, list[datetime]]) -> dict[str, list[datetime]]:
+    """Days that are taken for years scatter the dates over three decades."""
+    spans = {spelling: max(moments) - min(moments) for spelling, moments in readings.items()}
+    if not any(spelling in readings for spelling in _YEAR_FIRST):
+        return readings
+    shortest = min(spans, key=spans.__getitem__)
+    return {
+        spelling: moments
+        for spelling, moments in readings.items()
+        if (spelling in _YEAR_FIRST) == (shortest in _YEAR_FIRST)
+        or spans[spelling] <= 2 * spans[shortest]
+    }
+
+
 class Moments(NamedTuple):
     """Seconds since 1970 on the clock on the wall, with NaN for gaps."""
 
     wall: Array
     ahead: Array  # Of UTC, in seconds. NaN where that is not known.
-    zone: str | float | None  # A zone's name, or else its `ahead` if that is always the same.
+    zone: Zone
 
     @classmethod
     def of(cls, wall: Array, ahead: Array, name: str | None = None) -> "Moments":
         if name and re.fullmatch(r"[A-Za-z_]+(/[\w+-]+)+", name) and "dateutil" not in name:
             return cls(wall, ahead, name)
-        known = np.unique(ahead[~np.isnan(ahead)].round())
-        return cls(wall, ahead, float(known[0]) if len(known) == 1 else None)
+        return cls(wall, ahead, np.unique(ahead[~np.isnan(ahead)].round()).tolist())
 
     @classmethod
     def of_datetimes(cls, moments: Sequence[datetime | None], codes: Array) -> "Moments":
@@ -166,12 +187,14 @@ class Moments(NamedTuple):
         ahead = [None if offset is None else offset.total_seconds() for offset in offsets]
         return cls.of(np.array(wall, float)[codes], np.array(ahead, float)[codes])
 
-    def wall_in(self, zone: str | float | None) -> Array:
+    def wall_in(self, zone: Zone) -> Array:
         """The same moments on another zone's clock. Those of no zone stay as they are."""
-        if zone is None or zone == self.zone:
+        if not zone or zone == self.zone:
             return self.wall
-        info = ZoneInfo(zone) if isinstance(zone, str) else timezone(timedelta(seconds=zone))
+        info = ZoneInfo(zone) if isinstance(zone, str) else timezone(timedelta(seconds=zone[0]))
         known, wall = ~np.isnan(self.ahead), self.wall.copy()
+        if not isinstance(zone, str):
+            known &= ~np.isin(self.ahead.round(), zone)
         utc = (self.wall - self.ahead)[known]
         # Clocks change on a quarter of an hour.
         quarters, codes = np.unique(utc // 900 * 900, return_inverse=True)

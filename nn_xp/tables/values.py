@@ -57,7 +57,8 @@ class ValuePredictor(Predictor):
     def _require_spread(self, name: str) -> None:
         if self.result.posterior is None and self.spread is None:
             expected = "a fit with rows held out, a validation set or solver='bayesian'"
-            raise unexpected(name, expected, "none, and training errors understate the noise")
+            found = "under five such rows, and training errors understate the noise"
+            raise unexpected(name, expected, found)
 
     def _mean_and_std(self, rows: Rows) -> tuple[Array, Array]:
         (inputs, block, _), members = rows, self._outputs(rows)

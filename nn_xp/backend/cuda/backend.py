@@ -22,6 +22,12 @@ _ROW_DOT = cupy.ReductionKernel("T x, T y", "T z", "x * y", "a + b", "z = a", "0
 _ONE_HOT = cupy.ElementwiseKernel(
     "L label, int64 classes", "T hot", "hot = (long long)label == i % classes", "nn_xp_one_hot"
 )
+_TAKE_OWN = cupy.ElementwiseKernel(
+    "raw T stack, int64 row, int64 rows, int64 width, int64 each",
+    "T value",
+    "value = stack[(i / each * rows + row) * width + i % width]",
+    "nn_xp_take_own",
+)
 _SUM_RANGES = cupy.ElementwiseKernel(
     "raw T column, raw int64 ends",
     "T total",
@@ -106,6 +112,10 @@ class CuPyBackend(GpuBackend, InPlaceBackend):
 
     def sparse_matmul(self, a: SparseRows, b: Array, out: Array = None) -> Array:
         return sparse.matmul(a, b, out)
+
+    def take_own(self, stack: Array, rows: Array) -> Array:
+        out = cupy.empty((*rows.shape, stack.shape[-1]), stack.dtype)
+        return _TAKE_OWN(stack, rows[..., None], *stack.shape[1:], out[0].size, out)
 
     def one_hot(self, labels: Array, classes: int) -> Array:
         out = cupy.empty((*labels.shape, classes), self.dtype)
