@@ -100,18 +100,13 @@ def _time(raw: Raw, spelling: str) -> Time:
     wall = moments.wall[~np.isnan(moments.wall)]
     # A placeholder such as 1900-01-01 must not count as years of data.
     span = float(np.ptp(np.quantile(wall, [0.005, 0.995]))) if len(wall) else 0.0
-    has_clock = len(np.unique(wall % DAY)) > 1
     parts = [
         name
         for name, part in PARTS.items()
         if name == "trend"
         or (span >= part.span and np.var(part.numbers(wall), axis=1).max() > 1e-12)
     ]
-    slots = [
-        name
-        for name in parts
-        if name in SLOTS and span >= SLOTS[name].span and (has_clock or name == "season")
-    ]
+    slots = [name for name, each in SLOTS.items() if each.part in parts and span >= each.span]
     return Time(spelling, moments.zone, parts, slots)
 
 

@@ -222,6 +222,12 @@ def _weekday(wall: Array) -> Array:
     return (wall // DAY + 3) % 7  # Monday is 0.
 
 
+def _weekday_of_month(wall: Array) -> Array:
+    """Such as the fourth Thursday of November."""
+    month, day = np.divmod(_month_and_day(wall), 31)
+    return (5 * month + day // 7) * 7 + _weekday(wall)
+
+
 def _cycle(turns: Array) -> list[Array]:
     """The place in a cycle, and waves that join its end to its start."""
     angle = 2 * np.pi * turns
@@ -247,13 +253,17 @@ PARTS = {
 class Slots(NamedTuple):
     """A part of the calendar whose every value can have an effect of its own, as a holiday has."""
 
+    part: str  # It is used only with this one.
     span: float
     size: int
     place: Callable[[Array], Array]
 
 
 SLOTS = {
-    "time of day": Slots(3 * DAY, 288, lambda wall: wall % DAY // 300),
-    "weekday": Slots(21 * DAY, 168, lambda wall: 24 * _weekday(wall) + wall % DAY // HOUR),
-    "season": Slots(2 * YEAR, 372, _month_and_day),
+    "five minutes": Slots("time of day", 3 * DAY, 288, lambda wall: wall % DAY // 300),
+    "hour of the week": Slots(
+        "time of day", 21 * DAY, 168, lambda wall: 24 * _weekday(wall) + wall % DAY // HOUR
+    ),
+    "day of the year": Slots("season", 2 * YEAR, 372, _month_and_day),
+    "weekday of the year": Slots("season", 2 * YEAR, 420, _weekday_of_month),
 }
