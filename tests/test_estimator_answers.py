@@ -112,6 +112,13 @@ def test_thousands_of_levels_are_learnt(rng, form):
     assert model.score(x[24_000:], y[24_000:]) > 0.95
 
 
+def test_a_warm_start_on_a_few_rows_keeps_the_effects(rng):
+    codes = rng.integers(200, size=4000)
+    x, y = codes[:, None], rng.normal(size=200)[codes] + 0.1 * rng.normal(size=4000)
+    model = fitted(x, y, 3000, categorical_features=[0], max_iter=3, warm_start=True)
+    assert model.fit(x[3000:3100], y[3000:3100]).score(x[3100:], y[3100:]) > 0.95
+
+
 def test_levels_tell_many_classes_apart(rng):
     codes = rng.integers(600, size=6000)
     x, y = pd.DataFrame({"code": codes}), rng.integers(30, size=600)[codes]

@@ -77,9 +77,11 @@ def fit(
     # The noise of minibatches is far above float32's rounding.
     precision = table.origin.precision if settings.solver in FULL_BATCH else "float32"
     inputs = Inputs(model.encoding, table, precision)
-    if Role.EFFECT in model.encoding.roles:
+    # A warm start on far fewer rows would trade good effects for poor ones.
+    if Role.EFFECT in model.encoding.roles and 2 * len(used) >= model.encoding.effect_rows:
         tables, own = effects.fit_effects(inputs, goal, train, keys)
-        model = replace(model, encoding=replace(model.encoding, effects=tables))
+        encoding = replace(model.encoding, effects=tables, effect_rows=len(used))
+        model = replace(model, encoding=encoding)
         inputs = Inputs(model.encoding, table, precision, own)
     job = _Job(settings, inputs, goal, folds, given, is_warm)
     if is_warm or model.encoding.kind != "robust" or not line.suits(goal, members):

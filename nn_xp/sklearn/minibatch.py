@@ -10,6 +10,7 @@ from ..backend import Array
 from ..fitting.optimizers import SGD, Adam, Optimizer
 from ..fitting.schedules import CosineDecay, Schedule
 from ..fitting.training import train
+from ..network import MLP
 from ..objective import Objective
 from ..result import Result
 from ..scales import ScaledMLP
@@ -19,8 +20,7 @@ from .settings import Settings, chosen
 from .stopping import train_to_the_best
 
 _PACE_OF_PIECES = 0.4  # Their weights move more slowly than others, since they are many.
-_STEPS = 1750
-_RATE, _SMALL = 0.02, 1500  # Below this many rows the rate is doubled, as scales need it to fade.
+_STEPS, _EPOCHS, _LEAST_STEPS = 1750, 32, 320
 # The cosine is cut off before its end. The average removes the noise that annealing would, and
 # overfits less.
 _COSINE_LENGTH = 1.25
@@ -34,10 +34,15 @@ def _batch_size(settings: Settings, rows: int) -> int:
 
 def _epochs(rows: int, batch_size: int, outputs: int) -> int:
     per_epoch = math.ceil(rows / batch_size)
-    steps = _STEPS * (2 if outputs >= MANY_OUTPUTS else 1)
     # Small tables overfit long before the usual steps are up, and large ones need more.
-    usual, for_large = min(steps / per_epoch, steps / 55), min(16, 4000 / math.sqrt(rows))
-    return math.ceil(max(usual, 320 / per_epoch, for_large))
+    usual = min(_STEPS / per_epoch, _EPOCHS) * (2 if outputs >= MANY_OUTPUTS else 1)
+    return math.ceil(max(usual, _LEAST_STEPS / per_epoch, min(16, 4000 / math.sqrt(rows))))
+
+
+def _gated_rate(net: MLP, rows: int) -> float:
+    rate = 0.04 if rows < 1500 else 0.02  # In a short run, scales need a high rate to fade.
+    rate *= min(1.0, 128 / max(net.sizes[1:-1], default=1))
+    return rate / 2 if net.output.name == "exp" else rate
 
 
 def _optimizer(
@@ -70,11 +75,10 @@ def fit(
     rows, net = objective.data.count, objective.net
     options = _options(settings, rows)
     epochs = chosen(settings.max_iter, _epochs(rows, options["batch_size"], net.sizes[-1]))
-    is_sparse = len(encoding.sparse_column) > 0  # Scales would triple the time of its step.
+    # Scales take passes over all the first layer's weights, which a sparse step mostly spares.
+    is_sparse = len(encoding.sparse_column) > 0
     is_gated = settings.solver == "adam" and encoding.kind is not None and not is_sparse
-    rate = _RATE * (1 + (rows < _SMALL)) * min(1.0, 128 / max(net.sizes[1:-1], default=1))
-    rate = rate / (1 + (net.output.name == "exp")) if is_gated else 3e-3
-    rate = 3e-2 if settings.solver == "sgd" else rate
+    rate = _gated_rate(net, rows) if is_gated else 3e-2 if settings.solver == "sgd" else 3e-3
     rate = chosen(settings.learning_rate_init, rate / 10 if is_warm else rate)
     schedule = CosineDecay(rate, _COSINE_LENGTH * epochs, 0.05 * epochs)
     optimizer = _optimizer(settings, schedule, weight_decay=0.04, beta2=0.97)

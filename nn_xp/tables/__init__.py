@@ -1,10 +1,9 @@
-"""From a table as a user has it to a prediction. Predicting needs no scikit-learn.
+"""From a table as a user has it to a prediction, with no scikit-learn.
 
-sources     the containers: frames, arrays, sparse matrices, dicts
-cells, amounts, times, words    what a cell says
-columns     a class for each kind of column, and `settling` chooses among them
-schema      all the columns, which read a `Table`
-encoding    how a `Table` becomes a network's `inputs`
-line, spread    the parts of a model beside its networks
-predictor   all of it, frozen, and `trees` stores that
+- `sources` opens the containers, and `cells`, `amounts`, `times`, `calendar` and `words` the text.
+- `columns` has a class for each kind of column, `settling` chooses among them, and a `schema` holds
+  them all and reads a `Table`.
+- An `encoding`, with the scaling of `numbers`, turns that into a network's `inputs`.
+- A `predictor` of `classes` or `values` is all of this, the `ensemble` and the `spread`, frozen.
+  `trees` stores it.
 """

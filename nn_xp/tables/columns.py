@@ -10,9 +10,10 @@ import numpy as np
 
 from ..backend import Array
 from .amounts import amount_in
+from .calendar import PARTS, SLOTS
 from .cells import Cells, exact_number, folded, is_gap, normalized, unusable
 from .sources import Raw
-from .times import ISO, PARTS, SLOTS, DateReader, Moments, Zone, seconds_in
+from .times import ISO, DateReader, Moments, Zone, seconds_in
 from .words import Terms
 
 Match: TypeAlias = Callable[[str], Hashable]

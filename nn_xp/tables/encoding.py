@@ -14,7 +14,8 @@ import numpy as np
 
 from ..backend import Array, is_array, to_numpy
 from ..checks import unexpected
-from .numbers import BLOCK_CELLS, FAR, Scaling
+from .finite import require_finite_numbers
+from .numbers import FAR, Scaling
 from .schema import Schema, Table
 from .settling import FEW_LEVELS
 from .words import Terms
@@ -43,6 +44,7 @@ class Encoding:
     sparse_column: Array
     sparse_scale: Array
     window: float  # Slopes are averaged over this much to either side, in scaled units.
+    effect_rows: int = 0  # How many rows the effects were learnt from.
 
     @classmethod
     def identity(cls, count: int) -> "Encoding":
@@ -103,40 +105,6 @@ def sparse_terms(block: Any) -> Terms:
     return Terms(block.indptr, block.indices, block.data, block.shape[1])
 
 
-def require_usable(schema: Schema, table: Table, allow_gaps: bool) -> bool:
-    """Refuse infinity, and say whether there are gaps."""
-    numbers = table.numbers
-    stored = numbers if is_array(numbers) else numbers.data
-    if stored.dtype.kind != "f" or not stored.size or table.home.all_finite(stored):
-        return False
-    faults: dict[int, tuple[int, float]] = {}
-    step = max(1, BLOCK_CELLS // numbers.shape[1]) if is_array(numbers) else table.length
-    for start in range(0, table.length, step):
-        block = numbers[start : start + step]
-        if is_array(block):
-            values = to_numpy(block)
-            rows, columns = np.nonzero(np.isinf(values) if allow_gaps else ~np.isfinite(values))
-            values = values[rows, columns]
-        else:
-            block = block.tocoo()
-            bad = np.isinf(block.data) if allow_gaps else ~np.isfinite(block.data)
-            rows, columns, values = block.row[bad], block.col[bad], block.data[bad]
-        for column, first in zip(*np.unique(columns, return_index=True), strict=True):
-            faults.setdefault(column, (start + rows[first], values[first]))
-    expected = "finite numbers" + (" or NaN" if allow_gaps else ", with encoding=None")
-    errors = [
-        unexpected(
-            f"X, column {schema.name(schema.layout.number_column[column])}",
-            expected,
-            f"{'NaN' if np.isnan(value) else 'infinity'} in row {row}",
-        )
-        for column, (row, value) in sorted(faults.items())[:20]
-    ]
-    if errors:
-        raise ValueError("\n".join(map(str, errors)))
-    return True
-
-
 def _sparse_columns(numbers: Any, rows: Array) -> tuple[Array, Array]:
     """The columns of the sparse block, and the usual size of an entry in each."""
     width = numbers.shape[1]
@@ -176,7 +144,7 @@ def fit_encoding(
     """Learnt from some rows. The effects are left as `outputs` columns of zeros."""
     layout = schema.layout
     with table.home.active():
-        require_usable(schema, table, allow_gaps=kind is not None)
+        require_finite_numbers(schema, table, allow_gaps=kind is not None)
         sparse_column, sparse_scale = _sparse_columns(table.numbers, rows)
         kept = np.delete(np.arange(table.numbers.shape[1]), sparse_column)
         if kind is None:

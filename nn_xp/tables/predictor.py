@@ -8,8 +8,9 @@ import numpy as np
 
 from ..backend import Array, precision_of
 from ..result import Result
-from .encoding import Encoding, require_usable
+from .encoding import Encoding
 from .ensemble import Line, Pass, run
+from .finite import require_finite_numbers
 from .inputs import Block, Inputs
 from .schema import Schema, Table
 from .sources import Source, source_of
@@ -36,7 +37,7 @@ class Predictor:
     def table(self, X: Any) -> Table:
         table = self.schema.read(X if isinstance(X, Source) else source_of(X))
         with table.home.active():
-            require_usable(self.schema, table, allow_gaps=self.encoding.kind is not None)
+            require_finite_numbers(self.schema, table, allow_gaps=self.encoding.kind is not None)
         return table
 
     def _inputs(self, X: Any) -> Inputs:

@@ -8,10 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from .amounts import amount_in, decimal_mark
+from .calendar import PARTS, SLOTS
 from .cells import Cells, exact_number, folded, is_gap, normalized, unusable
 from .columns import Category, Column, Duration, Number, Text, Time, moments_in
 from .sources import Raw
-from .times import DAY, ISO, PARTS, SLOTS, date_spelling, seconds_in
+from .times import ISO, date_spelling, seconds_in
 from .words import vocabulary, words_in
 
 FEW_LEVELS = 24
