@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import cupy_on_cpu
 import numpy as np
@@ -37,7 +38,9 @@ def train(members: int | None, settings: dict[str, Any], rows: int, epochs: int)
 def estimator(rows: int, epochs: int) -> None:
     settings = {"max_iter": epochs, "batch_size": BATCH, "validation_fraction": 0.2}
     model = MLPClassifier(device="cuda", random_state=0, **settings)
-    model.fit(*classification(rows * 5 // 4, 20, 3))
+    # The line beats so short a run, and the networks would then train a second time.
+    with patch("nn_xp.sklearn.fitting._MOSTLY_LINE", 2.0):
+        model.fit(*classification(rows * 5 // 4, 20, 3))
 
 
 def main() -> None:

@@ -16,6 +16,7 @@ from .base import MLPEstimator
 from .goal import Goal, on_host
 
 MAX_CLASSES = 10_000
+_RARE = 0.1
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -86,8 +87,11 @@ class MLPClassifier(ClassifierMixin, MLPEstimator[ClassPredictor]):  # type: ign
         if self.class_weight is not None:
             own = self._class_weights(labels, y, weights)[y]
             weights = own if weights is None else own * weights
-        # The cross-entropy rises with a few confident mistakes while the rest still improves.
-        return Goal(y, weights, outputs, output, None, validation_cost="squared_error")
+        # The cross-entropy rises with a few confident mistakes while the rest still improves. But
+        # the squared error hardly tells a small probability from a far smaller one.
+        totals = np.bincount(y, weights, 2) if y.ndim == 1 and outputs == 1 else np.ones(2)
+        is_rare = totals.min() < _RARE * totals.sum()
+        return Goal(y, weights, outputs, output, None, None if is_rare else "squared_error")
 
     def _class_weights(self, labels: list[Any], codes: Array, weights: Array) -> Array:
         if self.class_weight == "balanced":

@@ -28,11 +28,11 @@ class _Keeper:
     def __init__(self, validation: Objective, params: Array, epochs: float) -> None:
         self.params, self._hopeful_at, self._epochs = params, 0, epochs
         self._first = self._least = float(to_numpy(validation.replace(l2=0.0).value(params)).mean())
-        # Shares of a loss mean something only if a perfect fit has none, unlike a likelihood's.
-        has_zero, data = validation.cost.output is None, validation.data
-        self._tolerance = _TOLERANCE * has_zero * (len(params) > 1)
-        rows = data.count * (data.members or 1)
-        self._to_beat = self._first - has_zero * abs(self._first) * min(0.5, _CHANCE / rows)
+        # Shares of a loss mean something only if a perfect fit has none, unlike that of counts.
+        output, data = validation.cost.output, validation.data
+        self._tolerance = _TOLERANCE * (output in (None, "sigmoid")) * (len(params) > 1)
+        unit = {None: abs(self._first), "sigmoid": 1.0}.get(output, 0.0)  # Or one nat.
+        self._to_beat = self._first - unit * min(0.5, _CHANCE / data.count / (data.members or 1))
 
     def __call__(self, result: Result) -> bool:
         loss, done = float(result.history["validation_loss"][-1].mean()), result.iterations
