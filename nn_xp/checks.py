@@ -8,7 +8,17 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from .backend import HOST, Array, Backend, backend_of, is_array, precision_of, row_blocks, to_numpy
+from .backend import (
+    HOST,
+    Array,
+    Backend,
+    backend_of,
+    has_masked_entries,
+    is_array,
+    precision_of,
+    row_blocks,
+    to_numpy,
+)
 
 
 def unexpected(name: str, expected: str, found: object) -> ValueError:
@@ -40,7 +50,7 @@ def as_array(name: str, value: Any, beside: Backend = HOST) -> Array:
         return value
     if hasattr(value, "toarray"):
         raise unexpected(name, "a dense array (the estimators take sparse ones)", "a sparse matrix")
-    if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
+    if has_masked_entries(value):
         raise unexpected(name, "no missing values", "masked entries")
     if is_array(value) and not isinstance(value, np.ndarray | np.generic):
         if compat.array_namespace(value).isdtype(value.dtype, "complex floating"):

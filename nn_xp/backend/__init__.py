@@ -13,7 +13,15 @@ from .base import (
 )
 from .engines import on_fastest_engine
 from .host import HOST
-from .lookup import backend_named, backend_of, claim_gpu, devices, is_array, to_device
+from .lookup import (
+    backend_named,
+    backend_of,
+    claim_gpu,
+    devices,
+    has_masked_entries,
+    is_array,
+    to_device,
+)
 from .sparse import SparseRows
 from .workspace import NoBuffers, Workspace
 
@@ -32,6 +40,7 @@ __all__ = [
     "backend_of",
     "claim_gpu",
     "devices",
+    "has_masked_entries",
     "is_array",
     "on_fastest_engine",
     "precision_of",

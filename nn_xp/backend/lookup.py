@@ -86,8 +86,13 @@ def devices() -> list[str]:
     return ["cpu", *(f"cuda:{index}" for index in range(count))]
 
 
+def has_masked_entries(value: object) -> bool:
+    """Whether it is a masked array that hides some. `np.asarray` would reveal them."""
+    return isinstance(value, np.ndarray) and bool(np.any(getattr(value, "mask", False)))
+
+
 def to_device(array: Array, name: str) -> Array:
     """`array` as a NumPy array ("cpu") or a CuPy array ("cuda", "cuda:1"), copied if it moves."""
-    if isinstance(array, np.ndarray) and np.any(getattr(array, "mask", False)):
+    if has_masked_entries(array):
         raise ValueError("array: expected no missing values, found masked entries; fill them first")
     return backend_named(name).move(array if is_array(array) else np.asarray(array))

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -43,8 +43,7 @@ def blank(
         raise unexpected("X", "a column to learn from", f"values that hardly repeat, in {names}")
     net = recipe.network(settings, len(used), encoding, goal.outputs, goal.output)
     members = recipe.members(settings, len(used), net, encoding)
-    has_line = kind == "robust" and line.suits(goal, members)
-    bias = 0.0 if has_line or is_stream else goal.constant(used)
+    bias = 0.0 if line.suits(encoding, goal, members) or is_stream else goal.constant(used)
     params = recipe.initial_params(settings, net, encoding, members, bias, seed)
     return schema, encoding, None, Result(net, params), seed
 
@@ -84,11 +83,10 @@ def fit(
         model = replace(model, encoding=encoding)
         inputs = Inputs(model.encoding, table, precision, own)
     job = _Job(settings, inputs, goal, folds, given, is_warm)
-    if is_warm or model.encoding.kind != "robust" or not line.suits(goal, members):
+    if is_warm or not line.suits(model.encoding, goal, members):
         return _with_networks(model, job)
 
-    is_trend = model.schema.layout.is_trend[model.encoding.dense_column]
-    straight, whole = line.fit_lines(inputs, goal, train, is_trend, recipe.l2(settings))
+    straight, whole = line.fit_lines(inputs, goal, train, model.is_trend, recipe.l2(settings))
     fitted, held = _with_networks(replace(model, line=straight), job)
     if held is None:
         return fitted, None
@@ -103,17 +101,16 @@ def _with_networks(model: P, job: _Job) -> tuple[P, Held | None]:
     if validation:
         cost = cost_for(objective.net.output, job.goal.validation_cost)
         validation = validation.replace(cost=cost)
-    result = (full_batch.fit if settings.solver in FULL_BATCH else minibatch.fit)(
-        settings,
-        model.encoding,
-        objective,
-        _placed(objective, model.result.params),
-        validation,
-        job.is_warm,
-        patience=settings.n_iter_no_change if validation else None,
-        seed=model.seed + model.result.iterations,
-        progress=bool(settings.verbose),
-    )
+    run = objective, _placed(objective, model.result.params), validation, job.is_warm
+    common: dict[str, Any] = {
+        "patience": settings.n_iter_no_change if validation else None,
+        "seed": model.seed + model.result.iterations,
+        "progress": bool(settings.verbose),
+    }
+    if settings.solver in FULL_BATCH:
+        result = full_batch.fit(settings, *run, **common)
+    else:
+        result = minibatch.fit(settings, model.encoding, *run, **common)
     result = replace(result, history=_joined(model.result, result), state={})
     return replace(model, result=result.moved(to_numpy)), held
 

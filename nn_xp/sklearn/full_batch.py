@@ -7,13 +7,11 @@ from ..backend import Array
 from ..fitting.minimizing import minimize
 from ..objective import Objective
 from ..result import Result
-from ..tables.encoding import Encoding
 from .settings import FULL_BATCH, Settings, chosen
 
 
 def fit(
     settings: Settings,
-    encoding: Encoding,
     objective: Objective,
     params: Array,
     validation: Objective | None,

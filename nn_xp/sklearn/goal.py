@@ -6,7 +6,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from ..activations import as_activation
-from ..backend import Array, is_array, to_numpy
+from ..backend import Array, has_masked_entries, is_array, to_numpy
 from ..checks import unexpected
 from ..costs import Cost, cost_for
 from ..losses import Loss, loss_for
@@ -15,7 +15,7 @@ from ..tables.sources import is_sparse
 
 def on_host(name: str, values: Any) -> Array:
     """Targets or weights, in whatever form, as a NumPy array."""
-    if isinstance(values, np.ndarray) and np.any(getattr(values, "mask", False)):
+    if has_masked_entries(values):
         raise unexpected(name, "no missing values", "masked entries; drop those rows")
     if is_sparse(values):
         return values.toarray()

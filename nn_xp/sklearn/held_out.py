@@ -47,11 +47,8 @@ class Held(NamedTuple):
 
 def share_of_line(model: Predictor, whole: Line, held: Held) -> float:
     """The share of the `whole` line, in a mix with the model, that serves held-out rows best."""
-    inputs, home, (net, params) = (
-        held.inputs,
-        held.inputs.home,
-        (model.result.net, model.result.params),
-    )
+    inputs, home, goal = held.inputs, held.inputs.home, held.goal
+    net, params = model.result.net, model.result.params
     assert model.line
     parts = []
     with home.active():
@@ -60,15 +57,9 @@ def share_of_line(model: Predictor, whole: Line, held: Held) -> float:
             logits = run(home, net, own, inputs.with_ones(block), offset).logits
             parts.append([to_numpy(each[0]) for each in (logits, whole(inputs, block, member))])
     of_model, of_line = (np.concat(each, dtype=float) for each in zip(*parts, strict=True))
-    rows, loss = (
-        held.sample()[0],
-        loss_for(net.output, cost_for(net.output, held.goal.validation_cost)),
-    )
-    y, weights, work = (
-        held.goal.matrix(rows),
-        held.goal.weights_of(rows),
-        NoBuffers(HOST, (), len(rows)),
-    )
+    rows = held.sample()[0]
+    y, weights, work = goal.matrix(rows), goal.weights_of(rows), NoBuffers(HOST, (), len(rows))
+    loss = loss_for(net.output, cost_for(net.output, goal.validation_cost))
     with HOST.active():
         costs = [
             weights @ loss.costs(work, of_model + s * (of_line - of_model), y, None)
@@ -81,19 +72,10 @@ def share_of_line(model: Predictor, whole: Line, held: Held) -> float:
 
 def blended(model: P, whole: Line, share: float) -> P:
     assert model.line
-    net, params = model.result.net, model.result.params
-    params = params.copy()
+    net, params = model.result.net, model.result.params.copy()
     net.layers(params)[-1][...] *= 1 - share
     line = replace(whole, weights=(1 - share) * model.line.weights + share * whole.weights)
     return replace(model, line=line, result=replace(model.result, params=params))
-
-
-def _outputs(model: Predictor, inputs: Inputs, block: Block, params: Array) -> tuple[Array, Array]:
-    """The members' outputs, and those of their lines alone."""
-    net, offset = model.result.net, model.line(inputs, block) if model.line else None
-    work, tape = run(inputs.home, net, params, inputs.with_ones(block), offset)
-    by_line = 0.0 if offset is None else outputs(work, net.output, offset)
-    return outputs(work, net.output, tape[-1].z), by_line
 
 
 def predictions(model: Predictor, held: Held) -> HeldOut:
@@ -101,7 +83,7 @@ def predictions(model: Predictor, held: Held) -> HeldOut:
     with inputs.home.active():
         params = inputs.home.floats(model.result.params)
         for member, block in held.blocks():
-            found, _ = _outputs(model, inputs, block, params)
+            found = model.outputs(model.forward(inputs, block, params))
             own = inputs.plain(block), found[member][0], found.var(axis=0)
             parts.append(list(map(to_numpy, own)))
     plain, *rest = (np.concat(each, dtype=float) for each in zip(*parts, strict=True))
@@ -120,8 +102,11 @@ def curvature(model: Predictor, held: Held) -> Array:
         block, params = inputs.block(home.move(rows)), home.floats(model.result.params)
 
         def added(block: Block) -> Array:
-            whole, by_line = _outputs(model, inputs, block, params)
-            return to_numpy((whole - by_line).mean(axis=0))
+            passed = model.forward(inputs, block, params)
+            found, output = model.outputs(passed), model.result.net.output
+            if model.line:
+                found = found - outputs(passed.forward.work, output, model.line(inputs, block))
+            return to_numpy(found.mean(axis=0))
 
         usual = added(block)
         for i, (low, high) in enumerate(zip(scaling.low, scaling.high, strict=True)):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..backend import Array, to_numpy
-from ..tables.encoding import Role
+from ..tables.encoding import Encoding, Role
 from ..tables.ensemble import Line
 from ..tables.inputs import Inputs
 from ..tables.numbers import BLOCK_CELLS, sample_of
@@ -29,8 +29,9 @@ _STRONG = 0.25  # Of the variance that the line leaves.
 _NEAR, _FAR = 0.5, 1000.0  # How far a slope is followed beyond the training rows, in their ranges.
 
 
-def suits(goal: Goal, members: int) -> bool:
-    return goal.outputs <= _MAX_OUTPUTS and members * len(goal.y) * goal.outputs <= _MAX_OFFSETS
+def suits(encoding: Encoding, goal: Goal, members: int) -> bool:
+    is_small = goal.outputs <= _MAX_OUTPUTS and members * len(goal.y) * goal.outputs <= _MAX_OFFSETS
+    return is_small and encoding.kind == "robust"
 
 
 def blank_line(inputs: Inputs, is_far: Array = False) -> Line:

@@ -89,10 +89,13 @@ def fit(
 
     roles, sources = encoding.roles, encoding.sources
     groups = np.concat([[0], np.cumsum((np.diff(sources) != 0) | (np.diff(roles) != 0))])
-    # Adam moves each weight equally fast, so many columns together would move a unit too far.
-    calm = min(1.0, math.sqrt(64 / (sources.max() + 1)))
-    paces = calm * np.where(roles == Role.PIECE, _PACE_OF_PIECES, 1.0)
+    paces = calm_pace(sources.max() + 1) * np.where(roles == Role.PIECE, _PACE_OF_PIECES, 1.0)
     return train_with_scales(objective, params, optimizer, groups, paces, validation, **options)
+
+
+def calm_pace(columns: int) -> float:
+    """Adam moves each weight equally fast, so many columns together would move a unit too far."""
+    return min(1.0, math.sqrt(64 / columns))
 
 
 def train_with_scales(

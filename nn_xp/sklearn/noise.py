@@ -15,7 +15,7 @@ from ..network import MLP
 from ..objective import Objective
 from ..tables.spread import CUTS, KNOTS, Helper, Sizes, Spread
 from .folds import Folds, split
-from .minibatch import train_with_scales
+from .minibatch import calm_pace, train_with_scales
 from .objectives import with_offsets
 from .ridge import effective, fit_ridge
 
@@ -147,7 +147,7 @@ def _network(
         params,
         optimizer,
         inputs,
-        np.full(len(inputs), min(1.0, math.sqrt(64 / len(inputs)))),
+        np.full(len(inputs), calm_pace(len(inputs))),
         validation,
         may_stop=True,
         epochs=epochs,

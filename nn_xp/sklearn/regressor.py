@@ -128,8 +128,7 @@ class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignor
         zero = (0 - model.head.centre) / model.head.scale
         zero = np.where(goal.y[goal.used].min(axis=0) >= zero, zero, np.nan)
         rows = held_out.predictions(model, held)
-        is_trend = model.schema.layout.is_trend[model.encoding.dense_column]
-        curves = held_out.curvature(model, held), is_trend
+        curves = held_out.curvature(model, held), model.is_trend
         return replace(model, spread=fit_spread(rows, zero, curves, self.loss, model.seed))
 
     def predict(self, X: Any, return_std: bool = False) -> Any:

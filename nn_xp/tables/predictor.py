@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backend import Array, precision_of
+from ..losses import outputs
 from ..result import Result
 from .encoding import Encoding
 from .ensemble import Line, Pass, run
@@ -34,6 +35,11 @@ class Predictor:
     result: Result  # The stack of networks, and how its training went.
     seed: int
 
+    @property
+    def is_trend(self) -> Array:
+        """For each of the encoding's scaled numbers, whether it is a date's trend."""
+        return self.schema.layout.is_trend[self.encoding.dense_column]
+
     def table(self, X: Any) -> Table:
         table = self.schema.read(X if isinstance(X, Source) else source_of(X))
         with table.home.active():
@@ -46,10 +52,15 @@ class Predictor:
         own = precision_of(self.result.params) if len(self.encoding.sparse_column) else None
         return Inputs(self.encoding, table, own or table.origin.precision)
 
-    def _rows(self, inputs: Inputs, block: Block, params: Array) -> Rows:
+    def forward(self, inputs: Inputs, block: Block, params: Array) -> Rows:
+        """`params` are the result's, where `inputs` are."""
         offset = self.line(inputs, block) if self.line else None
         forward = run(inputs.home, self.result.net, params, inputs.with_ones(block), offset)
         return Rows(inputs, block, forward)
+
+    def outputs(self, rows: Rows) -> Array:
+        """The members' outputs: `(members, rows, outputs)`."""
+        return outputs(rows.forward.work, self.result.net.output, rows.forward.logits)
 
     def _map(self, inputs: Inputs, finish: Callable[[Rows], Array], width: int = 0) -> Array:
         """Join `finish` over blocks of rows. It takes about `width` more entries for each."""
@@ -57,7 +68,7 @@ class Predictor:
         with home.active():
             params = home.floats(self.result.params)
             for rows in inputs.blocks(width + len(params) * sum(self.result.net.sizes[1:])):
-                part = finish(self._rows(inputs, inputs.block(rows), params))
+                part = finish(self.forward(inputs, inputs.block(rows), params))
                 if result is None:
                     result = home.xp.empty((inputs.shape[0], *part.shape[1:]), dtype=part.dtype)
                 result[rows] = part

@@ -116,7 +116,7 @@ def _case_is_code(spellings: Counter[str]) -> bool:
     (first, most), *others = spellings.most_common()
     usual = first.lower(), first.upper(), first.title(), first.capitalize()
     odd, letters = sum(text not in usual for text in spellings), sum(map(str.isalpha, first))
-    if not others or first.lower() in _WORDS:
+    if first.lower() in _WORDS:
         return False
     return (
         (odd > 0 and letters <= 3)

@@ -8,7 +8,7 @@ import numpy as np
 from ..backend import Array, to_numpy
 from ..backprop import vjp
 from ..checks import as_array, unexpected
-from ..losses import output_cotangents, outputs
+from ..losses import output_cotangents
 from .inputs import Inputs
 from .predictor import Predictor, Rows
 from .spread import KNOTS, ConstantSpread, Spread, normal_quantiles
@@ -29,9 +29,6 @@ class ValuePredictor(Predictor):
     head: Units
     spread: Spread | ConstantSpread | None = None
 
-    def _outputs(self, rows: Rows) -> Array:
-        return outputs(rows.forward.work, self.result.net.output, rows.forward.logits)
-
     def _in_units(self, inputs: Inputs, scaled: Array, shifted: bool = False) -> Array:
         """Scaled results, whose axis 1 is the outputs, in the user's units and array library."""
         centre, scale, origin = self.head.centre, self.head.scale, inputs.table.origin
@@ -46,7 +43,7 @@ class ValuePredictor(Predictor):
     def predict(self, X: Any, return_std: bool = False) -> Any:
         inputs = self._inputs(X)
         if not return_std:
-            mean = self._map(inputs, lambda rows: self._outputs(rows).mean(axis=0))
+            mean = self._map(inputs, lambda rows: self.outputs(rows).mean(axis=0))
             return self._in_units(inputs, mean, shifted=True)
         self._require_spread("return_std")
         both = self._map(
@@ -61,7 +58,7 @@ class ValuePredictor(Predictor):
             raise unexpected(name, expected, found)
 
     def _mean_and_std(self, rows: Rows) -> tuple[Array, Array]:
-        (inputs, block, _), members = rows, self._outputs(rows)
+        (inputs, block, _), members = rows, self.outputs(rows)
         mean, posterior = members.mean(axis=0), self.result.posterior
         if self.spread:
             return mean, self.spread.std(inputs, block, members)
@@ -79,7 +76,7 @@ class ValuePredictor(Predictor):
 
         def of_block(rows: Rows) -> Array:
             if isinstance(self.spread, Spread):
-                return self.spread.quantiles(inputs, rows.block, self._outputs(rows), levels)
+                return self.spread.quantiles(inputs, rows.block, self.outputs(rows), levels)
             return normal_quantiles(inputs.home, *self._mean_and_std(rows), levels)
 
         scaled = self._map(inputs, of_block, len(levels) * len(self.head.scale) * len(KNOTS))
@@ -122,7 +119,7 @@ class ValuePredictor(Predictor):
         for i in numbers.tolist():
             moved = (inputs.with_number(block, i, end[:, i]) for end in (lower, upper))
             before, after = (
-                self._outputs(self._rows(inputs, each, tape[0].params)) for each in moved
+                self.outputs(self.forward(inputs, each, tape[0].params)) for each in moved
             )
             by_z[..., i] = (after - before).mean(axis=0) / (upper - lower)[:, i : i + 1]
         return inputs.per_unit(block, by_z)
