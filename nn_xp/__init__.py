@@ -9,6 +9,7 @@ from .fitting.minimizing import minimize
 from .fitting.optimizers import SGD, Adam
 from .fitting.schedules import CosineDecay, StepDecay
 from .fitting.solvers import LBFGS, ConjugateGradient, LevenbergMarquardt, Rprop
+from .fitting.stepper import Stepper
 from .fitting.training import train
 from .gradcheck import GradientCheck, check_gradient, numerical_gradient
 from .network import MLP
@@ -16,6 +17,7 @@ from .objective import Objective, backpropagation
 from .plotting import plot_history
 from .posterior import Posterior
 from .result import Result, Stop
+from .row_costs import RowCost
 
 __all__ = [
     "LBFGS",
@@ -34,8 +36,10 @@ __all__ = [
     "Objective",
     "Posterior",
     "Result",
+    "RowCost",
     "Rprop",
     "StepDecay",
+    "Stepper",
     "Stop",
     "backpropagation",
     "check_gradient",

@@ -158,6 +158,10 @@ def as_activation(activation: str | Activation, argument: str = "activation") ->
     return ACTIVATIONS[activation]
 
 
+def slope_of(xp: Namespace, f: Activation, z: Array) -> Array:
+    return f.slope(xp, z, f.value(xp, z))
+
+
 def curvature_of(function: Any, purpose: str) -> Callable[..., Array]:
     """The second derivative of an `Activation` or a `Cost`."""
     if function.curvature is None:

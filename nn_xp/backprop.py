@@ -23,6 +23,7 @@ Parameters of shape `(members, n_params)` put an axis of members in front of eve
 """
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
@@ -102,16 +103,20 @@ def jvp(work: Workspace, tape: Tape, d_params: Array, dx: Array = None) -> list[
     return tangents
 
 
-def jvp_of_gradient(pullback: Pullback, tangents: list[Tangent], d_cotangent: Array) -> Array:
+def jvp_of_gradient(
+    pullback: Pullback, tangents: list[Tangent], d_cotangent: Array, of_rows: bool = False
+) -> Array:
     """The change of the flat gradient, given those of the forward pass and of the cotangent.
 
-    It is the product rule on each line of the backward pass: Pearlmutter's Hessian product.
+    It is the product rule on each line of the backward pass: Pearlmutter's Hessian product. With
+    `of_rows` it is the change of each row's own gradient.
     """
     work, tape, deltas = pullback
     blocks, d_delta = [], d_cotangent
     for i in reversed(range(len(tape))):
         visit, delta, layer = tape[i], deltas[i], tape[i].layer
-        blocks.append(layer.tangent_of_by_params(work, visit, tangents[i], delta, d_delta))
+        rule = layer.by_params_of_rows if of_rows else partial(layer.by_params, flat=None)
+        blocks.append(layer.tangent_of_by_params(work, visit, tangents[i], delta, d_delta, rule))
         if i > 0:
             # A workspace of its own, since the pullback's deltas lie in the buffers of `by_x`.
             by_a = layer.by_x(NoBuffers(work.backend, work.stack, work.rows), visit, delta)

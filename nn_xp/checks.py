@@ -1,6 +1,7 @@
 """Checks of arguments. Each error names the argument, what was expected and what was found."""
 
 import math
+import sys
 from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
@@ -70,6 +71,18 @@ def as_array(name: str, value: Any, beside: Backend = HOST) -> Array:
     return beside.floats(array) if array.dtype.kind == "f" else beside.move(array)
 
 
+def is_tracked(value: Any) -> bool:
+    """Whether it is a tensor that PyTorch's autograd follows."""
+    return bool(getattr(value, "requires_grad", False)) and compat.is_torch_array(value)
+
+
+def require_untracked(name: str, is_followed: bool) -> None:
+    """A result that left PyTorch's graph in silence would make its gradients wrong."""
+    if is_followed and sys.modules["torch"].is_grad_enabled():
+        ways = "detach it, use torch.no_grad(), or join the graph with net.vjp"
+        raise unexpected(name, "a tensor outside PyTorch's autograd", f"requires_grad=True; {ways}")
+
+
 def stated_precision(given: Any, array: Array) -> str | None:
     """The float type that an argument asks for. Lists and integers ask for none."""
     return None if isinstance(given, list | tuple) else precision_of(array)
@@ -90,7 +103,7 @@ def require_place(name: str, array: Array, backend: Backend, other: str) -> None
         )
 
 
-def require_finite(name: str, array: Array) -> None:
+def require_finite(name: str, array: Array, expected: str = "finite numbers") -> None:
     backend = backend_of(array)
     if precision_of(array) is None or backend.all_finite(array):
         return
@@ -98,7 +111,7 @@ def require_finite(name: str, array: Array) -> None:
     for index, block in enumerate(map(to_numpy, row_blocks(array, rows))):
         for first, *rest in np.argwhere(~np.isfinite(block))[:1].tolist():
             value = "NaN" if np.isnan(block[first, *rest]) else "infinity"
-            raise unexpected(name, "finite numbers", f"{value} at {[index * rows + first, *rest]}")
+            raise unexpected(name, expected, f"{value} at {[index * rows + first, *rest]}")
 
 
 def require_inputs(x: Array, columns: int) -> None:
@@ -113,3 +126,21 @@ def require_params(params: Array, count: int, name: str = "params") -> None:
     shape = tuple(params.shape)
     if len(shape) not in (1, 2) or shape[-1] != count or shape[0] == 0:
         raise unexpected(name, f"shape ({count},) or (members, {count})", f"shape {shape}")
+
+
+def checked_params(given: Array) -> tuple[Backend, Array]:
+    """Parameters that belong to no network, as floats, and their back end."""
+    params = as_array("params", given)
+    if params.ndim not in (1, 2) or 0 in params.shape:
+        raise unexpected("params", "a vector, or a stack of them", f"shape {tuple(params.shape)}")
+    require_finite("params", params)
+    backend = common_precision(backend_of(params), stated_precision(given, params))
+    return backend, backend.floats(params)
+
+
+def checked_gradient(name: str, given: Array, backend: Backend, params: Array) -> Array:
+    """A copy of a user's gradient, which they may write over later."""
+    gradient = as_array(name, given, backend)
+    if tuple(gradient.shape) != tuple(params.shape):
+        raise unexpected(name, f"shape {tuple(params.shape)}", f"shape {tuple(gradient.shape)}")
+    return backend.floats(gradient, copy=True)

@@ -1,7 +1,6 @@
 """Cost functions, each beside its derivatives."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any, TypeAlias
@@ -9,8 +8,7 @@ from typing import Any, TypeAlias
 from .activations import Activation, capped_exp, clamp, positive, sigmoid, softplus
 from .backend import Array, Namespace
 from .checks import choices, number, unexpected
-
-Formula: TypeAlias = Callable[[Namespace, Array, Array], Array]
+from .row_costs import GAUSSIAN, Formula, RowCost
 
 
 @dataclass(frozen=True)
@@ -42,6 +40,9 @@ class Cost:
         # Built-in ones are pickled and copied by name, which lambdas cannot be.
         by_name = _find, (self.name, self.output)
         return by_name if self.is_built_in else super().__reduce_ex__(protocol)
+
+
+AnyCost: TypeAlias = Cost | RowCost
 
 
 def _huber(threshold: float, xp: Namespace, a: Array, y: Array) -> Array:
@@ -138,7 +139,7 @@ CROSS_ENTROPY = Cost(
     output="softmax",
     targets=(0.0, 1.0),
 )
-_BUILT_IN = (
+_BUILT_IN: tuple[AnyCost, ...] = (
     Cost(
         "squared_error",
         lambda xp, a, y: 0.5 * (a - y) * (a - y),
@@ -186,15 +187,16 @@ _BUILT_IN = (
         targets=(0.0, 1.0),
     ),
     CROSS_ENTROPY,
+    GAUSSIAN,
 )
 COST_NAMES = tuple(dict.fromkeys(each.name for each in _BUILT_IN))
 _DEFAULTS = {"softmax": "cross_entropy", "sigmoid": "binary_cross_entropy", "exp": "poisson"}
 
 
-def _find(cost: str | Cost, output: str | None) -> Cost:
-    named = [cost] if isinstance(cost, Cost) else [c for c in _BUILT_IN if c.name == cost]
+def _find(cost: str | AnyCost, output: str | None) -> AnyCost:
+    named = [cost] if isinstance(cost, AnyCost) else [c for c in _BUILT_IN if c.name == cost]
     if not named:
-        raise unexpected("cost", f"a Cost or {choices(COST_NAMES)}", repr(cost))
+        raise unexpected("cost", f"a Cost, a RowCost or {choices(COST_NAMES)}", repr(cost))
     for candidate in named:
         if candidate.output in (None, output):
             return candidate
@@ -203,7 +205,7 @@ def _find(cost: str | Cost, output: str | None) -> Cost:
     raise unexpected(f"cost {named[0].name!r}", f"a network whose output is {needed}", found)
 
 
-def cost_for(output: Activation, cost: str | Cost | None) -> Cost:
+def cost_for(output: Activation, cost: str | AnyCost | None) -> AnyCost:
     """The cost that was asked for, or the default for this output. A senseless pair is refused."""
     name = output.name if output.is_built_in else None
     return _find(_DEFAULTS.get(name or "", "squared_error") if cost is None else cost, name)

@@ -1,17 +1,19 @@
 """The objective and its derivatives, summed over the rows a chunk at a time."""
 
 import math
-from collections.abc import Iterator
-from functools import cached_property
+import operator
+from collections.abc import Callable, Iterator
+from functools import cached_property, reduce
 
 import numpy as np
 
 from .backend import Array, Backend, Workspace, are_built_in
 from .backprop import Tape, forward, jvp, jvp_of_gradient, vjp
-from .costs import Cost
-from .data import ArrayData, Batch, Data
-from .losses import loss_for
+from .costs import AnyCost
+from .data import Batch, Data
+from .losses import Loss, loss_for
 from .network import MLP
+from .slopes import Jacobian
 from .team import Team
 
 
@@ -19,7 +21,7 @@ class Terms:
     """What an objective is made of."""
 
     net: MLP
-    cost: Cost
+    cost: AnyCost
     l2: float
     penalize_bias: bool
     data: Data
@@ -29,6 +31,10 @@ class Terms:
     def is_built_in(self) -> bool:
         """Whether it has no activation or cost of the user's."""
         return are_built_in([*self.net.activation, self.net.output, self.cost])
+
+    @property
+    def loss(self) -> Loss:
+        return loss_for(self.net.output, self.cost)
 
     def penalised(self) -> Array:
         """The weight of each parameter's square in the penalty, as a NumPy vector."""
@@ -45,7 +51,8 @@ class Terms:
 
     def chunk_rows(self, backend: Backend, stack: tuple[int, ...]) -> int:
         """The most rows in one pass."""
-        return backend.rows_per_chunk(math.prod(stack) * sum(self.net.sizes))
+        passes = 1 + self.data.has_slopes * self.net.sizes[-1]
+        return backend.rows_per_chunk(math.prod(stack) * sum(self.net.sizes) * passes)
 
 
 class Evaluator:
@@ -54,7 +61,7 @@ class Evaluator:
     def __init__(self, terms: Terms, backend: Backend, stack: tuple[int, ...] = ()) -> None:
         self.net, self.data, self.team = terms.net, terms.data, terms.team
         self.backend, self.stack = backend, stack
-        self.loss, self.decay = loss_for(terms.net.output, terms.cost), terms.decay(backend)
+        self.loss, self.decay = terms.loss, terms.decay(backend)
         rows = min(terms.chunk_rows(backend, stack), terms.data.largest_part)
         self._work = Workspace(backend, stack, max(rows, 1))
 
@@ -63,14 +70,13 @@ class Evaluator:
     ) -> Iterator[tuple[Workspace, Tape, Batch]]:
         """The forward pass over each chunk of this process's rows."""
         limit, data = min(rows or self._work.rows, self._work.rows), self.data
-        is_one_chunk = isinstance(data, ArrayData) and data.count <= limit
+        is_one_chunk = data.is_in_memory and data.count <= limit
         for batch in self._only_chunk if is_one_chunk else data.chunks(self.backend, limit):
             work = self._work.first(batch.inputs.shape[-2])
-            yield (
-                work,
-                forward(work, self.net.chain, params, batch.inputs, None, batch.offset),
-                batch,
-            )
+            yield work, self._forward(work, params, batch), batch
+
+    def _forward(self, work: Workspace, params: Array, batch: Batch) -> Tape:
+        return forward(work, self.net.chain, params, batch.inputs, None, batch.offset)
 
     @cached_property
     def _only_chunk(self) -> list[Batch]:
@@ -86,12 +92,22 @@ class Evaluator:
             return 0.0
         return 0.5 * self.backend.row_dot(self.decay * params, params)[..., 0]
 
+    def costs(self, params: Array) -> Iterator[Array]:
+        """For each chunk, the terms of its rows' costs: the targets', then the slopes'."""
+        for work, tape, batch in self.passes(params):
+            costs = self.loss.costs(work, tape[-1].z, batch.targets, batch.weight)
+            if batch.slopes is not None:
+                of_slopes, _ = _slope_costs(self.backend, self.jacobian(work, tape), batch)
+                costs = self.backend.xp.concat([costs, of_slopes], axis=-1)
+            yield costs
+
+    def jacobian(self, work: Workspace, tape: Tape) -> Jacobian:
+        return Jacobian(work, tape, self.net.output)
+
     def mean_cost(self, params: Array) -> Array:
         """The objective without its penalty."""
-        total = self.backend.zeros(self.stack)
-        for work, tape, (_, y, weight, _) in self.passes(params):
-            total += self.backend.matrix_sum(self.loss.costs(work, tape[-1].z, y, weight))
-        return self.mean(total)[0]
+        sums = map(self.backend.matrix_sum, self.costs(params))
+        return self.mean(sum(sums, self.backend.zeros(self.stack)))[0]
 
     def value(self, params: Array) -> Array:
         return self.mean_cost(params) + self.penalty(params)
@@ -99,7 +115,8 @@ class Evaluator:
     def value_and_gradient(self, params: Array) -> tuple[Array, Array]:
         backend, count = self.backend, self.data.whole.rows
         total = gradient = None
-        for work, tape, (_, y, weight, _) in self.passes(params):
+        for work, tape, batch in self.passes(params):
+            y, weight = batch.targets, batch.weight
             costs, delta = self.loss.costs_and_delta(work, tape[-1].z, y, weight, 1 / count)
             pullback = vjp(work, tape, delta)
             if gradient is None:
@@ -108,6 +125,11 @@ class Evaluator:
             else:
                 total += backend.matrix_sum(costs)
                 gradient += pullback.by_params(work.per_member("part", self.net.n_params))
+            if batch.slopes is not None:
+                jacobian = self.jacobian(work, tape)
+                costs, by_slopes = _slope_costs(backend, jacobian, batch)
+                total += backend.matrix_sum(costs)
+                gradient += jacobian.by_params(by_slopes / count)
         if gradient is None:  # A small shard has no rows for some steps.
             total, gradient = backend.zeros(self.stack), backend.zeros(params.shape)
         total, gradient = self.team.sum(backend, total, gradient)
@@ -120,24 +142,53 @@ class Evaluator:
     def hvp(self, params: Array, v: Array) -> Array:
         """The Hessian times `v`: the change of the gradient along `v`."""
         total = self.backend.zeros(params.shape)
-        for work, tape, (_, y, weight, _) in self.passes(params):
+        for work, tape, (_, y, weight, *_) in self.passes(params):
             z, tangents = tape[-1].z, jvp(work, tape, v)
-            d_delta = self.loss.delta_tangent(work, z, tangents[-1].z, y)
+            d_delta = self.loss.delta_tangent(work, z, tangents[-1].z, y, weight)
             _, delta = self.loss.costs_and_delta(work, z, y, weight, 1.0)
-            d_delta = d_delta if weight is None else d_delta * weight
             total += jvp_of_gradient(vjp(work, tape, delta), tangents, d_delta)
         (product,) = self.mean(total)
         return product if self.decay is None else product + self.decay * v
 
-    def gauss_newton(self, params: Array) -> Array:
-        """The mean of `J.T @ H @ J`, with `J` a row's Jacobian and `H` its cost's curvature.
+    # The network linearised at `params`, for Gauss-Newton methods. These are for one network.
 
-        It is for one network, and leaves out the penalty.
+    def gauss_newton_rows(self, params: Array) -> Iterator[tuple[int, Array]]:
+        """Rows whose outer products add up to `J.T @ H @ J` over this process's rows.
+
+        `J` is a row's Jacobian, and `H` its cost's curvature. With a squared error, each block
+        belongs to the column of `costs` whose number comes with it.
         """
-        backend, size = self.backend, self.net.n_params
-        total = backend.zeros((size, size))
-        for work, tape, (_, y, weight, _) in self.passes(params, backend.rows_per_chunk(size)):
-            for root in self.loss.curvature_roots(work, tape[-1].z, y, weight):
-                rows = vjp(work, tape, root).by_params_of_rows()
-                total += backend.matmul(rows.mT, rows)
-        return self.mean(total)[0]
+        backend = self.backend
+        for work, tape, batch in self.passes(params, backend.rows_per_chunk(self.net.n_params)):
+            roots = self.loss.curvature_roots(work, tape[-1].z, batch.targets, batch.weight)
+            yield from enumerate(vjp(work, tape, root).by_params_of_rows() for root in roots)
+            if batch.slopes is not None:
+                scale, first = backend.xp.sqrt(batch.slope_weight), self.net.sizes[-1]
+                yield from enumerate(self.jacobian(work, tape).by_params_of_rows(scale), first)
+
+    def gauss_newton(self, params: Array, part: Callable[[Array], Array]) -> Array:
+        """The mean of those products, for a `part` of the parameters and without the penalty."""
+        blocks = (part(rows) for _, rows in self.gauss_newton_rows(params))
+        products = (self.backend.matmul(rows.mT, rows) for rows in blocks)
+        return self.mean(reduce(operator.iadd, products))[0]
+
+    def frozen_gradient(self, params: Array, moved: Array) -> Array:
+        """The gradient at `moved`, but with the Jacobians that the network has at `params`."""
+        backend, total = self.backend, self.backend.zeros(params.shape)
+        for work, tape, batch in self.passes(moved):
+            _, delta = self.loss.costs_and_delta(work, tape[-1].z, batch.targets, batch.weight, 1.0)
+            if batch.slopes is not None:
+                _, by_slopes = _slope_costs(backend, self.jacobian(work, tape), batch)
+            tape = self._forward(work, params, batch)
+            total += vjp(work, tape, delta).by_params()
+            if batch.slopes is not None:
+                total += self.jacobian(work, tape).by_params(by_slopes)
+        (gradient,) = self.mean(total)
+        return gradient if self.decay is None else gradient + self.decay * moved
+
+
+def _slope_costs(backend: Backend, jacobian: Jacobian, batch: Batch) -> tuple[Array, Array]:
+    """The derivative targets' costs, `(rows, outputs * inputs)`, and their slopes."""
+    misses = jacobian.values - batch.slopes
+    weighted = misses * batch.slope_weight
+    return backend.xp.reshape(0.5 * weighted * misses, (*misses.shape[:-2], -1)), weighted

@@ -1,18 +1,22 @@
 """Finite differences: the numerical gradient, and the gradient check."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from .backend import HOST, Array, Backend, to_numpy
 from .checks import number
+from .curvatures import wrong_curvatures
 from .evaluation import Evaluator
+from .functions import Function, ValueAndGradient, as_objective
 from .objective import Objective
 
 _DIRECTIONS = 3
 _ATTEMPTS = 5
-_FIRST_STEP = 1e-5
+_FIRST_STEP = {"float64": 1e-5, "float32": 1e-2}
 _JITTER = 1e-3
 
 
@@ -58,7 +62,7 @@ def _differences(objective: Objective, backend: Backend, params: Array, step: fl
 
 @dataclass(frozen=True)
 class GradientCheck:
-    """The verdict of `check_gradient`. It is true if the gradient is right."""
+    """The verdict of `check_gradient`. It is true if the gradient and the curvatures are right."""
 
     ok: bool
     error: float
@@ -68,65 +72,112 @@ class GradientCheck:
     kinks: int
     """How often a layer's differences straddled a kink, and were taken again nearby."""
     layer_errors: tuple[float, ...]
-    """Each layer's relative error, beyond what rounding explains."""
+    """Each layer's relative error, beyond what rounding explains. A function is one layer."""
+    wrong_curvatures: tuple[str, ...] = ()
+    """The names of your activations and cost whose `curvature` is not their slope's derivative."""
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __str__(self) -> str:
-        verdict = "gradient ok" if self.ok else f"gradient wrong in layer {self.layer}"
+        where = f" in layer {self.layer}" if len(self.layer_errors) > 1 else ""
+        verdict = "gradient ok" if self.layer is None else f"gradient wrong{where}"
         kinks = f", {self.kinks} kink(s) stepped around" if self.kinks else ""
-        return f"{verdict}: relative error {self.error:.1e}{kinks}"
+        bends = "".join(f"; curvature of {name!r} wrong" for name in self.wrong_curvatures)
+        return f"{verdict}: relative error {self.error:.1e}{kinks}{bends}"
+
+
+class _Subject(NamedTuple):
+    """One vector's objective. Its functions take and give NumPy arrays."""
+
+    values: Callable[[Array], Array]  # Of a stack of points.
+    gradient: Callable[[Array], Array]
+    layer_sizes: list[int]
+    precision: str
 
 
 def check_gradient(
-    objective: Objective, params: Array, tol: float = 1e-5, seed: int = 0
+    objective: Objective | ValueAndGradient, params: Array, tol: float = 1e-5, seed: int = 0
 ) -> GradientCheck:
-    """Compare `objective.gradient` with differences along a few directions in each layer.
+    """Compare the gradient with differences along a few directions in each layer.
 
     The work is done in float64. A fault spreads backwards, so the last wrong layer is named: look
-    at the activation that follows it, and for the last layer at the cost too.
+    at the activation that follows it, and for the last layer at the cost too. The `curvature` of
+    your own activations and cost is checked as well, if they have one.
+
+    In place of an `Objective`, any `function(params)` that returns `(value, gradient)` will do.
     """
     tol, rng = number("tol", tol, positive=True), np.random.default_rng(seed)
-    with objective.evaluating(params) as (evaluator, params):
-        precise = _in_float64(evaluator.backend)
-        errors, kinks = np.zeros(len(objective.net.sizes) - 1), 0
-        for own, point in _members(objective.replace(backend=precise), params):
-            found, stepped_around = _check_layers(own, HOST.floats(point), tol, rng)
-            errors, kinks = np.maximum(errors, found), kinks + stepped_around
+    checked, found, bends = as_objective(objective), [], set[str]()
+    with checked.team.guarded(params):
+        backend, params = checked.checked(params)
+        stack = HOST.floats(params).reshape(-1, params.shape[-1])
+        with backend.active():
+            for member, point in enumerate(stack):
+                if isinstance(checked, Function):
+                    subject = _of_function(checked, backend.at(backend.widest), point)
+                else:
+                    own = checked.member(member).replace(backend=_in_float64(backend))
+                    subject = _of_objective(own)
+                    bends.update(*own.team.gather(wrong_curvatures(own, point, tol, rng)))
+                found.append(_check_layers(subject, point, tol, rng))
+    errors, kinks = np.max([each[0] for each in found], axis=0), sum(each[1] for each in found)
     wrong = np.flatnonzero(errors > tol)
     layer = int(wrong[-1]) if wrong.size else None
-    return GradientCheck(layer is None, float(errors.max()), layer, kinks, tuple(errors.tolist()))
+    ok, names = layer is None and not bends, tuple(sorted(bends))
+    return GradientCheck(ok, float(errors.max()), layer, kinks, tuple(errors.tolist()), names)
+
+
+def _of_objective(objective: Objective) -> _Subject:
+    backend = objective.backend
+    evaluator = Evaluator(objective, backend, (2 * _DIRECTIONS,))
+    return _Subject(
+        lambda points: to_numpy(evaluator.value(backend.floats(points))),
+        lambda point: to_numpy(objective.gradient(backend.floats(point))),
+        [layer.size for layer in objective.net.chain],
+        "float64",
+    )
+
+
+def _of_function(function: Function, backend: Backend, start: Array) -> _Subject:
+    def values(points: Array) -> Array:
+        return np.array([function.value_and_gradient(backend.floats(p))[0] for p in points])
+
+    def gradient(point: Array) -> Array:
+        return HOST.floats(function.value_and_gradient(backend.floats(point))[1])
+
+    # A function that works in float32 whatever it is given has no digits beyond those.
+    nearby = values(start + 1e-3 * np.arange(1, 4)[:, None] / 7)
+    is_narrow = (nearby == nearby.astype(np.float32)).all()
+    return _Subject(values, gradient, [start.size], "float32" if is_narrow else backend.precision)
 
 
 def _check_layers(
-    objective: Objective, params: Array, tol: float, rng: np.random.Generator
+    subject: _Subject, params: Array, tol: float, rng: np.random.Generator
 ) -> tuple[Array, int]:
     """Each layer's error, and the kinks. A wrong slope stays wrong nearby, but a kink does not."""
-    backend, net = objective.backend, objective.net
-    evaluator = Evaluator(objective, backend, (2 * _DIRECTIONS,))
-    edges = np.cumsum([0] + [block.size for block in net.layers(params)])
+    edges, eps = np.cumsum([0, *subject.layer_sizes]), HOST.at(subject.precision).eps
     errors = np.full(len(edges) - 1, np.inf)
-    steps, point, kinks = np.full(len(errors), _FIRST_STEP), params, 0
+    steps, point, kinks = np.full(len(errors), _FIRST_STEP[subject.precision]), params, 0
     for attempt in range(_ATTEMPTS):
-        gradient = to_numpy(objective.gradient(backend.floats(point)))
+        gradient = subject.gradient(point)
         for layer in np.flatnonzero(errors > tol):
             own = slice(edges[layer], edges[layer + 1])
-            directions = np.zeros((_DIRECTIONS, net.n_params))
+            directions = np.zeros((_DIRECTIONS, params.size))
             directions[:, own] = rng.standard_normal(directions[:, own].shape)
             # The gradient's own direction has the most signal, and random ones see what it lacks.
             if 0 < np.linalg.norm(gradient[own]) < math.inf:
                 directions[0, own] = gradient[own]
             directions /= np.linalg.norm(directions, axis=1, keepdims=True)
             shifts = steps[layer] * np.concat([directions, -directions])
-            values = to_numpy(evaluator.value(backend.floats(point + shifts)))
+            values = subject.values(point + shifts)
             measured = (values[:_DIRECTIONS] - values[_DIRECTIONS:]) / (2 * steps[layer])
             claimed = directions[:, own] @ gradient[own]
 
             # Outputs are rounded too, so a tiny objective is not known to its last bits.
-            rounding = 8 * backend.eps * max(np.abs(values).max(), np.abs(values).max() ** 0.5)
+            rounding = 8 * eps * max(np.abs(values).max(), np.abs(values).max() ** 0.5)
             miss = np.linalg.norm(measured - claimed)
-            size = max(np.linalg.norm(measured), np.linalg.norm(claimed), backend.tiny)
+            size = max(np.linalg.norm(measured), np.linalg.norm(claimed), HOST.tiny)
             error = np.maximum(miss - rounding / steps[layer], 0) / size
             errors[layer] = np.fmin(errors[layer], error)
             kinks += int(attempt > 0 and error <= tol)

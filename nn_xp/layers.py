@@ -8,6 +8,7 @@ leading arrays, which may be mere buffers that it never reads.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -188,12 +189,17 @@ class Dense:
         return through_delta + matmul(delta, tangent.weights[..., 1:, :].mT)
 
     def tangent_of_by_params(
-        self, work: Workspace, visit: Visit, tangent: Tangent, delta: Array, d_delta: Array
+        self,
+        work: Workspace,
+        visit: Visit,
+        tangent: Tangent,
+        delta: Array,
+        d_delta: Array,
+        by_params: Callable[[Workspace, Visit, Array], Array],
     ) -> Array:
-        """The change of `by_params`: `[1, x].T @ d_delta + [0, dx].T @ delta`."""
-        backend, dx = work.backend, tangent.x
-        change = backend.matmul(visit.inputs.mT, d_delta)
+        """The change of either rule `by_params`: `[1, x].T @ d_delta + [0, dx].T @ delta`."""
+        backend, dx, change = work.backend, tangent.x, by_params(work, visit, d_delta)
         if dx is None:
             return change
         d_inputs = backend.xp.concat([backend.zeros((*dx.shape[:-1], 1)), dx], axis=-1)
-        return change + backend.matmul(d_inputs.mT, delta)
+        return change + by_params(work, visit._replace(inputs=d_inputs), delta)

@@ -1,62 +1,24 @@
-"""From a row's logits to its outputs, its loss, and the delta that starts the backward pass.
+"""From a row's logits to its loss, and the delta that starts the backward pass.
 
-`z`, `y` and a delta have the shape `(rows, outputs)`. A `weight` is a column, or None for 1.
+`z` and a delta have the shape `(rows, outputs)`, and so has `y` unless the cost is a `RowCost`. A
+`weight` is a column, a matrix like `y`, or None for 1.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .activations import ACTIVATIONS, IDENTITY, SOFTMAX, Activation, curvature_of
+from .activations import ACTIVATIONS, IDENTITY, SOFTMAX, Activation, capped_exp, curvature_of
 from .backend import Array, Namespace, Workspace
-from .costs import CROSS_ENTROPY, Cost
-
-
-def _shift(xp: Namespace, z: Array, powers: Array, largest: Array) -> tuple[Array, Array]:
-    z -= largest
-    return z, xp.exp(z)
-
-
-def _normalise(xp: Namespace, z: Array, total: Array) -> tuple[Array]:
-    z -= xp.log(total)
-    return (z,)
-
-
-def log_softmax(work: Workspace, z: Array) -> Array:
-    """The log-probabilities. They are written over `z`, and are as good logits as `z` was."""
-    powers = work.buffer("powers", z.shape[-1], narrow=True)
-    z, powers = work.fuse(_shift)(z, powers, work.backend.row_max(z))
-    return work.fuse(_normalise)(z, work.backend.row_sum(powers))[0]
-
-
-def _subtract_share(xp: Namespace, by_logs: Array, logs: Array, total: Array) -> tuple[Array]:
-    by_logs -= xp.exp(logs) * total
-    return (by_logs,)
-
-
-def _log_softmax_vjp(work: Workspace, logs: Array, by_logs: Array) -> Array:
-    """A derivative by the log-probabilities as one by the logits, written over it."""
-    return work.fuse(_subtract_share)(by_logs, logs, work.backend.row_sum(by_logs))[0]
-
-
-def outputs(work: Workspace, f: Activation, z: Array) -> Array:
-    """The network's outputs, where `f` is its output activation."""
-    backend = work.backend
-    if f is not SOFTMAX:
-        return f.value(backend.xp, z)
-    powers = backend.xp.exp(z - backend.row_max(z))
-    powers /= backend.row_sum(powers)
-    return powers
-
-
-def output_cotangents(work: Workspace, f: Activation, z: Array, scale: Array) -> Iterator[Array]:
-    """For each output `k`, the derivative of `(scale * outputs)[:, k]` by the logits."""
-    backend, xp = work.backend, work.backend.xp
-    z = log_softmax(work, z) if f is SOFTMAX else z
-    # A constant slope may be a Python float.
-    slopes = scale * f.slope(xp, z, f.value(xp, z)) + backend.zeros(z.shape)
-    for k in range(z.shape[-1]):
-        cotangent = slopes * backend.eye(1, z.shape[-1], k)
-        yield _log_softmax_vjp(work, z, cotangent) if f is SOFTMAX else cotangent
+from .costs import CROSS_ENTROPY, AnyCost, Cost
+from .outputs import (
+    log_softmax,
+    log_softmax_vjp,
+    output_cotangents,
+    outputs,
+    outputs_vjp,
+    tangent_of_outputs_vjp,
+)
+from .row_costs import GAUSSIAN, Formula, RowCost, gaussian_terms, halves
 
 
 def _costs(
@@ -88,8 +50,13 @@ def _costs_and_delta(
 class Loss:
     """A row's loss, as a function of its logits: here the sum of `cost(link(z), y)`."""
 
-    cost: Cost
+    cost: AnyCost
     link: Activation
+    is_recordable = True  # Whether it keeps to what a recorded step may do.
+
+    def terms(self, outputs: int) -> int:
+        """The width of `costs`."""
+        return outputs
 
     def costs(self, work: Workspace, z: Array, y: Array, weight: Array) -> Array:
         """Terms that add up, along a row, to its weighted loss."""
@@ -106,12 +73,13 @@ class Loss:
         costs, delta = kernel(costs, delta, z, y, scale, *_if_any(weight))
         return costs, delta
 
-    def delta_tangent(self, work: Workspace, z: Array, dz: Array, y: Array) -> Array:
-        """The change of the unweighted delta when the logits change by `dz`."""
+    def delta_tangent(self, work: Workspace, z: Array, dz: Array, y: Array, weight: Array) -> Array:
+        """The change of the delta when the logits change by `dz`."""
         xp, cost, link = work.backend.xp, self.cost, self.link
         a = link.value(xp, z)
         bend = curvature_of(cost, "hvp")(xp, a, y) * link.slope(xp, z, a) ** 2
-        return (bend + cost.slope(xp, a, y) * curvature_of(link, "hvp")(xp, z, a)) * dz
+        change = (bend + cost.slope(xp, a, y) * curvature_of(link, "hvp")(xp, z, a)) * dz
+        return change if weight is None else change * weight
 
     def curvature_roots(
         self, work: Workspace, z: Array, y: Array, weight: Array
@@ -135,22 +103,23 @@ class SoftmaxLoss(Loss):
     ) -> tuple[Array, Array]:
         logs = log_softmax(work, z)
         costs, by_logs = super().costs_and_delta(work, logs, y, weight, scale)
-        return costs, _log_softmax_vjp(work, logs, by_logs)
+        return costs, log_softmax_vjp(work, logs, by_logs)
 
-    def delta_tangent(self, work: Workspace, z: Array, dz: Array, y: Array) -> Array:
+    def delta_tangent(self, work: Workspace, z: Array, dz: Array, y: Array, weight: Array) -> Array:
         backend, xp, logs = work.backend, work.backend.xp, log_softmax(work, z)
         a, p = self.link.value(xp, logs), xp.exp(logs)
         by_logs = self.cost.slope(xp, a, y) * self.link.slope(xp, logs, a)
+        by_logs = by_logs if weight is None else by_logs * weight
         d_logs = dz - backend.row_sum(p * dz)
-        d_by_logs = super().delta_tangent(work, logs, d_logs, y)
-        return _log_softmax_vjp(work, logs, d_by_logs) - p * d_logs * backend.row_sum(by_logs)
+        d_by_logs = super().delta_tangent(work, logs, d_logs, y, weight)
+        return log_softmax_vjp(work, logs, d_by_logs) - p * d_logs * backend.row_sum(by_logs)
 
     def curvature_roots(
         self, work: Workspace, z: Array, y: Array, weight: Array
     ) -> Iterator[Array]:
         logs = log_softmax(work, z)
         for by_logs in super().curvature_roots(work, logs, y, weight):
-            yield _log_softmax_vjp(work, logs, by_logs)
+            yield log_softmax_vjp(work, logs, by_logs)
 
 
 class CrossEntropy(SoftmaxLoss):
@@ -162,8 +131,107 @@ class CrossEntropy(SoftmaxLoss):
         return Loss.costs_and_delta(self, work, log_softmax(work, z), y, weight, scale)
 
 
-def loss_for(output: Activation, cost: Cost) -> Loss:
+class RowLoss(Loss):
+    """A `RowCost` of the outputs. `link` is the output activation."""
+
+    is_recordable = False
+
+    def terms(self, outputs: int) -> int:
+        return 1
+
+    def apply(self, work: Workspace, formula: Formula, z: Array, y: Array) -> Array:
+        """One of the cost's functions, which sees a stack's rows as one matrix."""
+        xp, a, rows = work.backend.xp, outputs(work, self.link, z), z.shape[:-1]
+        y = xp.broadcast_to(y, (*rows, y.shape[-1]))
+        found = formula(xp, *(xp.reshape(each, (-1, each.shape[-1])) for each in (a, y)))
+        return xp.reshape(work.backend.floats(found), (*rows, *found.shape[1:]))
+
+    def costs(self, work: Workspace, z: Array, y: Array, weight: Array) -> Array:
+        costs = self.apply(work, self.cost.value, z, y)[..., None]
+        return costs if weight is None else costs * weight
+
+    def costs_and_delta(
+        self, work: Workspace, z: Array, y: Array, weight: Array, scale: float
+    ) -> tuple[Array, Array]:
+        by_a = self.apply(work, self.cost.slope, z, y) * scale
+        delta = outputs_vjp(work, self.link, z, by_a if weight is None else by_a * weight)
+        return self.costs(work, z, y, weight), delta
+
+    def delta_tangent(self, work: Workspace, z: Array, dz: Array, y: Array, weight: Array) -> Array:
+        f, bend = self.link, self.apply(work, curvature_of(self.cost, "hvp"), z, y)
+        d_by_a = work.backend.xp.sum(bend * outputs_vjp(work, f, z, dz)[..., None, :], axis=-1)
+        by_a = self.apply(work, self.cost.slope, z, y)
+        change = outputs_vjp(work, f, z, d_by_a) + tangent_of_outputs_vjp(work, f, z, by_a, dz)
+        return change if weight is None else change * weight
+
+    def curvature_roots(
+        self, work: Workspace, z: Array, y: Array, weight: Array
+    ) -> Iterator[Array]:
+        xp, bend = work.backend.xp, curvature_of(self.cost, "LevenbergMarquardt")
+        curvatures, axes = xp.linalg.eigh(self.apply(work, bend, z, y))
+        # Where the cost bends down, a step is held back as much as where it bends up.
+        sizes = xp.sqrt(xp.abs(curvatures if weight is None else curvatures * weight))
+        for k in range(z.shape[-1]):
+            yield outputs_vjp(work, self.link, z, axes[..., k] * sizes[..., k : k + 1])
+
+
+def _gaussian(
+    xp: Namespace,
+    costs: Array,
+    by_mean: Array,
+    by_log_variance: Array,
+    mean: Array,
+    log_variance: Array,
+    y: Array,
+    scale: float,
+    *weight: Array,
+) -> tuple[Array, ...]:
+    costs, by_mean, by_log_variance = gaussian_terms(xp, mean, log_variance, y)
+    terms = costs, by_mean * scale, by_log_variance * scale
+    return tuple(each * weight[0] for each in terms) if weight else terms
+
+
+class GaussianLoss(RowLoss):
+    """It is elementwise in the two halves of the logits, so each target has its own cost."""
+
+    is_recordable = True
+
+    def terms(self, outputs: int) -> int:
+        return outputs // 2
+
+    def costs(self, work: Workspace, z: Array, y: Array, weight: Array) -> Array:
+        return self.costs_and_delta(work, z, y, weight, 1.0)[0]
+
+    def costs_and_delta(
+        self, work: Workspace, z: Array, y: Array, weight: Array, scale: float
+    ) -> tuple[Array, Array]:
+        costs = work.buffer("costs", y.shape[-1], narrow=True)
+        delta = work.buffer("delta", z.shape[-1], narrow=True)
+        parts = (None, None) if delta is None else halves(delta)
+        found = work.fuse(_gaussian)(costs, *parts, *halves(z), y, scale, *_if_any(weight))
+        return found[0], work.backend.xp.concat(found[1:], axis=-1) if delta is None else delta
+
+    def delta_tangent(self, work: Workspace, z: Array, dz: Array, y: Array, weight: Array) -> Array:
+        return super().delta_tangent(work, z, dz, y, self._of_outputs(work, weight))
+
+    def curvature_roots(
+        self, work: Workspace, z: Array, y: Array, weight: Array
+    ) -> Iterator[Array]:
+        """From the curvature's mean over `y`, Fisher's information, which never bends down."""
+        xp, precision = work.backend.xp, capped_exp(work.backend.xp, -halves(z)[1])
+        bend = xp.concat([precision, xp.full_like(precision, 0.5)], axis=-1)
+        bend = bend if weight is None else bend * self._of_outputs(work, weight)
+        return output_cotangents(work, IDENTITY, z, xp.sqrt(bend))
+
+    def _of_outputs(self, work: Workspace, weight: Array) -> Array:
+        is_shared = weight is None or weight.shape[-1] == 1
+        return weight if is_shared else work.backend.xp.concat([weight, weight], axis=-1)
+
+
+def loss_for(output: Activation, cost: AnyCost) -> Loss:
     """The loss of a network with this output activation."""
+    if isinstance(cost, RowCost):
+        return (GaussianLoss if cost is GAUSSIAN else RowLoss)(cost, output)
     if output is not SOFTMAX:
         return Loss(cost, IDENTITY if cost.output else output)
     if cost is CROSS_ENTROPY:

@@ -1,7 +1,7 @@
 """The network: its shape, its initial parameters and its predictions."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import pairwise
@@ -26,16 +26,18 @@ from .checks import (
     as_array,
     choices,
     common_precision,
+    is_tracked,
     require_finite,
     require_inputs,
     require_params,
     require_place,
+    require_untracked,
     stated_precision,
     unexpected,
     whole_number,
 )
 from .layers import Dense
-from .losses import output_cotangents, outputs
+from .outputs import output_cotangents, outputs, outputs_vjp
 
 _FLOATS = {np.dtype(name): HOST.at(name) for name in ("float32", "float64")}
 
@@ -97,6 +99,7 @@ class MLP:
 
     def layers(self, params: Array) -> list[Array]:
         """The `(1 + fan_in, fan_out)` blocks of `params`, whose row 0 is the bias."""
+        require_untracked("params", is_tracked(params))
         params = as_array("params", params)
         require_params(params, self.n_params)
         backend = backend_of(params)
@@ -120,11 +123,11 @@ class MLP:
 
     def __call__(self, params: Array, x: Array) -> Array:
         """The outputs, of shape `(rows, outputs)`."""
-        return self._map(params, x, lambda work, tape: (outputs(work, self.output, tape[-1].z),))[0]
+        return self._map(params, x, lambda work, z: (outputs(work, self.output, z),))[0]
 
     def logits(self, params: Array, x: Array) -> Array:
         """The last layer's values before the output activation, of shape `(rows, outputs)`."""
-        return self._map(params, x, lambda work, tape: (tape[-1].z,))[0]
+        return self._map(params, x, lambda work, z: (z,))[0]
 
     def classify(self, params: Array, x: Array) -> tuple[Array, Array]:
         """The index and value of each row's largest output. One sigmoid output is two classes."""
@@ -132,8 +135,8 @@ class MLP:
             expected = "several outputs, or one with 'sigmoid'"
             raise unexpected("classify", expected, f"one with {self.output.name!r}")
 
-        def largest(work: Workspace, tape: Tape) -> tuple[Array, ...]:
-            xp, z = work.backend.xp, tape[-1].z
+        def largest(work: Workspace, z: Array) -> tuple[Array, ...]:
+            xp = work.backend.xp
             if self.sizes[-1] == 1:
                 z = xp.concat([-z, z], axis=-1)
             a = outputs(work, self.output, z)
@@ -151,25 +154,57 @@ class MLP:
         if wrt not in ("inputs", "params"):
             raise unexpected("wrt", choices(["inputs", "params"]), repr(wrt))
 
-        def derivatives(work: Workspace, tape: Tape) -> tuple[Array, ...]:
-            backend, rows = work.backend, []
-            for cotangent in output_cotangents(work, self.output, tape[-1].z, 1.0):
-                pullback = vjp(work, tape, cotangent)
-                rows.append(
-                    backend.floats(pullback.by_inputs(), copy=True)
-                    if wrt == "inputs"
-                    else pullback.by_params_of_rows()
-                )
-            return (backend.xp.stack(rows, axis=-2),)
+        backend, params, x = self._checked(params, x)
+        stack, width = params.shape[:-1], self.sizes[0] if wrt == "inputs" else self.n_params
+        with backend.active():
+            result = backend.result_buffer(
+                "the Jacobian", (*stack, x.shape[0], self.sizes[-1], width)
+            )
+            parts = []
+            for rows, work, tape in self._passes(backend, params, x, self.sizes[-1] * width):
+                by_outputs = []
+                for cotangent in output_cotangents(work, self.output, tape[-1].z, 1.0):
+                    pullback = vjp(work, tape, cotangent)
+                    by_outputs.append(
+                        backend.floats(pullback.by_inputs(), copy=True)
+                        if wrt == "inputs"
+                        else pullback.by_params_of_rows()
+                    )
+                if result is None:
+                    parts.append(backend.xp.stack(by_outputs, axis=-2))
+                else:
+                    backend.xp.stack(by_outputs, axis=-2, out=result[..., rows, :, :])
+            return backend.xp.concat(parts, axis=-3) if result is None else result
 
-        width = self.sizes[0] if wrt == "inputs" else self.n_params
-        return self._map(params, x, derivatives, self.sizes[-1] * width)[0]
+    def vjp(self, params: Array, x: Array, cotangent: Array) -> tuple[Array, Array]:
+        """The gradients of `sum(cotangent * net(params, x))`, by `params` and by `x`.
+
+        With your loss's derivative by the outputs as `cotangent`, they are that loss's gradients.
+        Each member of a stack has its own of both, and may have its own `cotangent`.
+        """
+        backend, params, x = self._checked(params, x)
+        require_untracked("cotangent", is_tracked(cotangent))
+        cotangent, shape = as_array("cotangent", cotangent, backend), (x.shape[0], self.sizes[-1])
+        require_place("cotangent", cotangent, backend, "params")
+        if tuple(cotangent.shape) not in (shape, whole := (*params.shape[:-1], *shape)):
+            found = f"shape {tuple(cotangent.shape)}"
+            raise unexpected("cotangent", f"the outputs' shape, {whole}", found)
+        with backend.active():
+            by_params, by_x = backend.zeros(params.shape), []
+            for rows, work, tape in self._passes(backend, params, x):
+                by_a = backend.floats(cotangent[..., rows, :])
+                pullback = vjp(work, tape, outputs_vjp(work, self.output, tape[-1].z, by_a))
+                by_params += pullback.by_params()
+                by_x.append(pullback.by_inputs())
+            return by_params, backend.xp.concat(by_x, axis=-2)
 
     def _checked(self, params: Array, x: Array) -> tuple[Backend, Array, Array]:
         """The back end to predict on, and both as arrays."""
         if type(params) is type(x) is np.ndarray and params.dtype == x.dtype and x.dtype in _FLOATS:
             backend, flat, rows = _FLOATS[x.dtype], params, x  # The usual case, kept quick.
         else:
+            require_untracked("params", is_tracked(params))
+            require_untracked("x", is_tracked(x))
             given = params if is_array(params) else x
             home = backend_of(given) if is_array(given) else HOST
             flat, rows = as_array("params", params, home), as_array("x", x, home)
@@ -181,28 +216,31 @@ class MLP:
         require_finite("x", rows)
         return backend, flat, rows
 
-    def _map(
-        self,
-        params: Array,
-        x: Array,
-        finish: Callable[[Workspace, Tape], tuple[Array, ...]],
-        extra_width: int = 0,
-    ) -> tuple[Array, ...]:
-        """Join `finish(work, tape)` over chunks of rows, so that memory is bounded."""
-        backend, flat, rows = self._checked(params, x)
-        stack = tuple(flat.shape[:-1])
+    def _passes(
+        self, backend: Backend, params: Array, x: Array, extra_width: int = 0
+    ) -> Iterator[tuple[slice, Workspace, Tape]]:
+        """The forward pass over each chunk of rows, so that memory is bounded."""
+        stack, params, start = tuple(params.shape[:-1]), backend.floats(params), 0
         step = backend.rows_per_chunk(math.prod(stack) * (sum(self.sizes) + extra_width))
+        for chunk in row_blocks(x, step):
+            work = (NoBuffers if backend.on_host else Workspace)(backend, stack, chunk.shape[0])
+            tape = forward(work, self.chain, params, backend.with_ones(chunk))
+            if not backend.all_finite(tape[-1].z):
+                require_finite("params", params)
+                raise FloatingPointError(f"the outputs overflow {backend.precision}; scale x")
+            yield slice(start, start := start + work.rows), work, tape
+            del work, tape
+
+    def _map(
+        self, params: Array, x: Array, finish: Callable[[Workspace, Array], tuple[Array, ...]]
+    ) -> tuple[Array, ...]:
+        """Join `finish(work, logits)` over the chunks."""
+        (backend, params, x), parts = self._checked(params, x), []
         with backend.active():
-            flat, parts = backend.floats(flat), []
-            for chunk in row_blocks(rows, step):
-                work = (NoBuffers if backend.on_host else Workspace)(backend, stack, chunk.shape[0])
-                tape = forward(work, self.chain, flat, backend.with_ones(chunk))
-                if not backend.all_finite(tape[-1].z):
-                    require_finite("params", flat)
-                    raise FloatingPointError(f"the outputs overflow {backend.precision}; scale x")
-                parts.append(finish(work, tape))
+            for _, work, tape in self._passes(backend, params, x):
+                parts.append(finish(work, tape[-1].z))
                 del work, tape
             if len(parts) == 1:
                 return parts[0]
             columns = zip(*parts, strict=True)
-            return tuple(backend.xp.concat(column, axis=len(stack)) for column in columns)
+            return tuple(backend.xp.concat(column, axis=params.ndim - 1) for column in columns)

@@ -8,22 +8,27 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
+from .activations import curvature_of
 from .backend import HOST, Array, Backend, backend_named, backend_of, is_array
 from .checks import (
     as_array,
+    checked_gradient,
     common_precision,
+    is_tracked,
     number,
     require_finite,
     require_params,
     require_place,
+    require_untracked,
     stated_precision,
     unexpected,
 )
-from .costs import Cost, cost_for
+from .costs import AnyCost, cost_for
 from .data import ArrayData, Data, StreamData, Totals
 from .data.streams import Batches
 from .evaluation import Evaluator, Terms
 from .network import MLP
+from .probes import require_separable
 from .team import Team
 
 GradientFunction: TypeAlias = Callable[["Objective", Array], Array]
@@ -42,32 +47,45 @@ class Objective(Terms):
     suits the network's output. `gradient` is `backpropagation`, `numerical_gradient` or a function
     like them. With a `device`, the work is done there, and the rows are sent in batches.
 
+    `sample_weight` is a vector, or a matrix with a weight for each target, whose mean along a row
+    is `w_i`. A target of weight 0 may be NaN. `dy_dx`, of shape `(rows, outputs, inputs)`, holds
+    targets for the Jacobian: they add `dy_dx_weight / 2` times their squared misses to a row's
+    cost. That weight is a number, or an array that broadcasts to their shape.
+
     The arrays are checked once and not copied, so leave them unchanged while it is in use.
     """
 
     backend: Backend  # Where the work is done.
+    _is_tracked = False  # Whether PyTorch's autograd follows one of the arrays.
 
     def __init__(
         self,
         net: MLP,
         x: Array,
         y: Array,
-        cost: str | Cost | None = None,
+        cost: str | AnyCost | None = None,
         l2: float = 0.0,
         penalize_bias: bool = True,
         sample_weight: Array = None,
         gradient: GradientFunction = backpropagation,
         device: str | None = None,
+        dy_dx: Array = None,
+        dy_dx_weight: Array = 1.0,
     ) -> None:
         self._define(net, cost, l2, penalize_bias, gradient)
-        self._attach(ArrayData(x, y, sample_weight, net.sizes, self.cost), device)
+        data = ArrayData(x, y, sample_weight, net.sizes, self.cost, dy_dx, dy_dx_weight)
+        self._attach(data, device)
+        self._is_tracked = any(map(is_tracked, (x, y, sample_weight, dy_dx)))
+        if data.has_slopes:
+            for f in *net.activation, net.output:
+                curvature_of(f, "dy_dx")
 
     @classmethod
     def from_batches(
         cls,
         net: MLP,
         batches: Batches,
-        cost: str | Cost | None = None,
+        cost: str | AnyCost | None = None,
         l2: float = 0.0,
         penalize_bias: bool = True,
         gradient: GradientFunction = backpropagation,
@@ -86,7 +104,7 @@ class Objective(Terms):
     def _define(
         self,
         net: MLP,
-        cost: str | Cost | None,
+        cost: str | AnyCost | None,
         l2: float,
         penalize_bias: bool,
         gradient: GradientFunction,
@@ -101,6 +119,15 @@ class Objective(Terms):
     def _attach(self, data: Data, device: str | None) -> None:
         self.data, self.team = _with_weight(data), Team()
         self.backend = data.home if device is None else backend_named(device)
+        require_separable(self.net, self.cost, data.target_width, self.backend)
+
+    def require_own_methods(self) -> None:
+        """A run works from the terms, so it would pass over a subclass's own value or gradient."""
+        for name in "value", "gradient", "value_and_gradient":
+            if getattr(getattr(self, name), "__func__", None) is not vars(Objective)[name]:
+                ways = "pass its value_and_gradient to minimize as a function, or use a Stepper"
+                found = f"{type(self).__name__}, which overrides it; {ways}"
+                raise unexpected("objective", f"one with Objective's own {name}", found)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some attributes changed, unchecked."""
@@ -159,6 +186,7 @@ class Objective(Terms):
 
     def value(self, params: Array) -> Array:
         """The objective: a scalar, or one for each member of a stack."""
+        self._require_untracked(params)
         with self.evaluating(params) as (evaluator, params):
             return evaluator.value(params)
 
@@ -166,21 +194,27 @@ class Objective(Terms):
         """The gradient, in the shape of `params`."""
         with self.team.guarded():
             backend, params = self.checked(params)
-            gradient = as_array("gradient", self.gradient_function(self, params), backend)
-            if gradient.shape != params.shape:
-                expected = f"a result of shape {tuple(params.shape)}"
-                raise unexpected("gradient", expected, f"shape {tuple(gradient.shape)}")
-            return backend.floats(gradient)
+            gradient = self.gradient_function(self, params)
+            if self.gradient_function is backpropagation:
+                return gradient
+            return checked_gradient("gradient", gradient, backend, params)
 
     def value_and_gradient(self, params: Array) -> tuple[Array, Array]:
         """Both, as `scipy.optimize.minimize(..., jac=True)` takes them."""
+        self._require_untracked(params)
         if self.gradient_function is not backpropagation:
             return self.value(params), self.gradient(params)
         with self.evaluating(params) as (evaluator, params):
             return evaluator.value_and_gradient(params)
 
+    def _require_untracked(self, params: Array) -> None:
+        require_untracked("params", is_tracked(params))
+        require_untracked("the objective's arrays", self._is_tracked)
+
     def hvp(self, params: Array, v: Array) -> Array:
         """The exact Hessian times `v`, as `scipy.optimize.minimize(..., hessp=)` takes it."""
+        if self.data.has_slopes:
+            raise unexpected("dy_dx", "None for hvp", "targets, which would take third derivatives")
         with self.evaluating(params) as (evaluator, params):
             v = evaluator.backend.floats(self.checked(v, "v")[1])
             if v.shape != params.shape:

@@ -3,8 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from .backend import Array, backend_of, precision_of, row_blocks
-from .checks import as_array, common_precision, require_finite, require_inputs, stated_precision
+from .backend import Array, backend_of, is_array, precision_of, row_blocks
+from .checks import (
+    as_array,
+    common_precision,
+    is_tracked,
+    require_finite,
+    require_inputs,
+    require_untracked,
+    stated_precision,
+)
 from .network import MLP
 
 
@@ -17,17 +25,25 @@ class Posterior:
     root: Array = field(repr=False)
     """The parameters' covariance is `root @ root.T`."""
     l2: Array
-    """The L2 strength that the evidence chose."""
+    """The one L2 strength that would give the prior's penalty, on standardised data."""
     noise: Array
-    """The targets' deviation around the true function, for `squared_error`; otherwise 0."""
+    """The targets' deviation around the true function, for `squared_error`; otherwise 0.
+
+    It is a number for one output, and a vector for several.
+    """
     effective_parameters: Array
     """How many parameters the data determine."""
+    relevance: Array = None
+    """For each input, the outputs' root mean square slope along it, in standard deviations."""
+    log_evidence: Array = None
+    """Up to a constant of the data. Of two fits to the same data, prefer the higher."""
 
     def std(self, x: Array, noise: bool = True) -> Array:
         """The predictive standard deviation, in the shape of `net(params, x)`.
 
         It is that of a new observation, or with `noise=False` that of the fitted function.
         """
+        require_untracked("x", is_tracked(x))
         backend = backend_of(self.params)
         given, x, xp = x, as_array("x", x, backend), backend.xp
         if stated_precision(given, x) is None:
@@ -44,10 +60,12 @@ class Posterior:
                 spread = backend.matmul(flat, xp.astype(self.root, flat.dtype, copy=False))
                 parts.append(xp.reshape(xp.sum(spread * spread, axis=-1), jacobian.shape[:-1]))
             variance = xp.concat(parts, axis=-2)
-            return xp.sqrt(variance + self.noise[..., None, None] ** 2 if noise else variance)
+            if noise:
+                variance += xp.reshape(self.noise, (*self.params.shape[:-1], 1, -1)) ** 2
+            return xp.sqrt(variance)
 
     def arrays(self) -> dict[str, Array]:
-        return {name: value for name, value in vars(self).items() if name != "net"}
+        return {name: value for name, value in vars(self).items() if is_array(value)}
 
     def moved(self, move: Callable[[Array], Array]) -> "Posterior":
         return replace(self, **{name: move(value) for name, value in self.arrays().items()})

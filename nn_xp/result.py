@@ -38,6 +38,7 @@ class Result:
     """A run so far. Pass it in place of the parameters to go on from exactly where it ended."""
 
     net: MLP
+    """None after `minimize` on a function."""
     params: Array
     """The last parameters, or with a validation set each member's best."""
     history: dict[str, Array] = field(default_factory=lambda: {"loss": np.zeros(0)})

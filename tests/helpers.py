@@ -92,3 +92,53 @@ def run_python(*arguments, **options):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def _mixed(xp, a, y):
+    """Each output's share of a softmax, and its miss of the first target over the second's size."""
+    powers = xp.exp(a)
+    return powers / xp.sum(powers, axis=1, keepdims=True), (a - y[:, :1]) / (1 + y[:, 1:2] ** 2)
+
+
+def _row_curvature(xp, a, y):
+    shares, eye = _mixed(xp, a, y)[0], xp.eye(a.shape[1], dtype=a.dtype, device=a.device)
+    diagonal = shares + 1 / (1 + y[:, 1:2] ** 2)
+    return diagonal[:, :, None] * eye - shares[:, :, None] * shares[:, None, :]
+
+
+# It couples the outputs, and takes three targets whatever their number.
+ROW_COST = nn.RowCost(
+    "coupled",
+    lambda xp, a, y: (
+        xp.log(xp.sum(xp.exp(a), axis=1))
+        + xp.sum(_mixed(xp, a, y)[1] * (a - y[:, :1]), axis=1) / 2
+        + y[:, 2]
+    ),
+    lambda xp, a, y: _mixed(xp, a, y)[0] + _mixed(xp, a, y)[1],
+    _row_curvature,
+)
+EXTENSIONS = ["row cost", "gaussian", "weights", "gaussian weights", "slopes", "slope weights"]
+
+
+def extended(kind, output="identity", activation="tanh", rows=12):
+    """A network, parameters, and the arguments of an `Objective` of one of the `EXTENSIONS`."""
+    net, params, x, y, weights = problem(activation, output, sizes=(3, 5, 4, 4), rows=rows)
+    rng, cost = np.random.default_rng(1), None
+    if kind == "row cost":
+        y, cost = y[:, :3], ROW_COST
+    if "gaussian" in kind:
+        y, cost = y[:, :2], "gaussian"
+    if "weights" in kind:
+        weights = rng.uniform(0.1, 2, y.shape) * (rng.random(y.shape) < 0.7)
+        y = np.where(weights > 0, y, np.nan)
+    given = {"x": x, "y": y, "cost": cost, "l2": 0.3, "sample_weight": weights}
+    if "slope" in kind:
+        given |= {"dy_dx": rng.normal(size=(rows, 4, 3)), "dy_dx_weight": 0.7}
+    if kind == "slope weights":
+        given["dy_dx_weight"] = np.array([0.5, 0, 2])
+        given["dy_dx"][(weights[..., None] * given["dy_dx_weight"]) == 0] = np.nan
+    return net, params, given
+
+
+def placed(on, given):
+    return {name: on(v) if isinstance(v, np.ndarray) else v for name, v in given.items()}

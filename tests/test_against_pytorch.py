@@ -2,7 +2,17 @@
 
 import numpy as np
 import pytest
-from helpers import ACTIVATIONS, PAIRS, SMOOTH, SMOOTH_PAIRS, cases, problem
+from helpers import (
+    ACTIVATIONS,
+    EXTENSIONS,
+    PAIRS,
+    SMOOTH,
+    SMOOTH_PAIRS,
+    cases,
+    extended,
+    placed,
+    problem,
+)
 
 import nn_xp as nn
 
@@ -108,3 +118,98 @@ def test_optimizers_step_for_step(on, ours, name, options, clip_norm):
             objective, result, ours, epochs=1, batch_size=5, shuffle=False, clip_norm=clip_norm
         )
         on.assert_close(result.params, point.detach().numpy())
+
+
+@pytest.mark.parametrize("output", ["identity", "tanh", "softmax"])
+def test_vjp(on, output):
+    net, params, x, _, _ = problem(output=output)
+    cotangent = np.random.default_rng(1).normal(size=(12, 2))
+    _, expected = torch.autograd.functional.vjp(
+        lambda *given: outputs(net, *given),
+        (torch.tensor(params), torch.tensor(x)),
+        torch.tensor(cotangent),
+    )
+    for ours, theirs in zip(net.vjp(on(params), on(x), on(cotangent)), expected, strict=True):
+        on.assert_close(ours, theirs.numpy())
+
+
+def extended_loss(net, x, y, cost, l2, sample_weight, dy_dx=None, dy_dx_weight=1):
+    x, y, weights = (torch.tensor(each).nan_to_num() for each in (x, y, sample_weight))
+    weights, name = weights.reshape(len(x), -1), nn.costs.cost_for(net.output, cost).name
+
+    def of(params):
+        a = outputs(net, params, x)
+        if name == "coupled":
+            squares = ((a - y[:, :1]) ** 2).sum(1) / (2 + 2 * y[:, 1] ** 2)
+            costs = (a.logsumexp(1) + squares + y[:, 2])[:, None]
+        elif name == "gaussian":
+            costs = F.gaussian_nll_loss(a[:, :2], y, a[:, 2:].exp(), **EACH)
+        else:
+            costs = COSTS[name](a, y)
+        total = (weights * costs).sum() + l2 / 2 * params.square().sum()
+        if dy_dx is not None:
+            slopes = torch.func.jacrev(lambda x: outputs(net, params, x).sum(0))(x).transpose(0, 1)
+            squares = (slopes - torch.tensor(dy_dx).nan_to_num()) ** 2
+            total = (
+                total
+                + (weights[..., None] * torch.tensor(dy_dx_weight * np.ones(3)) * squares).sum() / 2
+            )
+        return total / weights.mean(1).sum()
+
+    return of
+
+
+@pytest.mark.parametrize(
+    ("kind", "output", "activation"),
+    [
+        *((kind, "identity", "tanh") for kind in EXTENSIONS),
+        *((kind, "softmax", "silu") for kind in ("row cost", "slopes")),
+        *((kind, "sigmoid", "relu") for kind in ("row cost", "weights", "slope weights")),
+    ],
+)
+def test_row_costs_output_weights_and_derivative_targets(on, kind, output, activation):
+    net, params, given = extended(kind, output, activation)
+    theirs, point, v = extended_loss(net, **given), torch.tensor(params), net.init(1)
+    objective = nn.Objective(net, **placed(on, given))
+    value, gradient = torch.autograd.functional.vjp(theirs, point)
+    on.assert_close(objective.value(on(params)), value.numpy())
+    for found, expected in zip(
+        objective.value_and_gradient(on(params)), (value, gradient), strict=True
+    ):
+        on.assert_close(found, expected.numpy())
+    if "slope" not in kind:
+        product = torch.autograd.functional.vhp(theirs, point, torch.tensor(v))[1]
+        on.assert_close(objective.hvp(on(params), on(v)), product.numpy(), float32=1e-4)
+
+
+@pytest.mark.parametrize("kind", EXTENSIONS)
+def test_training_with_those_and_frozen_parameters(on, kind):
+    net, params, given = extended(kind)
+    mask, point = np.arange(net.n_params) % 3 > 0, torch.tensor(params)
+    free = point[mask].clone().requires_grad_()
+    optimizer, of = torch.optim.AdamW([free], 0.01, weight_decay=0.2), extended_loss(net, **given)
+    for _ in range(3):
+        optimizer.zero_grad()
+        of(point.masked_scatter(torch.tensor(mask), free)).backward()
+        torch.nn.utils.clip_grad_norm_(free, 0.3)
+        optimizer.step()
+    objective, ours = nn.Objective(net, **placed(on, given)), nn.Adam(0.01, weight_decay=0.2)
+    result = nn.train(objective, on(params), ours, epochs=3, clip_norm=0.3, trainable=mask)
+    on.assert_close(result.params, point.masked_scatter(torch.tensor(mask), free.detach()).numpy())
+
+
+@pytest.mark.parametrize(
+    ("ours", "name", "options"),
+    [
+        (nn.SGD(0.1, 0.9, nesterov=True), "SGD", {"momentum": 0.9, "nesterov": True}),
+        (nn.Adam(0.1, weight_decay=0.2), "AdamW", {"weight_decay": 0.2}),
+    ],
+)
+def test_a_stepper(on, ours, name, options):
+    start, *gradients = np.random.default_rng(0).normal(size=(5, 2, 7))
+    point, stepper = torch.tensor(start, requires_grad=True), nn.Stepper(ours, on(start))
+    theirs = getattr(torch.optim, name)([point], lr=0.1, **options)
+    for gradient in gradients:
+        point.grad = torch.tensor(gradient)
+        theirs.step()
+        on.assert_close(stepper.step(on(gradient)), point.detach().numpy())

@@ -2,6 +2,7 @@
 
 import gzip
 import re
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -19,6 +20,8 @@ PAGES = [
 def test_a_pages_code_runs_in_order(page, tmp_path):
     """Blocks that need a GPU or a cluster are marked `py`, and left out."""
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+    if not find_spec("torch"):  # The blocks that need it come last.
+        code = code.partition("import torch\n")[0]
     assert run_python("-c", code + "\nprint('finished')", cwd=tmp_path).endswith("finished\n")
 
 

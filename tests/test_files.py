@@ -58,10 +58,6 @@ def test_version_1_opens():
     [
         ("adam", lambda *given, n: nn.train(*given, nn.Adam(0.1), epochs=n, validation=0.25)),
         ("lbfgs", lambda *given, n: nn.minimize(*given, nn.LBFGS(), max_steps=n)),
-        (
-            "bayesian",
-            lambda *given, n: nn.minimize(*given, nn.LevenbergMarquardt(True), max_steps=n),
-        ),
     ],
 )
 def test_version_1_runs_go_on(name, run):
@@ -71,8 +67,18 @@ def test_version_1_runs_go_on(name, run):
         nn.load_result(VERSION_1 / f"{name}.safetensors"),
         run(objective, np.arange(7) / 7, n=5),
     )
-    assert (loaded.posterior is not None) == (name == "bayesian")
     np.testing.assert_allclose(run(objective, loaded, n=2).params, whole.params, rtol=1e-7)
+
+
+def test_a_bayesian_run_of_version_1_keeps_its_error_bars_and_goes_on_from_its_weights():
+    x, loaded = np.linspace(-1, 1, 8)[:, None], nn.load_result(VERSION_1 / "bayesian.safetensors")
+    np.testing.assert_allclose(
+        loaded.posterior.std([[0.0], [2.0]])[:, 0], [0.005723348578965066, 0.47913267693958506]
+    )
+    objective = nn.Objective(loaded.net, x, x**2)
+    later = nn.minimize(objective, loaded, nn.LevenbergMarquardt(bayesian=True), max_steps=2)
+    assert later.iterations == loaded.iterations + 2
+    assert objective.value(later.params) < objective.value(loaded.params)
 
 
 def test_a_custom_activation_is_never_taken_for_a_built_in_one(tmp_path):

@@ -133,13 +133,38 @@ def test_a_custom_activation_and_cost_that_cannot_be_fused(on):
     on.assert_close(nn.Objective(net, on(x), on(y), cubic).gradient(on(params)), expected, 1e-7)
 
 
-def test_results_are_not_overwritten_by_later_calls(on):
+def test_a_solver_s_gradients_are_not_overwritten_by_its_later_ones(on):
     net, params, x, y, _ = problem()
-    objective = nn.Objective(net, on(x), on(y))
-    first = objective.gradient(on(params))
-    kept = on.get(first).copy()
-    objective.gradient(on(2 * params))
-    np.testing.assert_array_equal(on.get(first), kept)
+    with nn.Objective(net, on(x), on(y)).evaluating(on(params)) as (evaluator, point):
+        first, _ = (evaluator.value_and_gradient(each)[1] for each in (point, 2 * point))
+    on.assert_close(first, nn.Objective(net, x, y).gradient(params))
+
+
+def test_a_user_s_gradient_may_reuse_its_buffer():
+    net, params, x, y, _ = problem()
+    buffer = np.empty(net.n_params)
+
+    def reusing(objective, params):
+        buffer[:] = nn.backpropagation(objective, params)
+        return buffer
+
+    found, expected = (
+        nn.minimize(nn.Objective(net, x, y, gradient=gradient), params, nn.LBFGS(), max_steps=5)
+        for gradient in (reusing, nn.backpropagation)
+    )
+    np.testing.assert_allclose(found.params, expected.params)
+
+
+@pytest.mark.libraries("numpy", "cupy")
+def test_an_epoch_s_result_is_not_overwritten_by_later_epochs(on):
+    net, params, x, y, _ = problem()
+    objective, seen = nn.Objective(net, on(x), on(y)), []
+    nn.train(objective, on(params), nn.Adam(), epochs=2, callback=seen.append)
+    alone = nn.train(objective, on(params), nn.Adam(), epochs=1)
+    on.assert_close(seen[0].params, on.get(alone.params), 0, 0)
+    on.assert_close(
+        seen[0].state["moments"]["first"], on.get(alone.state["moments"]["first"]), 0, 0
+    )
 
 
 def test_chunks_add_up_to_the_whole(monkeypatch):

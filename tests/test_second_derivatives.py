@@ -46,7 +46,9 @@ def test_gauss_newton_is_the_hessian_of_a_linear_model(output, cost):
     net, params, x, y, weights = problem(output=output, cost=cost, sizes=(3, 3))
     objective = nn.Objective(net, x, y, cost, sample_weight=weights)
     hessian = [objective.hvp(params, v) for v in np.eye(net.n_params)]
-    np.testing.assert_allclose(Evaluator(objective, HOST).gauss_newton(params), hessian, atol=1e-12)
+    np.testing.assert_allclose(
+        Evaluator(objective, HOST).gauss_newton(params, lambda rows: rows), hessian, atol=1e-12
+    )
 
 
 @pytest.mark.parametrize("method", ["Newton-CG", "trust-ncg", "trust-krylov"])

@@ -5,6 +5,7 @@ NumPy and CuPy override these methods to work in place. So `out` is always a hin
 """
 
 import math
+import os
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
@@ -70,6 +71,13 @@ def row_blocks(array: Array, rows: int) -> Iterable[Array]:
         return (array,)
     # The standard does not allow a slice to reach past the end.
     return (array[start : min(start + rows, count), ...] for start in range(0, count, rows))
+
+
+def _physical_memory() -> float:
+    """In bytes. Windows has no `sysconf`, and itself refuses an allocation that it cannot back."""
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 class Backend:
@@ -164,6 +172,19 @@ class Backend:
         """Room for a result. A `narrow` one has few columns, and is reduced across them."""
         return None
 
+    def result_buffer(self, name: str, shape: Shape) -> Array:
+        """Room for a result that may be huge, or at once a `MemoryError` with its size."""
+        size = math.prod(shape) * np.dtype(self.precision).itemsize
+        # Without a buffer, the result's parts are held beside it.
+        if self.on_host and size * (1 if self.in_place else 2) > _physical_memory():
+            raise MemoryError(
+                f"{name} of shape {tuple(shape)} takes {size / 1e9:,.1f} GB, too much for this "
+                f"machine's {_physical_memory() / 1e9:,.1f} GB. Pass fewer rows at a time"
+            )
+        if not (self.on_host or self.in_place):  # A GPU's allocator refuses with the size.
+            self.xp.empty(shape, dtype=self.dtype, device=self.device)
+        return self.buffer(shape)
+
     def padded_buffer(self, shape: Shape) -> tuple[Array, Array]:
         """Room for `[1, a]`, and the part of it where an `a` of this shape goes."""
         return None, None
@@ -232,11 +253,22 @@ class Backend:
 
     def solve(self, matrix: Array, right: Array) -> Array | None:
         """The solution of a linear system, or None if the matrix is singular."""
+        return self._unless_singular(lambda: self.xp.linalg.solve(matrix, right))
+
+    def inverse_root(self, matrix: Array) -> Array | None:
+        """The triangular `R` with `R @ R.T` the matrix's inverse, if it is positive definite."""
+        return self._unless_singular(lambda: self._invert(self.xp.linalg.cholesky(matrix)).mT)
+
+    def _invert(self, lower: Array) -> Array:
+        """The inverse of a lower triangular matrix."""
+        return self.xp.linalg.inv(lower)
+
+    def _unless_singular(self, compute: Callable[[], Array]) -> Array | None:
         try:
-            solution = self.xp.linalg.solve(matrix, right)
+            result = compute()
         except (np.linalg.LinAlgError, getattr(self.xp.linalg, "LinAlgError", ArithmeticError)):
             return None
-        return solution if self.all_finite(solution) else None
+        return result if self.all_finite(result) else None
 
     def fuse(self, function: Kernel, *constants: Hashable) -> Kernel:
         """Make a kernel of the elementwise `function(xp, *constants, *arguments)`.

@@ -127,6 +127,16 @@ class NumPyBackend(InPlaceBackend):
             return bool(np.logical_and.reduce(np.isfinite(a), None))
         return super().all_finite(a)
 
+    def _invert(self, lower: Array) -> Array:
+        # NumPy has no triangular solver. Halving takes a third of the time of its `inv`.
+        if (half := len(lower) // 2) < 24:
+            return np.linalg.inv(lower)
+        inverse = np.zeros_like(lower)
+        inverse[:half, :half] = top = self._invert(lower[:half, :half])
+        inverse[half:, half:] = bottom = self._invert(lower[half:, half:])
+        inverse[half:, :half] = -bottom @ lower[half:, :half] @ top
+        return inverse
+
     def fuse(self, function: Kernel, *constants: Hashable) -> Kernel:
         return partial(_in_pieces, self.unfused(function, *constants))
 

@@ -1,6 +1,7 @@
 """Rows held in arrays. They are never copied whole: a `Reader` gathers what is needed."""
 
 import copy
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,15 +9,24 @@ import numpy as np
 
 from ..backend import HOST, Array, Backend, SparseRows, backend_of, is_array, precision_of, to_numpy
 from ..checks import as_array, require_finite, require_inputs, stated_precision, unexpected
-from ..costs import Cost
+from ..costs import AnyCost
 from .base import Batch, Data, LazyRows, Totals
 from .reading import Reader
-from .targets import checked_targets, checked_weights
+from .targets import checked_slopes, checked_targets, checked_weights, weight_width
 
 
 class ArrayData(Data):
+    is_in_memory = True
+
     def __init__(
-        self, x: Array, y: Array, sample_weight: Array, sizes: tuple[int, ...], cost: Cost
+        self,
+        x: Array,
+        y: Array,
+        sample_weight: Array,
+        sizes: tuple[int, ...],
+        cost: AnyCost,
+        dy_dx: Array = None,
+        dy_dx_weight: Array = 1.0,
     ) -> None:
         self.x: Any = x
         if isinstance(x, LazyRows):
@@ -32,10 +42,20 @@ class ArrayData(Data):
         self.home = self.home.at(self.home.widest)
         self.count, self.outputs, self.cost = self.x.shape[0], sizes[-1], cost
         self.weights, self.weight = None, float(self.count)
-        with self.home.active():
-            self.y = checked_targets(y, self.home, self.count, self.outputs, cost)
+        self.slopes = self.slope_weights = None
+        home, count, outputs = self.home, self.count, self.outputs
+        with home.active():
             if sample_weight is not None:
-                self.weights, self.weight = checked_weights(sample_weight, self.home, self.count)
+                most = weight_width(cost, outputs)
+                self.weights, self.weight = checked_weights(sample_weight, home, count, most, cost)
+                self.weight_width = math.prod(self.weights.shape[1:])
+            self.y = checked_targets(y, home, count, outputs, cost, self.weights)
+            if dy_dx is not None:
+                self.slopes, self.slope_weights = checked_slopes(
+                    dy_dx, dy_dx_weight, home, (count, outputs, sizes[0]), self.weights
+                )
+        self.target_width = self.y.shape[1] if self.y.ndim == 2 else outputs
+        self.has_slopes = dy_dx is not None
         self.whole = Totals.of(self.count, self.weight)
         self.picks: Array = None  # The rows in use, if not all: (count,) or (members, count).
         # What is added to the logits: (rows, outputs), or that for each set of picks.
@@ -50,9 +70,8 @@ class ArrayData(Data):
         vars(self).update({name: self.home.move(array) for name, array in self._arrays().items()})
 
     def _arrays(self) -> dict[str, Array]:
-        held = {"x": self.x, "y": self.y, "weights": self.weights, "picks": self.picks}
-        held["offsets"] = self.offsets
-        return {name: array for name, array in held.items() if is_array(array)}
+        names = "x", "y", "weights", "slopes", "slope_weights", "picks", "offsets"
+        return {name: vars(self)[name] for name in names if is_array(vars(self)[name])}
 
     @property
     def largest_part(self) -> int:
@@ -75,7 +94,8 @@ class ArrayData(Data):
         part = self.picking(self.home.move(rows.astype(np.int64)))
         part.weight = float(part.count)
         if self.weights is not None:
-            sums = to_numpy(self.weights)[rows].sum(axis=-1, dtype=np.float64)
+            picked = to_numpy(self.weights)[rows].reshape(*rows.shape[:-1], -1)
+            sums = picked.sum(axis=-1, dtype=np.float64) / self.weight_width
             part.weight = sums if part.members else float(sums)
         part.whole = Totals.of(part.count, part.weight)
         return part

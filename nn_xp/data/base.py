@@ -14,8 +14,10 @@ class Batch(NamedTuple):
 
     inputs: Array  # [1, x]
     targets: Array
-    weight: Array  # A column of weights over the mean weight, or None if those are all 1.
+    weight: Array  # Over the mean weight: a column, a matrix, or None if all are 1.
     offset: Array  # What is added to the logits, or None.
+    slopes: Array = None  # Targets for the Jacobian: (rows, outputs, inputs), or None.
+    slope_weight: Array = None  # In the same shape, with the rows' weights in it.
 
 
 class Totals(NamedTuple):
@@ -51,6 +53,10 @@ class Data(ABC):
     weight: Any  # The sum of their weights.
     whole: Totals  # Of the data that these rows are a part of, or else their own.
     members: int | None = None  # The size of the stack, if each member has its own rows.
+    target_width: int  # The columns of a batch's targets.
+    weight_width = 1  # The most columns of its weights.
+    has_slopes = False
+    is_in_memory = False  # Whether a batch may be kept, and not read again.
 
     @property
     @abstractmethod

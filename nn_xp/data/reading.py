@@ -48,7 +48,18 @@ class Reader:
             inputs = self.data.x.picking(self.numbers(rows))
         else:
             inputs = self.backend.with_ones(self.x(rows))
-        return Batch(inputs, self.targets(rows), self.weights(rows), self.offsets(rows))
+        batch = Batch(inputs, self.targets(rows), self.weights(rows), self.offsets(rows))
+        return self._with_slopes(batch, rows) if self.data.has_slopes else batch
+
+    def _with_slopes(self, batch: Batch, rows: Array | slice) -> Batch:
+        backend, own = self.backend, self.data.slope_weights
+        slopes = backend.floats(self._read(self.data.slopes, rows))
+        if isinstance(own, float):
+            weight = backend.zeros(slopes.shape) + own
+        else:
+            weight = backend.floats(self._read(own, rows))
+        weight = weight if batch.weight is None else weight * batch.weight[..., None]
+        return batch._replace(slopes=slopes, slope_weight=weight)
 
     def x(self, rows: Array | slice) -> Array:
         """The inputs, as they are kept."""
@@ -69,9 +80,9 @@ class Reader:
         if data.weights is None:  # Another part of the whole has weights.
             return self.backend.zeros((*self.numbers(rows).shape, 1)) + 1 / self._mean_weight
         with data.home.active():
-            weights = (
-                data.home.floats(self._read(data.weights, rows))[..., None] / self._mean_weight
-            )
+            weights = data.home.floats(self._read(data.weights, rows))
+            weights = weights[..., None] if data.weights.ndim == 1 else weights
+            weights = weights / self._mean_weight
         return self.backend.floats(weights)
 
     def offsets(self, rows: Array | slice) -> Array:

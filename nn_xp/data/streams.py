@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from ..backend import Backend
 from ..checks import unexpected
-from ..costs import Cost
+from ..costs import AnyCost
 from .arrays import ArrayData
 from .base import Batch, Data, Totals
 
@@ -14,7 +14,7 @@ _REPEATABLE = "a list, another re-iterable, or a function that returns a new ite
 
 
 class StreamData(Data):
-    def __init__(self, batches: Batches, sizes: tuple[int, ...], cost: Cost) -> None:
+    def __init__(self, batches: Batches, sizes: tuple[int, ...], cost: AnyCost) -> None:
         if isinstance(batches, Iterator):
             raise unexpected("batches", _REPEATABLE, "an iterator that can be read only once")
         if not (
@@ -30,7 +30,8 @@ class StreamData(Data):
             self._largest = max(self._largest, part.count)
             self.count += part.count
             self.weight += part.weight
-            self.home = part.home
+            self.home, self.target_width = part.home, part.target_width
+            self.weight_width = max(self.weight_width, part.weight_width)
             self.precision = max(self.precision or "", part.precision or "") or None
         if not self.count:
             raise unexpected("batches", "at least one batch", "none")
@@ -57,6 +58,9 @@ class StreamData(Data):
                 raise ValueError(f"{name}: {error}") from None
             if self.count and part.home.place != self.home.place:
                 raise unexpected(name, f"arrays of {self.home.place}, as before", part.home.place)
+            if self.count and part.target_width != self.target_width:
+                expected = f"{self.target_width} target(s) in a row, as before"
+                raise unexpected(name, expected, part.target_width)
             yield part
 
     def parts(self) -> Iterator[ArrayData]:

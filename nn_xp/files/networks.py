@@ -86,7 +86,10 @@ def unpack(tree: dict[str, Any], activations: Iterable[Activation]) -> Result:
     map_arrays(lambda array: _require_shape("state", array, params.shape), shaped_like_params)
     if "posterior" in tree:
         posterior = Posterior(net, **tree["posterior"])
-        shapes = {"params": params.shape, "root": (*params.shape, net.n_params)}
+        shapes = {"params": params.shape, "root": (*params.shape, posterior.root.shape[-1])}
+        shapes["relevance"] = (*stack, net.sizes[0])
+        if posterior.noise.shape != stack:
+            shapes["noise"] = (*stack, net.sizes[-1])
         for name, array in posterior.arrays().items():
             _require_shape(name, array, shapes.get(name, stack))
     return Result(net, params, run["history"], Stop[run["stopped"]], run["state"], posterior)

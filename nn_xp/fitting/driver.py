@@ -10,10 +10,12 @@ import numpy as np
 from ..backend import Array, Backend, to_numpy
 from ..checks import number, unexpected, whole_number
 from ..data import ArrayData
+from ..functions import Function
 from ..objective import Objective
 from ..result import Result, Stop
 from .progress import Progress
 from .record import Iteration, Judge, Record
+from .trainable import Trainable, checked_mask
 
 Validation: TypeAlias = Objective | tuple[Array, ...] | float | None
 Callback: TypeAlias = Callable[[Result], object]
@@ -42,10 +44,11 @@ class Method(Protocol):
 class Run:
     """The settings that `train` and `minimize` have in common."""
 
-    objective: Objective
+    objective: Objective | Function
     start: Array | Result
     iterations: int
     unit: str
+    trainable: Array
     seed: int
     validation: Validation
     patience: int | None
@@ -53,23 +56,20 @@ class Run:
     checkpoint: Saver | None
     progress: bool | None
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.objective, Objective):
-            raise unexpected("objective", "an Objective", type(self.objective).__name__)
-
-    def go(
-        self, settings: dict[str, object], begin: Callable[[Objective, Backend, Result], Method]
-    ) -> Result:
+    def go(self, settings: dict[str, object], begin: Callable[..., Method]) -> Result:
+        """`begin(objective, backend, start, trainable)` makes the method."""
         with self.objective.team.guarded():
             self._check()
             backend, result = self._starting_point(settings)
             with backend.active():
-                stack = tuple(result.params.shape[:-1])
+                *members, size = result.params.shape
+                trainable = Trainable(backend, checked_mask(self.trainable, size), size)
+                self.objective.team.agree({"trainable": trainable.digest})
                 # A resumed run keeps its split, or it would be validated on rows that it has seen.
                 split = {"split_seed": result.state.get("split_seed", int(self.seed))}
-                objective, held_out = self._split(stack, split["split_seed"])
+                objective, held_out = self._split(tuple(members), split["split_seed"])
                 try:
-                    method = begin(objective, backend, result)
+                    method = begin(objective, backend, result, trainable)
                     judge = method.judge(held_out) if held_out else None
                 except KeyboardInterrupt as error:  # Compiling takes long enough to be caught in.
                     vars(error)["result"] = replace(result, stopped=Stop.INTERRUPTED)
@@ -78,6 +78,11 @@ class Run:
 
     def _check(self) -> None:
         whole_number("seed", self.seed, least=0)
+        for name in ("validation", "checkpoint") * isinstance(self.objective, Function):
+            if getattr(self, name) is not None:
+                raise unexpected(
+                    name, "None, as the objective is a function", "one; use a callback"
+                )
         if self.patience is not None:
             whole_number("patience", self.patience)
             if self.validation is None:
@@ -92,7 +97,8 @@ class Run:
         if not isinstance(start, Result):
             start = Result(objective.net, start)
         if start.net != objective.net:
-            raise unexpected("params", f"a Result of {objective.net}", f"one of {start.net}")
+            wanted, found = (each.net or "a function" for each in (objective, start))
+            raise unexpected("params", f"a Result of {wanted}", f"one of {found}")
         backend, params = objective.checked(start.params)
         settings = settings | {
             self.unit: self.iterations,
@@ -110,10 +116,12 @@ class Run:
         start = start.moved(lambda array: backend.floats(array, copy=True))
         return backend, replace(start, stopped=Stop.RUNNING, posterior=None, engine=None)
 
-    def _split(self, stack: tuple[int, ...], seed: int) -> tuple[Objective, Objective | None]:
+    def _split(
+        self, stack: tuple[int, ...], seed: int
+    ) -> tuple[Objective | Function, Objective | None]:
         """The objectives to train on and to validate on."""
         objective, validation = self.objective, self.validation
-        if validation is None:
+        if validation is None or isinstance(objective, Function):
             return objective, None
         if isinstance(validation, float):
             share = number("validation", validation, below=1, positive=True)

@@ -18,9 +18,10 @@ from ..result import Result
 from .batches import Batches
 from .driver import resumed_state
 from .rates import Rates
-from .record import Iteration, Judge
+from .record import Iteration, Judge, evaluating_judge
 from .step import Recipe, State, Step
 from .stepping import Backpropagating, OwnGradient
+from .trainable import Trainable
 from .validation import Validator
 
 # A finite loss this many times its starting value is a divergence too.
@@ -41,6 +42,15 @@ def _flush(xp: Namespace, array: Array, threshold: float) -> tuple[Array]:
     return (array,)
 
 
+def _obstacle(objective: Objective) -> str | None:
+    """Why its passes cannot be recorded, if they cannot."""
+    if objective.gradient_function is not backpropagation:
+        return "the objective has its own gradient function"
+    if objective.data.has_slopes:
+        return "the objective has derivative targets"
+    return None if objective.loss.is_recordable else "a RowCost is not elementwise"
+
+
 class Epochs:
     def __init__(
         self,
@@ -49,6 +59,7 @@ class Epochs:
         objective: Objective,
         backend: Backend,
         start: Result,
+        trainable: Trainable,
     ) -> None:
         self.recipe, self.objective, self.backend = recipe, objective, backend
         self.stack, self.has_callback = tuple(start.params.shape[:-1]), has_callback
@@ -56,7 +67,8 @@ class Epochs:
         self.batches = Batches(objective.data, objective.team, recipe.batch_size)
         self.name = type(recipe.optimizer).__name__
         saved = resumed_state(start, self.name)
-        self.initial, self.ceiling = saved.get("params", start.params), _BLOW_UP
+        self.trainable, self.ceiling = trainable, _BLOW_UP
+        self.initial = trainable.keeping(saved.get("params", start.params), start.params)
         self.count: int = saved.get("steps", 0)
 
         zeros, kept = backend.zeros(start.params.shape), saved.get("moments", {})
@@ -74,16 +86,19 @@ class Epochs:
         backend, batches = self.backend, self.batches
 
         def backpropagating(engine: Backend) -> Backpropagating:
-            step = Step(objective, recipe, batches, state, backend, engine)
+            step = Step(objective, recipe, batches, state, backend, engine, self.trainable)
             return Backpropagating(step, objective, backend)
 
         self.stepping: Backpropagating | OwnGradient
-        if objective.gradient_function is backpropagation:
-            self.stepping, self.obstacle = on_fastest_engine(backend, backpropagating)
-        else:  # That function's result has the penalty in it.
-            step = Step(objective.replace(l2=0.0), recipe, batches, state, backend, backend)
+        self.obstacle = _obstacle(objective)
+        if objective.gradient_function is not backpropagation or objective.data.has_slopes:
+            unpenalised = objective.replace(l2=0.0)  # Its gradient has the penalty in it.
+            step = Step(unpenalised, recipe, batches, state, backend, backend, self.trainable)
             self.stepping = OwnGradient(step, objective, backend)
-            self.obstacle = "the objective has its own gradient function"
+        elif self.obstacle:
+            self.stepping = backpropagating(backend)
+        else:
+            self.stepping, self.obstacle = on_fastest_engine(backend, backpropagating)
         self.step = self.stepping.step
         # A GPU gets a whole epoch's scalars in one copy.
         window = self.step.work.backend.block_steps if backend.on_host else batches.steps
@@ -91,6 +106,8 @@ class Epochs:
         self.step.scalars.start(backend, self.rates.scalars(done, self.count))
 
     def judge(self, validation: Objective) -> Judge:
+        if validation.data.has_slopes or not validation.loss.is_recordable:
+            return evaluating_judge(validation, self.backend, self.stack)
         build = partial(Validator, validation, self.stack, self.backend)
         self.validator = on_fastest_engine(self.backend, build)[0]
         return self._validate
@@ -145,10 +162,13 @@ class Epochs:
         def copy(array: Array) -> Array:
             return self.backend.floats(array, copy=True)
 
+        def weights(array: Array) -> Array:
+            return self.trainable.keeping(copy(array), self.initial)
+
         state = self.step.state
         moments = {name: copy(moment) for name, moment in state.moments.items()}
-        saved = {"method": self.name, "steps": self.count, "params": copy(state.params)}
-        average = {} if state.average is None else {"average": copy(state.average)}
+        saved = {"method": self.name, "steps": self.count, "params": weights(state.params)}
+        average = {} if state.average is None else {"average": weights(state.average)}
         return saved | {"moments": moments} | average
 
     def _flush_subnormals(self) -> None:

@@ -28,7 +28,8 @@ class Feed:
         own = (data.members,) if data.members else ()
         # Where it can, a step gathers its own inputs, which then pass through no table.
         self._x = data.x if isinstance(data, ArrayData) and _is_ready(data, backend) else None
-        entries = math.prod(own) * rows * (sizes[-1] + (2 if self._x is not None else sizes[0]))
+        width = data.target_width + data.weight_width + (1 if self._x is not None else sizes[0])
+        entries = math.prod(own) * rows * width
         is_sent = data.home.on_host and not backend.on_host
         room = (_SENT_ENTRIES if is_sent else backend.block_size) // entries
         self.depth = max(1, min(room, backend.block_steps, steps))
@@ -39,8 +40,8 @@ class Feed:
             self._numbers = backend.buffer((*shape, 1), dtype="int64")
             if not isinstance(self._x, SparseRows):
                 self._padded, self._inputs = backend.padded_buffer((*own, rows, sizes[0]))
-        self._targets = backend.buffer((*shape, sizes[-1]), narrow=True)
-        self._weights = backend.buffer((*shape, 1))
+        self._targets = backend.buffer((*shape, data.target_width), narrow=True)
+        self._weights = backend.buffer((*shape, data.weight_width), narrow=True)
         self._offsets = None
         if isinstance(data, ArrayData) and data.offsets is not None:
             self._offsets = backend.buffer((*shape, sizes[-1]), narrow=True)

@@ -6,24 +6,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..backend import Array, Backend, to_numpy
+from ..backend import Array, Backend
 from ..checks import number, unexpected, whole_number
-from ..evaluation import Evaluator
+from ..functions import Function, ValueAndGradient, as_objective
 from ..objective import Objective
 from ..posterior import Posterior
 from ..result import Result, Stop
 from .driver import Callback, Run, Saver, Validation, resumed_state
-from .record import Iteration, Judge
+from .record import Iteration, Judge, evaluating_judge
 from .solvers.base import Problem, Solver
+from .trainable import Trainable
 
 
 def minimize(
-    objective: Objective,
+    objective: Objective | ValueAndGradient,
     params: Array | Result,
     solver: Solver,
     *,
     max_steps: int = 1000,
     tol: float = 1e-10,
+    trainable: Array = None,
     seed: int = 0,
     validation: Validation = None,
     patience: int | None = None,
@@ -36,12 +38,16 @@ def minimize(
     It stops early once no entry of the gradient exceeds `tol`, or no step lowers the loss at this
     precision; `result.stopped` says which. The members of a stack are independent restarts. The
     other arguments, and Ctrl-C, work as in `train`, with steps for epochs.
+
+    In place of an `Objective`, any `function(params)` that returns `(value, gradient)` will do. It
+    is called with one member's vector at a time.
     """
     run = Run(
-        objective,
+        as_objective(objective),
         start=params,
         iterations=whole_number("max_steps", max_steps, least=0),
         unit="steps",
+        trainable=trainable,
         seed=seed,
         validation=validation,
         patience=patience,
@@ -60,55 +66,62 @@ class _Steps:
     """The members step in turn, since each has its own line search and its own end."""
 
     def __init__(
-        self, solver: Solver, tol: float, objective: Objective, backend: Backend, start: Result
+        self,
+        solver: Solver,
+        tol: float,
+        objective: Objective | Function,
+        backend: Backend,
+        start: Result,
+        trainable: Trainable,
     ) -> None:
-        self.solver, self.tol, self.backend, self.xp = solver, tol, backend, backend.xp
-        self.name, self.stack = solver.name, tuple(start.params.shape[:-1])
-        state = resumed_state(start, self.name)
-        starts = self._unstack(state.get("params", start.params))
-        self.memories = list(state.get("memories", [{}] * len(starts)))
-        shared = None if objective.data.members else Problem(objective, backend)
-        self.problems = [
-            shared or Problem(objective.member(i), backend) for i in range(len(starts))
+        self.backend, self.stack = backend, tuple(start.params.shape[:-1])
+        state = resumed_state(start, solver.name)
+        starts = self._unstack(trainable.keeping(state.get("params", start.params), start.params))
+        # A solver's memory is of the trainable parameters alone.
+        self.state = {"method": solver.name, "trainable": trainable.digest}
+        is_same = state.get("trainable") == trainable.digest
+        memories = state.get("memories") if is_same else None
+
+        if isinstance(objective, Objective) and objective.data.members:
+            problems = [
+                Problem(objective.member(i), backend, trainable, own)
+                for i, own in enumerate(starts)
+            ]
+        else:
+            problems = list(map(Problem(objective, backend, trainable, None).starting_at, starts))
+        self.members = [
+            solver.begin(problem, memory, tol)
+            for problem, memory in zip(problems, memories or [{}] * len(starts), strict=True)
         ]
-        self.points = list(map(solver.start, self.problems, starts, self.memories))
-        if any(point.loss == math.inf for point in self.points):
+        if any(member.point.loss == math.inf for member in self.members):
             raise FloatingPointError(
                 f"the objective or its gradient overflows {backend.precision} at the start. "
                 "Scale x and y to about unit size"
             )
-        self.ended: dict[int, Stop] = {}
+        self.ended: list[Stop | None] = [None] * len(starts)
 
     def _unstack(self, params: Array) -> list[Array]:
         return [params[i, :] for i in range(params.shape[0])] if self.stack else [params]
 
     def _stack(self, arrays: list[Array]) -> Array:
-        return self.xp.stack(arrays) if self.stack else arrays[0]
+        return self.backend.xp.stack(arrays) if self.stack else arrays[0]
 
     def judge(self, validation: Objective) -> Judge:
-        evaluator = Evaluator(validation, self.backend, self.stack)
-        return lambda params: to_numpy(evaluator.mean_cost(params))
+        return evaluating_judge(validation, self.backend, self.stack)
 
     def iterate(self, done: int, report: Callable[[float], None]) -> Iteration | Stop:
-        for i, problem in enumerate(self.problems):
-            if i in self.ended:
-                continue
-            if self.points[i].steepest <= self.tol and self.solver.is_settled(self.memories[i]):
-                self.ended[i] = Stop.CONVERGED
-            elif found := self.solver.step(problem, self.points[i], self.memories[i]):
-                self.points[i], self.memories[i] = found
-            else:
-                self.ended[i] = Stop.PRECISION
-        if len(self.ended) == len(self.problems):
-            return Stop.PRECISION if Stop.PRECISION in self.ended.values() else Stop.CONVERGED
-        params = self._stack([point.params for point in self.points])
-        losses = np.reshape([point.loss for point in self.points], self.stack)
-        state = {"method": self.name, "params": params, "memories": list(self.memories)}
+        members = self.members
+        self.ended = [end or each.step() for end, each in zip(self.ended, members, strict=True)]
+        if all(self.ended):
+            return Stop.PRECISION if Stop.PRECISION in self.ended else Stop.CONVERGED
+        params = self._stack([each.params for each in members])
+        losses = np.reshape([each.point.loss for each in members], self.stack)
+        state = self.state | {"params": params, "memories": [each.memory for each in members]}
         return Iteration(params, losses, state)
 
     def finish(self, result: Result) -> Result:
-        members = self._unstack(result.params)
-        parts = list(map(self.solver.posterior, self.problems, members, self.memories))
+        pairs = zip(self.members, self._unstack(result.params), strict=True)
+        parts = [member.posterior(params) for member, params in pairs]
         if not parts[0]:
             return result
         arrays = {name: self._stack([part[name] for part in parts]) for name in parts[0]}

@@ -1,5 +1,6 @@
 """Minibatch optimizers. Both follow PyTorch's step for step."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -17,6 +18,12 @@ class Optimizer(ABC):
     """What `train` asks of an optimizer."""
 
     rate: float | Schedule
+
+    def rate_at(self, epochs_done: float) -> float:
+        rate = self.rate(epochs_done) if callable(self.rate) else self.rate
+        if not 0 <= rate < math.inf:
+            raise unexpected("rate", "a finite number of at least 0 from the schedule", rate)
+        return float(rate)
 
     @property
     @abstractmethod

@@ -1,13 +1,11 @@
 """Each step's rate, and the scalars that follow from it."""
 
-import math
 from collections.abc import Iterator
 from itertools import count, repeat
 
 import numpy as np
 
 from ..backend import Array
-from ..checks import unexpected
 from .step import Recipe
 
 
@@ -20,11 +18,7 @@ class Rates:
         self.epoch_sum = 0.0  # Of a schedule's rates, over the latest epoch.
 
     def at(self, epochs_done: int, step: int) -> float:
-        schedule = self._recipe.optimizer.rate
-        rate = schedule(epochs_done + step / self._steps) if callable(schedule) else schedule
-        if not 0 <= rate < math.inf:
-            raise unexpected("rate", "a finite number of at least 0 from the schedule", rate)
-        return float(rate)
+        return self._recipe.optimizer.rate_at(epochs_done + step / self._steps)
 
     def scalars(self, epochs_done: int, steps_done: int) -> Iterator[Array]:
         """The rows of the step's table of scalars, from this point of a run on."""

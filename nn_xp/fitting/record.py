@@ -5,11 +5,18 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..backend import Array, Backend
+from ..backend import Array, Backend, to_numpy
+from ..evaluation import Evaluator
+from ..objective import Objective
 from ..result import Result, Stop
 
 # From parameters to their validation cost, on the host.
 Judge: TypeAlias = Callable[[Array], Array]
+
+
+def evaluating_judge(validation: Objective, backend: Backend, stack: tuple[int, ...]) -> Judge:
+    evaluator = Evaluator(validation, backend, stack)
+    return lambda params: to_numpy(evaluator.mean_cost(params))
 
 
 class Iteration(NamedTuple):

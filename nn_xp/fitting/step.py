@@ -13,11 +13,11 @@ import numpy as np
 from ..backend import Array, Backend, Namespace, Workspace
 from ..backprop import forward, vjp
 from ..dropout import Dropout, random_odd
-from ..losses import loss_for
 from ..objective import Objective
 from .batches import Batches
 from .feed import Feed, Series, Tally, add_to
 from .optimizers import Moments, Optimizer
+from .trainable import Trainable
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,14 @@ def _shorten(xp: Namespace, gradient: Array, square: Array, limit: float) -> tup
     return (gradient,)
 
 
+def _zero_frozen(xp: Namespace, gradient: Array, mask: Array) -> tuple[Array]:
+    return (xp.where(mask > 0.0, gradient, 0.0),)
+
+
+def _restore_frozen(xp: Namespace, params: Array, mask: Array, start: Array) -> tuple[Array]:
+    return (xp.where(mask > 0.0, params, start),)
+
+
 def _blend(xp: Namespace, mean: Array, params: Array, share: Array) -> tuple[Array]:
     change = params - mean
     change *= share
@@ -86,17 +94,18 @@ class Step:
         start: State,
         backend: Backend,
         engine: Backend,
+        trainable: Trainable,
     ) -> None:
         net, stack = objective.net, tuple(start.params.shape[:-1])
         self.recipe, self.layers = recipe, net.chain
-        self.loss, self.decay = loss_for(net.output, objective.cost), objective.decay(engine)
+        self.loss, self.decay = objective.loss, objective.decay(engine)
         rows = min(batches.largest, objective.chunk_rows(backend, stack))
         self.work = Workspace(engine, stack, rows)
 
         self.feed = Feed(engine, objective.data, net.sizes, rows, batches.steps)
         self.scalars = Series(engine, (self.feed.depth, recipe.scalars(*np.ones((2, 0))).shape[1]))
         self.keys = Series(engine, (self.feed.depth,), "int32")
-        self.tally = Tally(self.work, net.sizes[-1], backend)
+        self.tally = Tally(self.work, self.loss.terms(net.sizes[-1]), backend)
         self.tickets = {}
         if recipe.dropout:
             rng = np.random.default_rng([recipe.seed, 0, objective.team.rank, 1])
@@ -110,6 +119,10 @@ class Step:
             None if start.average is None else engine.floats(start.average, copy=True),
             self.work.per_member("gradient", net.n_params),
         )
+        self.mask = self.start = None
+        if not trainable.mask.all():
+            self.mask = engine.constant(trainable.mask.astype(float))
+            self.start = engine.floats(start.params, copy=True)
 
     def __call__(self, work: Workspace, piece: Piece, counter: Any) -> None:
         self.backpropagate(work, piece, counter)
@@ -118,7 +131,7 @@ class Step:
     def backpropagate(self, work: Workspace, piece: Piece, counter: Any) -> None:
         """Add the piece's costs to the tally, and its gradient to that of the batch."""
         state, dropout = self.state, None
-        inputs, y, weight, offset = self.feed.batch(work, counter, piece.is_weighted)
+        inputs, y, weight, offset, *_ = self.feed.batch(work, counter, piece.is_weighted)
         if self.recipe.dropout:
             key = work.backend.entry(self.keys.table, counter)
             dropout = Dropout(self.recipe.dropout, self.tickets, key)
@@ -141,11 +154,15 @@ class Step:
         rate, share, *scalars = [row[i, ...] for i in range(row.shape[0])]
         if self.decay is not None:
             (gradient,) = work.fuse(_add_scaled)(gradient, state.params, self.decay)
+        if self.mask is not None:
+            (gradient,) = work.fuse(_zero_frozen)(gradient, self.mask)
         if recipe.clip_norm is not None:
             square = work.backend.row_dot(gradient, gradient)
             (gradient,) = work.fuse(_shorten)(gradient, square, recipe.clip_norm)
         for layer in self.layers:
             layer.fade(work, state.params, rate)
         state.params = recipe.optimizer.step(work, state.params, gradient, state.moments, *scalars)
+        if self.mask is not None:  # Weight decay and momentum move them without a gradient.
+            (state.params,) = work.fuse(_restore_frozen)(state.params, self.mask, self.start)
         if state.average is not None:
             (state.average,) = work.fuse(_blend)(state.average, state.params, share)

@@ -85,7 +85,7 @@ class Backpropagating:
 
 
 class OwnGradient:
-    """Steps whose gradient comes from the objective's `gradient=`, over each batch's rows."""
+    """Steps that call `objective.gradient` on each batch's rows. They are not recorded."""
 
     def __init__(self, step: Step, objective: Objective, backend: Backend) -> None:
         self.step, self._backend = step, backend
@@ -102,7 +102,6 @@ class OwnGradient:
             step.tally.add_sum(mean_cost * block.divisor / part.team.size)
             gradient = backend.zeros(params.shape)  # After a blow-up, the epoch's end says why.
             if backend.all_finite(params):
-                found = part.gradient(backend.floats(params, copy=True))
-                gradient = backend.floats(found, copy=True)  # The update overwrites it.
+                gradient = part.gradient(backend.floats(params, copy=True))
             step.state.gradient = gradient
             step.update(counter)

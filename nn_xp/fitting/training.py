@@ -24,6 +24,7 @@ def train(
     dropout: float = 0.0,
     clip_norm: float | None = None,
     average: float = 0.0,
+    trainable: Array = None,
     validation: Validation = None,
     patience: int | None = None,
     callback: Callback | None = None,
@@ -40,6 +41,7 @@ def train(
         clip_norm: The most that a step's gradient may measure, for each member.
         average: The decay per step, such as 0.99, of a moving average of the parameters, which is
             then what is validated and returned.
+        trainable: A boolean for each parameter. Where it is false, they keep their bits.
         validation: `(x, y)`, an `Objective`, or the fraction of the rows to hold out. The result
             then has the parameters with the lowest validation cost.
         patience: Stop after this many epochs without a lower validation cost.
@@ -49,11 +51,16 @@ def train(
 
     An exception that ends the run, Ctrl-C included, has the finished epochs as its `result`.
     """
+    if not isinstance(objective, Objective):
+        found = "a function; use minimize or a Stepper" if callable(objective) else None
+        raise unexpected("objective", "an Objective", found or type(objective).__name__)
+    objective.require_own_methods()
     run = Run(
         objective,
         start=params,
         iterations=whole_number("epochs", epochs, least=0),
         unit="epochs",
+        trainable=trainable,
         seed=seed,
         validation=validation,
         patience=patience,
@@ -66,6 +73,8 @@ def train(
         raise unexpected("optimizer", expected, repr(optimizer))
     if dropout and objective.gradient_function is not backpropagation:
         raise unexpected("dropout", "0 with a gradient other than backpropagation", dropout)
+    if dropout and objective.data.has_slopes:
+        raise unexpected("dropout", "0 with dy_dx", dropout)
     recipe = Recipe(
         optimizer,
         None if batch_size is None else whole_number("batch_size", batch_size),

@@ -4,7 +4,6 @@ from typing import Any
 
 from ..backend import Array, Backend, Workspace, to_numpy
 from ..backprop import forward
-from ..losses import loss_for
 from ..objective import Objective
 from .batches import in_order
 from .feed import Feed, Tally
@@ -17,13 +16,13 @@ class _Scoring:
 
     def __init__(self, objective: Objective, work: Workspace, backend: Backend) -> None:
         net, data = objective.net, objective.data
-        self._layers, self._loss = net.chain, loss_for(net.output, objective.cost)
+        self._layers, self._loss = net.chain, objective.loss
         self.params = work.per_member("params", net.n_params)
         self.feed = Feed(work.backend, data, net.sizes, work.rows, data.largest_part // work.rows)
-        self.tally = Tally(work, net.sizes[-1], backend)
+        self.tally = Tally(work, self._loss.terms(net.sizes[-1]), backend)
 
     def __call__(self, work: Workspace, piece: Piece, counter: Any) -> None:
-        inputs, y, weight, offset = self.feed.batch(work, counter, piece.is_weighted)
+        inputs, y, weight, offset, *_ = self.feed.batch(work, counter, piece.is_weighted)
         tape = forward(work, self._layers, self.params, inputs, None, offset)
         self.tally.add(work, self._loss.costs(work, tape[-1].z, y, weight))
 

@@ -21,13 +21,15 @@ class ShardedObjective(Objective):
     def __init__(self, objective: Objective, comm: Any = None, cuda_aware: bool = False) -> None:
         if not isinstance(objective, Objective) or isinstance(objective, ShardedObjective):
             raise unexpected("objective", "an Objective over this rank's rows", repr(objective))
+        objective.require_own_methods()
         vars(self).update(vars(objective))
         self.team = Ranks(MPI.COMM_WORLD if comm is None else comm, cuda_aware)
         self.team.agree({"whether the rows are a stream": isinstance(self.data, StreamData)})
+        self.team.agree({"whether there are derivative targets": self.data.has_slopes})
         self.data = self.over(self.data).data
         # Costs of one name, such as two quantiles, are told apart by their values.
-        y = np.full((3, self.net.sizes[-1]), 0.5)
-        probe = np.sum(self.cost.value(np, y * [[0.2], [1.6], [2e3]], y))
+        a = np.ones(self.net.sizes[-1]) * [[0.1], [0.8], [1e3]]
+        probe = np.sum(self.cost.value(np, a, np.full((3, self.data.target_width), 0.5)))
         terms = {"net": repr(self.net), "cost": f"{self.cost.name} ({probe:.9g})", "l2": self.l2}
         with self.team.guarded():
             self.team.agree(terms | {"penalize_bias": self.penalize_bias})

@@ -75,6 +75,7 @@ def fit(
 
     # The noise of minibatches is far above float32's rounding.
     precision = table.origin.precision if settings.solver in FULL_BATCH else "float32"
+    precision = "float64" if settings.solver == "bayesian" else precision
     inputs = Inputs(model.encoding, table, precision)
     # A warm start on far fewer rows would trade good effects for poor ones.
     if Role.EFFECT in model.encoding.roles and 2 * len(used) >= model.encoding.effect_rows:

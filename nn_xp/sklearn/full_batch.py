@@ -7,6 +7,7 @@ from ..backend import Array
 from ..fitting.minimizing import minimize
 from ..objective import Objective
 from ..result import Result
+from . import bayesian
 from .settings import FULL_BATCH, Settings, chosen
 
 
@@ -21,7 +22,9 @@ def fit(
     common |= {"max_steps": chosen(settings.max_iter, 300), "tol": chosen(settings.tol, 1e-10)}
     solver = FULL_BATCH[settings.solver]
     result = minimize(objective, params, solver, validation=validation, **common)
-    if not (validation and is_warm) or result.posterior:
+    if result.posterior:
+        return bayesian.without_failures(result, result.posterior, objective)
+    if not (validation and is_warm):
         return result
     judge = validation.replace(l2=0.0)  # The weights that it started from are a candidate too.
     with judge.backend.active():

@@ -8,7 +8,8 @@ import numpy as np
 
 from ..backend import HOST, Array, NoBuffers, to_numpy
 from ..costs import cost_for
-from ..losses import loss_for, outputs
+from ..losses import loss_for
+from ..outputs import outputs
 from ..tables.ensemble import Line, run
 from ..tables.inputs import Block, Inputs
 from ..tables.predictor import Predictor

@@ -11,6 +11,7 @@ from ..checks import unexpected, whole_number
 from ..fitting.solvers.levenberg_marquardt import MAX_PARAMETERS
 from ..network import MLP
 from ..tables.encoding import Encoding, Role
+from . import bayesian
 from .settings import FULL_BATCH, Settings, chosen
 
 LARGE = 30_000  # Rows, from which a wider network pays.
@@ -30,17 +31,19 @@ def network(settings: Settings, rows: int, encoding: Encoding, outputs: int, out
     width = 128 if outputs >= MANY_OUTPUTS else 96
     default: tuple[int, ...] = (width, width, width) if rows < LARGE else (256, 128, 128)
     default = (48, 48) if is_sparse else default
-    if settings.solver in FULL_BATCH:  # Levenberg-Marquardt's time grows with the size cubed.
-        wide = settings.solver not in ("lm", "bayesian")
-        default = (64,) if wide else (min(20, max(2, 1000 // (inputs + outputs))),)
+    if settings.solver == "bayesian":
+        default = bayesian.hidden_sizes(rows, inputs, outputs)
+    elif settings.solver in FULL_BATCH:  # Levenberg-Marquardt's time grows with the size cubed.
+        default = (min(20, max(2, 1000 // (inputs + outputs))) if settings.solver == "lm" else 64,)
     sizes = default if settings.hidden_layer_sizes is None else settings.hidden_layer_sizes
     listed = sizes if isinstance(sizes, Iterable) else [sizes]
     hidden = [whole_number("hidden_layer_sizes", size) for size in listed]
     # The first layer's kinks suit sharp rules, and the smooth ones after it the rest.
     mixed = ["silu" if layer else "relu" for layer in range(len(hidden))]
-    activation: Any = chosen(
-        settings.activation, "tanh" if settings.solver in FULL_BATCH else mixed
-    )
+    usual = "tanh" if settings.solver in FULL_BATCH else mixed
+    if settings.solver == "bayesian":
+        usual = bayesian.activations(len(hidden))
+    activation: Any = chosen(settings.activation, usual)
     activation = "sigmoid" if activation == "logistic" else activation
     net = MLP((inputs, *hidden, outputs), activation, output)
     if settings.solver in ("lm", "bayesian") and net.n_params > MAX_PARAMETERS:
@@ -53,7 +56,8 @@ def network(settings: Settings, rows: int, encoding: Encoding, outputs: int, out
 def members(settings: Settings, rows: int, net: MLP, encoding: Encoding) -> int:
     count = 8 if rows < LARGE else 3
     is_huge = net.n_params > _MAX_PARAMETERS_IN_ALL or len(encoding.sparse_column)
-    return chosen(settings.n_networks, 1 if settings.solver == "bayesian" or is_huge else count)
+    count = bayesian.RESTARTS if settings.solver == "bayesian" else count
+    return chosen(settings.n_networks, 1 if is_huge else count)
 
 
 def initial_params(
@@ -67,6 +71,8 @@ def initial_params(
     is_live[: len(constant)] = ~constant
     gains = is_live * math.sqrt(len(roles) / max(is_live.sum(), 1))
     first *= np.where(roles == Role.PIECE, _GAIN_OF_PIECES, gains)[:, None]
+    if settings.solver == "bayesian":
+        return bayesian.from_the_prior(net, params, seed)
     is_minibatch = settings.solver not in FULL_BATCH
     if is_minibatch or not is_live.any():  # Biases spread the units' kinks over the inputs.
         net.layers(params)[0][:, 0] = np.random.default_rng([seed, 1]).normal(

@@ -12,7 +12,7 @@ from ..activations import ACTIVATIONS
 from ..backend import HOST, Array
 from ..checks import as_array, choices, number, require_finite, unexpected
 from ..costs import Cost
-from ..fitting.solvers.levenberg_marquardt import LIKELIHOODS
+from ..fitting.solvers.bayesian import LIKELIHOODS
 from ..tables.values import Units, ValuePredictor
 from . import held_out
 from .base import MLPEstimator
@@ -131,18 +131,27 @@ class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignor
         curves = held_out.curvature(model, held), model.is_trend
         return replace(model, spread=fit_spread(rows, zero, curves, self.loss, model.seed))
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The networks' mean, and with `return_std` a new observation's standard deviation."""
-        predictor, table = self._ready(X, "predict")
-        return predictor.predict(table, return_std)
+    @property
+    def noise_(self) -> Array:
+        """With `solver="bayesian"`: the deviation of each target around the true function."""
+        return self.predictor_.noise()
 
-    def predict_quantiles(self, X: Any, levels: Any) -> Array:
+    def predict(self, X: Any, return_std: bool = False, noise: bool = True) -> Any:
+        """The networks' mean, and with `return_std` a new observation's standard deviation.
+
+        With `noise=False` it is that of the function itself, which needs `solver="bayesian"`.
+        """
+        predictor, table = self._ready(X, "predict")
+        return predictor.predict(table, return_std, noise)
+
+    def predict_quantiles(self, X: Any, levels: Any, noise: bool = True) -> Array:
         """Quantiles of a new observation, which never cross, at any `levels` between 0 and 1.
 
         The shape is `(rows, levels)`, or `(rows, outputs, levels)` for a matrix of targets.
+        `noise` is as in `predict`.
         """
         predictor, table = self._ready(X, "predict_quantiles")
-        return predictor.predict_quantiles(table, levels)
+        return predictor.predict_quantiles(table, levels, noise)
 
     def jacobian(self, X: Any) -> Array:
         """The predictions' slopes along the columns of `X`, in the user's units.

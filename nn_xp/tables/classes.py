@@ -8,7 +8,7 @@ import numpy as np
 
 from ..activations import SOFTMAX, softplus
 from ..backend import Array, Backend, to_numpy
-from ..losses import log_softmax
+from ..outputs import log_softmax
 from .inputs import Inputs
 from .predictor import Predictor, Rows
 

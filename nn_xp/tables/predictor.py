@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backend import Array, precision_of
-from ..losses import outputs
+from ..outputs import outputs
+from ..posterior import Posterior
 from ..result import Result
-from .encoding import Encoding
+from .encoding import Encoding, Role
 from .ensemble import Line, Pass, run
 from .finite import require_finite_numbers
 from .inputs import Block, Inputs
@@ -74,13 +75,28 @@ class Predictor:
                 result[rows] = part
         return result
 
+    def posterior(self, attribute: str) -> Posterior:
+        if self.result.posterior is None or self.result.posterior.relevance is None:
+            raise AttributeError(f"{attribute} needs a fit of this release with solver='bayesian'")
+        return self.result.posterior
+
+    def relevance(self) -> Array:
+        """A Bayesian fit's relevance of each column, over all the inputs that it gives."""
+        squares = np.mean(self.posterior("relevance_").relevance ** 2, axis=0)
+        return np.sqrt(self._by_column(squares))
+
+    def _by_column(self, of_inputs: Array) -> Array:
+        """The sums over each column's inputs. The sparse block's joint effects are no column's."""
+        encoding, layout, width = self.encoding, self.schema.layout, self.schema.width
+        owners = [layout.number_column[encoding.dense_column], layout.term_column, [width]]
+        columns = np.concat(owners).astype(np.int64)[encoding.sources]
+        columns[encoding.roles == Role.SPARSE] = layout.number_column[encoding.sparse_column]
+        return np.bincount(columns, of_inputs, width)[:width]
+
     def columns(self) -> list[dict[str, Any]]:
         """For each column: its name, how it is read, and how many inputs it gives."""
-        schema, encoding, layout = self.schema, self.encoding, self.schema.layout
-        owners = np.concat([layout.number_column[encoding.dense_column], layout.term_column])
-        sources = encoding.sources[encoding.sources < len(owners)]
-        sources = [*owners[sources], *layout.number_column[encoding.sparse_column]]
-        counts = np.bincount(np.array(sources, np.int64), minlength=schema.width).tolist()
+        schema = self.schema
+        counts = self._by_column(np.ones(len(self.encoding.roles))).astype(int).tolist()
         names = schema.names or range(schema.width)
         return [
             {"column": name, "read as": column.describe(), "inputs": count}

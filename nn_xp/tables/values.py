@@ -8,7 +8,7 @@ import numpy as np
 from ..backend import Array, to_numpy
 from ..backprop import vjp
 from ..checks import as_array, unexpected
-from ..losses import output_cotangents
+from ..outputs import output_cotangents
 from .inputs import Inputs
 from .predictor import Predictor, Rows
 from .spread import KNOTS, ConstantSpread, Spread, normal_quantiles
@@ -40,47 +40,57 @@ class ValuePredictor(Predictor):
             origin = origin.at(origin.widest)  # float32 cannot tell these targets apart.
         return origin.floats(values[:, 0] if self.head.is_vector else values)
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(self, X: Any, return_std: bool = False, noise: bool = True) -> Any:
         inputs = self._inputs(X)
         if not return_std:
             mean = self._map(inputs, lambda rows: self.outputs(rows).mean(axis=0))
             return self._in_units(inputs, mean, shifted=True)
-        self._require_spread("return_std")
+        self._require_spread("return_std", noise)
         both = self._map(
-            inputs, lambda rows: inputs.home.xp.stack(self._mean_and_std(rows), axis=1)
+            inputs, lambda rows: inputs.home.xp.stack(self._mean_and_std(rows, noise), axis=1)
         )
         return self._in_units(inputs, both[:, 0], shifted=True), self._in_units(inputs, both[:, 1])
 
-    def _require_spread(self, name: str) -> None:
+    def _require_spread(self, name: str, noise: bool) -> None:
+        if self.result.posterior is None and not noise:
+            expected = "True, as held-out rows do not tell the noise from the model's error"
+            raise unexpected("noise", expected, "False, which is for solver='bayesian'")
         if self.result.posterior is None and self.spread is None:
             expected = "a fit with rows held out, a validation set or solver='bayesian'"
             found = "under five such rows, and training errors understate the noise"
             raise unexpected(name, expected, found)
 
-    def _mean_and_std(self, rows: Rows) -> tuple[Array, Array]:
+    def _mean_and_std(self, rows: Rows, noise: bool) -> tuple[Array, Array]:
         (inputs, block, _), members = rows, self.outputs(rows)
         mean, posterior = members.mean(axis=0), self.result.posterior
         if self.spread:
             return mean, self.spread.std(inputs, block, members)
         assert posterior
-        variance = (posterior.moved(inputs.home.move).std(inputs.matrix(block)) ** 2).mean(axis=0)
-        variance = variance + mean if self.head.are_counts else variance
+        deviations = posterior.moved(inputs.home.move).std(inputs.matrix(block), noise)
+        variance = (deviations**2).mean(axis=0)
+        variance = variance + mean if self.head.are_counts and noise else variance
         return mean, inputs.home.xp.sqrt(variance + members.var(axis=0))
 
-    def predict_quantiles(self, X: Any, levels: Any) -> Array:
+    def predict_quantiles(self, X: Any, levels: Any, noise: bool = True) -> Array:
         levels = np.atleast_1d(to_numpy(as_array("levels", levels))).astype(np.float64)
         if levels.ndim > 1 or not levels.size or not ((levels > 0) & (levels < 1)).all():
             raise unexpected("levels", "a list of numbers between 0 and 1", levels.tolist())
-        self._require_spread("predict_quantiles")
+        self._require_spread("predict_quantiles", noise)
         inputs = self._inputs(X)
 
         def of_block(rows: Rows) -> Array:
             if isinstance(self.spread, Spread):
                 return self.spread.quantiles(inputs, rows.block, self.outputs(rows), levels)
-            return normal_quantiles(inputs.home, *self._mean_and_std(rows), levels)
+            return normal_quantiles(inputs.home, *self._mean_and_std(rows, noise), levels)
 
         scaled = self._map(inputs, of_block, len(levels) * len(self.head.scale) * len(KNOTS))
         return self._in_units(inputs, scaled, shifted=True)
+
+    def noise(self) -> Array:
+        """A Bayesian fit's noise deviation, in the targets' units."""
+        noises = self.posterior("noise_").noise.reshape(len(self.result.params), -1)
+        noise = np.sqrt(np.mean(noises**2, axis=0)) * self.head.scale
+        return noise[0] if self.head.is_vector else noise
 
     def jacobian(self, X: Any) -> Array:
         inputs, net, layout = self._inputs(X), self.result.net, self.schema.layout

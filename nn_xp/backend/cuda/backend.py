@@ -1,7 +1,7 @@
 """CuPy: one launch for each kernel or product, on the current stream, and no hidden waits."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import cache
 
@@ -141,9 +141,9 @@ class CuPyBackend(GpuBackend, InPlaceBackend):
         with self.active():  # A finite sum, which takes one wait, has only finite terms.
             return math.isfinite(float(a.sum())) or super().all_finite(a)
 
-    def solve(self, matrix: Array, right: Array) -> Array | None:
+    def _unless_singular(self, compute: Callable[[], Array]) -> Array | None:
         with cupyx.errstate(linalg="raise"):
-            return super().solve(matrix, right)
+            return super()._unless_singular(compute)
 
     def gather(self, matrix: Array, rows: Array, out: Array) -> Array:
         return cupy.take(matrix, rows, axis=matrix.ndim - 2, out=out)

@@ -1,48 +1,101 @@
 """What a solver is given, and what it has to provide."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
+from contextlib import suppress
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from ...backend import Array, Backend
 from ...evaluation import Evaluator
+from ...functions import Function
 from ...objective import Objective, backpropagation
+from ...result import Stop
+from ..trainable import Trainable
 
 # What a solver carries from step to step: arrays, lists of them and numbers. Never changed.
 Memory: TypeAlias = dict[str, Any]
 
 
 class Point(NamedTuple):
-    params: Array
+    params: Array  # The trainable ones.
     loss: float  # Infinite wherever the loss or the gradient is not finite.
     gradient: Array
     steepest: float  # The size of the gradient's largest entry.
 
 
 class Problem:
-    """One network's objective on a back end. Vectors stay there; only scalars reach the host."""
+    """One vector's objective, as a function of its trainable part. `start` has the rest.
 
-    def __init__(self, objective: Objective, backend: Backend) -> None:
+    Vectors stay on the back end; only scalars reach the host.
+    """
+
+    def __init__(
+        self, objective: Objective | Function, backend: Backend, trainable: Trainable, start: Array
+    ) -> None:
         self.objective, self.backend = objective, backend
-        self.evaluator = Evaluator(objective, backend)
+        self.trainable, self.start = trainable, start
 
-    def with_l2(self, l2: float) -> "Problem":
-        return Problem(self.objective.replace(l2=l2), self.backend)
+    @cached_property
+    def evaluator(self) -> Evaluator:
+        assert isinstance(self.objective, Objective)
+        return Evaluator(self.objective, self.backend)
+
+    def starting_at(self, start: Array) -> "Problem":
+        """The problem of another member, which shares this one's buffers."""
+        other = copy.copy(self)
+        other.start = start
+        if isinstance(self.objective, Objective):
+            other.evaluator = self.evaluator
+        return other
+
+    def whole(self, params: Array) -> Array:
+        return self.trainable.whole(params, self.start)
 
     def at(self, params: Array) -> Point:
-        if self.objective.gradient_function is backpropagation:
-            loss, gradient = self.evaluator.value_and_gradient(params)
-        else:
-            loss = self.evaluator.value(params)
-            gradient = self.objective.gradient(params) if math.isfinite(float(loss)) else params
-        xp = self.backend.xp
+        xp, (loss, gradient) = self.backend.xp, self._value_and_gradient(self.whole(params))
+        gradient = self.trainable.part(gradient)
         loss, steepest = float(loss), float(xp.max(xp.abs(gradient)))
         is_finite = math.isfinite(loss) and math.isfinite(steepest)
         return Point(params, loss if is_finite else math.inf, gradient, steepest)
 
+    def _value_and_gradient(self, params: Array) -> tuple[Array, Array]:
+        objective = self.objective
+        if isinstance(objective, Function):
+            if self.backend.all_finite(params):
+                with suppress(FloatingPointError):  # As a network raises, for a step too far.
+                    return objective.value_and_gradient(params)
+            return math.inf, params
+        if objective.gradient_function is backpropagation:
+            return self.evaluator.value_and_gradient(params)
+        loss = self.evaluator.value(params)
+        return loss, objective.gradient(params) if math.isfinite(float(loss)) else params
+
     def resolution(self, loss: float) -> float:
         """The least change of this loss that is not just rounding."""
         return self.backend.eps * abs(loss)
+
+
+class Descent(ABC):
+    """One member's run."""
+
+    problem: Problem
+    point: Point
+    memory: Memory
+
+    @property
+    def params(self) -> Array:
+        """All of them, as the user has them."""
+        return self.problem.whole(self.point.params)
+
+    @abstractmethod
+    def step(self) -> Stop | None:
+        """Move to the next point, whose loss is finite, or say why there is none."""
+
+    def posterior(self, params: Array) -> dict[str, Array]:
+        """The arrays of a `Posterior` around `params`, if this run gives one."""
+        return {}
 
 
 class Solver(ABC):
@@ -51,18 +104,25 @@ class Solver(ABC):
         """Solvers of one name can go on from each other's memory."""
         return type(self).__name__
 
-    def start(self, problem: Problem, params: Array, memory: Memory) -> Point:
-        """The point to step from. `memory` is empty unless the run is resumed."""
-        return problem.at(params)
+    def begin(self, problem: Problem, memory: Memory, tol: float) -> Descent:
+        """The run from the problem's start. `memory` is empty unless it is resumed."""
+        return _UntilFlat(self, problem, memory, tol)
 
     @abstractmethod
     def step(self, problem: Problem, point: Point, memory: Memory) -> tuple[Point, Memory] | None:
         """The next point, whose loss is finite, or None if there is no progress to be made."""
 
-    def is_settled(self, memory: Memory) -> bool:
-        """Whether a flat gradient means the end. It does not while the penalty still changes."""
-        return True
 
-    def posterior(self, problem: Problem, params: Array, memory: Memory) -> dict[str, Array]:
-        """The arrays of a `Posterior` around `params`, if this solver gives one."""
-        return {}
+class _UntilFlat(Descent):
+    def __init__(self, solver: Solver, problem: Problem, memory: Memory, tol: float) -> None:
+        self._solver, self._tol, self.problem, self.memory = solver, tol, problem, memory
+        self.point = problem.at(problem.trainable.part(problem.start))
+
+    def step(self) -> Stop | None:
+        if self.point.steepest <= self._tol:
+            return Stop.CONVERGED
+        found = self._solver.step(self.problem, self.point, self.memory)
+        if found is None:
+            return Stop.PRECISION
+        self.point, self.memory = found
+        return None

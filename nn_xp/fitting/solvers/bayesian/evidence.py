@@ -1,0 +1,118 @@
+"""MacKay's evidence approximation: the priors and the noise levels from the data alone."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ....backend import Array
+from ....objective import Objective, backpropagation
+from ..base import Problem
+from .linearised import Linearised, Optimum
+from .priors import Groups
+from .units import Standardised, Units
+
+# From a low noise level, a wiggly signal is not taken for noise.
+_FIRST_NOISE, _LEAST_NOISE = 0.01, 1e-14
+_UPDATES = 10
+
+
+class Beliefs(NamedTuple):
+    """Variances in standard units, as NumPy vectors."""
+
+    priors: Array  # Of each trainable parameter.
+    noises: Array  # Of each channel. That of an output is 1 unless the cost is the squared error.
+
+
+class Evidence:
+    """For an objective, of which `given` is the problem in the user's units."""
+
+    def __init__(self, objective: Objective, given: Problem) -> None:
+        net, mask = objective.net, given.trainable.mask
+        self._objective, self._given, self._outputs = objective, given, net.sizes[-1]
+        self.units = Units(objective, given.backend, mask)
+        self.targets = float(self.units.counts.sum())
+        self.has_noise = objective.cost.name == "squared_error"
+        self._groups = Groups(net, objective.penalize_bias, mask)
+        self._is_learnt = self.units.counts > 0
+        self._is_learnt[: self._outputs] &= self.has_noise
+
+    def first_beliefs(self, l2: float) -> Beliefs:
+        """`l2` is a guess at the noise variance over the priors', or 0 for the usual one."""
+        units = self.units
+        spreads = np.concat([units.y_spread, (units.y_spread[:, None] / units.x_spread).ravel()])
+        noises = (l2 or _FIRST_NOISE) * spreads[: len(units.counts)] ** 2
+        priors = self._groups.first_variances(1.0 if self.has_noise else l2 or 1.0)
+        return Beliefs(priors, np.where(self._is_learnt, noises, 1.0))
+
+    def strength(self, beliefs: Beliefs) -> float:
+        """The noise variance that all channels are measured against: the outputs' usual one."""
+        outputs = slice(self._outputs)
+        return _geometric_mean(beliefs.noises[outputs], self.units.counts[outputs])
+
+    def problem(self, beliefs: Beliefs, is_penalised: bool = True) -> Problem:
+        """Minus the log-posterior in standard units, times `strength` over the rows."""
+        given, data, strength = self._given, self._objective.data, self.strength(beliefs)
+        # Weights are relative precisions where there is a noise level, and counts elsewhere.
+        means = np.where(self._is_learnt, self.units.mean_weights, 1 / data.whole.mean_weight)
+        view = Standardised(data, self.units, strength / beliefs.noises / means)
+        objective = self._objective.replace(data=view, l2=0.0, gradient_function=backpropagation)
+        problem = Problem(objective, given.backend, given.trainable, given.start)
+        if is_penalised:
+            decay = given.backend.floats(strength / data.whole.rows / beliefs.priors)
+            problem.evaluator.decay = given.trainable.whole(decay, 0.0)
+        return problem
+
+    def around(self, params: Array, beliefs: Beliefs) -> tuple[Linearised, Optimum]:
+        model = Linearised(self.problem(beliefs, is_penalised=False), params)
+        return model, model.optimum(beliefs.priors, self.strength(beliefs))
+
+    def logarithm(self, model: Linearised, optimum: Optimum, beliefs: Beliefs) -> float:
+        """The misfit is the network's own, since the linear model may promise too much."""
+        squares = (model.misfit + optimum.penalty) / optimum.strength
+        if self.has_noise:  # With the best common factor on all the variances.
+            squares = self.targets * (1 + math.log(max(squares / self.targets, _LEAST_NOISE)))
+        noises = beliefs.noises * optimum.strength / self.strength(beliefs)
+        return float(optimum.log_volume - (squares + self.units.counts @ np.log(noises)) / 2)
+
+    def noise(self, misfit: Array, targets: Array, determined: Array, guess: float) -> Array:
+        """The variance that residuals imply. `guess` counts as one, in case none is left free."""
+        return (misfit + guess) / (np.maximum(targets - determined, 0) + 1)
+
+    def tuned(
+        self, model: Linearised, optimum: Optimum, beliefs: Beliefs, is_shared: bool = False
+    ) -> Beliefs:
+        """The updates, with the linear model's parameters solved anew after each.
+
+        Updates from the network's own parameters would lag, and end by interpolating the noise.
+        Only a shared prior, with rows to spare, does better with those.
+        """
+        priors, strength = beliefs.priors, optimum.strength
+        for _ in range(_UPDATES):
+            if is_shared:
+                priors = self._groups.shared(priors, model.params, optimum.determined)
+            else:
+                priors = self._groups.updated(priors, optimum.params, optimum.determined)
+            if self.has_noise:
+                found = self.noise(optimum.misfit, self.targets, optimum.determined.sum(), strength)
+                strength = max(np.clip(found, strength / 2, strength * 2), _LEAST_NOISE)
+            optimum = model.optimum(priors, strength)
+        factors = np.full(len(beliefs.noises), optimum.strength / self.strength(beliefs))
+        if self._is_learnt.sum() > self.has_noise:
+            factors *= self._proportions(model, optimum)
+        noises = np.maximum(beliefs.noises * factors, _LEAST_NOISE)
+        return Beliefs(priors, np.where(self._is_learnt, noises, beliefs.noises))
+
+    def _proportions(self, model: Linearised, optimum: Optimum) -> Array:
+        """How far each channel's noise is off, beyond what is common to all.
+
+        It takes a pass over the rows, where a matrix for each channel would take their memory.
+        """
+        (misfits, determined), counts = model.by_channel(optimum.root), self.units.counts
+        own = self.noise(misfits, counts, determined, optimum.strength) / optimum.strength
+        common = _geometric_mean(own, counts) if self.has_noise else 1.0
+        return np.clip(own / common, 0.01, 100)
+
+
+def _geometric_mean(values: Array, weights: Array) -> float:
+    return math.exp(np.average(np.log(values), weights=weights))

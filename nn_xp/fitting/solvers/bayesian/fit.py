@@ -1,0 +1,188 @@
+"""A Bayesian fit: rounds of damped steps, each followed by new priors and noise levels."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ....backend import HOST, Array
+from ....checks import unexpected
+from ....objective import Objective
+from ....result import Stop
+from ..base import Descent, Memory, Problem
+from ..damping import damped_step
+from .evidence import Beliefs, Evidence
+from .linearised import Linearised
+from .units import is_used
+
+LIKELIHOODS = ("squared_error", "binary_cross_entropy", "cross_entropy", "poisson")
+_STEPS_PER_ROUND, _MAX_ROUNDS = 15, 20
+# It ends after this many rounds that do not raise the log-evidence by this much for each target.
+_PATIENCE, _GAIN = 4, 0.01
+
+
+class _Opening(NamedTuple):
+    """Short fits from several guesses at `l2`, of which the one with the most evidence goes on.
+
+    A strong prior can take a wiggly signal for noise, and a weak one noise for a signal.
+    """
+
+    guesses: tuple[float, ...]
+    rounds: int
+    is_shared: bool  # Whether all parameters have one prior in it.
+
+
+_USUAL = _Opening((0.3, 0.01), 2, is_shared=False)
+# One hidden layer needs large weights for sharp features. It would never find them if each input's
+# prior shrank from the start.
+_FOR_ONE_LAYER = _Opening((1.0, 0.03, 0.001), 6, is_shared=True)
+
+
+class BayesianFit(Descent):
+    """Its `problem`, `point` and `memory` are in standard units, and `given` is in the user's."""
+
+    def __init__(self, objective: Objective, given: Problem, memory: Memory, tol: float) -> None:
+        _require_likelihood(objective)
+        self._objective, self._net, self._given, self._tol = objective, objective.net, given, tol
+        self._evidence = Evidence(objective, given)
+        if "loss" in memory:
+            self._go_to(memory)
+            # With other data it must start afresh, or it would take itself to be finished.
+            if math.isclose(self.point.loss, memory["loss"], rel_tol=given.backend.eps ** (1 / 3)):
+                return
+        self._start(objective.l2)
+
+    def _start(self, l2: float) -> None:
+        """Initial weights are meant for standardised data, and fitted ones for the user's."""
+        given, start = self._given, HOST.floats(self._given.start)
+        memory = {
+            "steps": 0,
+            "rounds": 0,
+            "stale": 0,
+            "damping": 1 / self._objective.data.whole.rows,
+        }
+        memory |= self._remembered(self._evidence.first_beliefs(l2))
+        self._go_to(memory | {"params": given.trainable.part(given.start)})
+        if any(block[0].any() for block in self._net.layers(start)):  # `net.init` has no biases.
+            converted = given.trainable.part(self._evidence.units.standardised(given.start))
+            if self.problem.at(converted).loss < self.point.loss:
+                self._go_to(memory | {"params": converted})
+
+    def _remembered(self, beliefs: Beliefs) -> Memory:
+        return {name: self._given.backend.floats(v) for name, v in beliefs._asdict().items()}
+
+    def _go_to(self, memory: Memory) -> None:
+        self._beliefs = Beliefs(*(HOST.floats(memory[name]) for name in Beliefs._fields))
+        self.problem = self._evidence.problem(self._beliefs)
+        self.point = self.problem.at(memory["params"])
+        self.memory = memory | {"loss": self.point.loss}
+
+    @property
+    def params(self) -> Array:
+        params = self._evidence.units.in_user_units(super().params)
+        return self._given.trainable.keeping(params, self._given.start)
+
+    def step(self) -> Stop | None:
+        memory, l2 = self.memory, self._objective.l2
+        if memory["stale"] == _PATIENCE or memory["rounds"] == _MAX_ROUNDS:
+            return Stop.CONVERGED
+        if not memory["rounds"]:
+            opening = self._opening()
+            fits = [self._short_fit(guess, opening) for guess in ([l2] if l2 else opening.guesses)]
+            self._go_to(max(fits, key=lambda fit: fit[0])[1])
+            self._end_round()
+        elif not self._descend() or self.memory["steps"] == _STEPS_PER_ROUND:
+            self._end_round()
+        return None
+
+    def _opening(self) -> _Opening:
+        has_spare_rows = self._evidence.targets > 2 * self._given.trainable.count
+        return _FOR_ONE_LAYER if len(self._net.chain) == 2 and has_spare_rows else _USUAL
+
+    def _descend(self) -> bool:
+        """Take a damped step, if one gains anything."""
+        memory = self.memory
+        if self.point.steepest <= self._tol * self._evidence.strength(self._beliefs):
+            return False
+        deviations = self.problem.backend.xp.sqrt(memory["priors"])
+        if found := damped_step(self.problem, self.point, memory["damping"], deviations):
+            self.point, damping = found
+            changes = {"params": self.point.params, "loss": self.point.loss, "damping": damping}
+            self.memory = memory | changes | {"steps": memory["steps"] + 1}
+        return found is not None
+
+    def _short_fit(self, l2: float, opening: _Opening) -> tuple[float, Memory]:
+        """Its log-evidence, and where it ends."""
+        evidence = self._evidence
+        self._start(l2)
+        for done in range(1, opening.rounds + 1):
+            for _ in range(_STEPS_PER_ROUND):
+                if not self._descend():
+                    break
+            model, optimum = evidence.around(self.point.params, self._beliefs)
+            if done < opening.rounds:
+                beliefs = evidence.tuned(model, optimum, self._beliefs, opening.is_shared)
+                self._go_to(self.memory | self._remembered(beliefs))
+        return evidence.logarithm(model, optimum, self._beliefs), self.memory
+
+    def _end_round(self) -> None:
+        memory, evidence, beliefs = self.memory, self._evidence, self._beliefs
+        model, optimum = evidence.around(self.point.params, beliefs)
+        found, best = evidence.logarithm(model, optimum, beliefs), memory.get("best")
+        gain = found - best["evidence"] if best else math.inf
+        if gain > 0:
+            best = {name: memory[name] for name in ("params", *Beliefs._fields)}
+            best["evidence"] = found
+        assert best
+        stale, rounds = (
+            0 if gain > _GAIN * evidence.targets else memory["stale"] + 1,
+            memory["rounds"] + 1,
+        )
+        memory = memory | {"steps": 0, "rounds": rounds, "stale": stale, "best": best}
+        if stale == _PATIENCE or rounds == _MAX_ROUNDS:  # A late round may have diverged.
+            self._go_to(memory | best)
+        else:
+            self._go_to(memory | self._remembered(evidence.tuned(model, optimum, beliefs)))
+
+    def posterior(self, params: Array) -> dict[str, Array]:
+        evidence, beliefs, trainable = self._evidence, self._beliefs, self._given.trainable
+        units, outputs = evidence.units, self._net.sizes[-1]
+        model, optimum = evidence.around(trainable.part(units.standardised(params)), beliefs)
+        determined, variance, noises = optimum.determined.sum(), 1.0, np.zeros(outputs)
+        if evidence.has_noise:
+            guess = (model.misfit + optimum.penalty) / evidence.targets
+            variance = float(evidence.noise(model.misfit, evidence.targets, determined, guess))
+            noises = beliefs.noises[:outputs] * variance / evidence.strength(beliefs)
+            noises = np.where(units.counts[:outputs] > 0, noises, np.nan)
+        root = units.in_user_units(trainable.whole(optimum.root.mT, 0.0), is_change=True).mT
+        on_host = {
+            "l2": optimum.penalty / (optimum.params @ optimum.params or 1.0),
+            "noise": np.squeeze(np.sqrt(noises) * units.y.spread),
+            "effective_parameters": determined,
+            "relevance": self._relevance(model),
+            "log_evidence": evidence.logarithm(model, optimum, beliefs),
+        }
+        arrays = {name: self._given.backend.floats(np.array(v)) for name, v in on_host.items()}
+        return arrays | {"params": params, "root": root * variance**0.5}
+
+    def _relevance(self, model: Linearised) -> Array:
+        evaluator, units = model.problem.evaluator, self._evidence.units
+        backend, xp, squares, count = evaluator.backend, evaluator.backend.xp, 0.0, 0.0
+        for work, tape, batch in evaluator.passes(model.whole):
+            used = backend.floats(is_used(backend, batch))
+            squares += xp.sum(evaluator.jacobian(work, tape).values ** 2 * used[..., None], axis=0)
+            count += xp.sum(used)
+        squares, count = map(HOST.floats, evaluator.team.sum(backend, squares, count))
+        return (
+            np.sqrt(np.mean(squares / count / units.y_spread[:, None] ** 2, axis=0))
+            * units.x_spread
+        )
+
+
+def _require_likelihood(objective: Objective) -> None:
+    cost, weight = objective.cost, objective.data.whole.weight
+    if cost.name not in LIKELIHOODS:
+        raise unexpected("cost", f"one of {LIKELIHOODS} with bayesian=True", repr(cost.name))
+    if cost.name != "squared_error" and weight < 1.5:
+        expected = f"counts of observations for a Bayesian {cost.name!r}, two or more in all"
+        raise unexpected("sample_weight", expected, f"a sum of {weight:g}")

@@ -1,0 +1,142 @@
+"""A Bayesian fit works on standardised data, and its weights are converted to the user's units.
+
+A channel is a column of targets with a noise level of its own: each output, and then each output's
+slope along each input.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ....activations import IDENTITY
+from ....backend import HOST, Array, Backend
+from ....data import Batch, Data
+from ....data.targets import weight_width
+from ....objective import Objective
+
+
+class Scale(NamedTuple):
+    """Columns are standardised as `(column - centre) / spread`."""
+
+    centre: Array
+    spread: Array
+
+
+def channel_weights(backend: Backend, batch: Batch) -> Array:
+    """`(rows, channels)`."""
+    weights = backend.zeros(batch.targets.shape) + (1.0 if batch.weight is None else batch.weight)
+    if batch.slopes is None:
+        return weights
+    of_slopes = backend.xp.reshape(batch.slope_weight, (weights.shape[0], -1))
+    return backend.xp.concat([weights, of_slopes], axis=1)
+
+
+def is_used(backend: Backend, batch: Batch) -> Array:
+    """A column that says which rows have any weight."""
+    return backend.xp.any(channel_weights(backend, batch) > 0, axis=1, keepdims=True)
+
+
+class Units:
+    """What is measured on the data, and the conversions. Its public arrays are NumPy's."""
+
+    def __init__(self, objective: Objective, backend: Backend, trainable: Array) -> None:
+        self._objective, self._backend = objective, backend
+        net, outputs = objective.net, objective.net.sizes[-1]
+        self.counts = self._total(lambda batch, weights: backend.floats(weights > 0))
+        self.mean_weights = self._total(lambda batch, weights: weights) / np.maximum(self.counts, 1)
+
+        x = self._measured(lambda batch, weights: (batch.inputs[:, 1:], is_used(backend, batch)))
+        y = self._measured(lambda batch, weights: (batch.targets, weights[:, :outputs] > 0))
+        # A layer with frozen parameters must stay as it is.
+        first, last = net.chain[0], net.chain[-1]
+        is_linear = net.output is IDENTITY and trainable[last.start :].all()
+        self.x = x if trainable[: first.size].all() else _unchanged(x)
+        self.y = y if is_linear else _unchanged(y)
+        # What the deviations then are: 1, unless they were left so.
+        self.x_spread, self.y_spread = x.spread / self.x.spread, y.spread / self.y.spread
+        self._x, self._y = (Scale(*map(backend.floats, each)) for each in (self.x, self.y))
+
+    def _total(self, columns: Callable[[Batch, Array], Array]) -> Array:
+        """The sums of some columns over all rows, on the host."""
+        objective, backend = self._objective, self._backend
+        batches = objective.data.chunks(backend, objective.chunk_rows(backend, ()))
+        sums = (
+            backend.xp.sum(columns(each, channel_weights(backend, each)), axis=0)
+            for each in batches
+        )
+        return HOST.floats(objective.team.sum(backend, sum(sums))[0])
+
+    def _measured(self, read: Callable[[Batch, Array], tuple[Array, Array]]) -> Scale:
+        """`read` gives some columns, and which of their entries count."""
+        backend, centre = self._backend, np.zeros(1)
+
+        def powers(batch: Batch, weights: Array) -> Array:
+            values, counts = read(batch, weights)
+            offsets = backend.xp.where(counts, values - backend.floats(centre), 0.0)
+            ones = backend.floats(counts) + backend.zeros(values.shape)
+            return backend.xp.stack([ones, offsets, offsets * offsets], axis=1)
+
+        for _ in range(2):  # The second time, no large mean drowns the spread.
+            count, total, squares = self._total(powers)
+            shift, square = total / np.maximum(count, 1), squares / np.maximum(count, 1)
+            centre, spread = centre + shift, np.sqrt(np.maximum(square - shift**2, 0))
+        varies = spread > 4 * backend.eps * np.abs(centre) + backend.tiny
+        return Scale(centre, np.where(varies, spread, np.where(centre, np.abs(centre), 1.0)))
+
+    def batch(self, batch: Batch, factors: Array) -> Batch:
+        """The same rows standardised, and each channel's weights times its factor."""
+        backend, x, y = self._backend, self._x, self._y
+        weights, outputs = channel_weights(backend, batch) * factors, y.spread.shape[0]
+        batch = batch._replace(
+            inputs=backend.with_ones((batch.inputs[:, 1:] - x.centre) / x.spread),
+            targets=(batch.targets - y.centre) / y.spread,
+            weight=weights[:, : weight_width(self._objective.cost, outputs)],
+            offset=None if batch.offset is None else batch.offset / y.spread,
+        )
+        if batch.slopes is None:
+            return batch
+        return batch._replace(
+            slopes=batch.slopes * (x.spread / y.spread[:, None]),
+            slope_weight=backend.xp.reshape(weights[:, outputs:], batch.slopes.shape),
+        )
+
+    def in_user_units(self, params: Array, is_change: bool = False) -> Array:
+        """The parameters that do with the user's data what these do with standardised data."""
+        return self._converted(params, self._x, self._y, is_change)
+
+    def standardised(self, params: Array) -> Array:
+        x, y = (Scale(-each.centre / each.spread, 1 / each.spread) for each in (self._x, self._y))
+        return self._converted(params, x, y, is_change=False)
+
+    def _converted(self, params: Array, x: Scale, y: Scale, is_change: bool) -> Array:
+        backend, xp = self._backend, self._backend.xp
+        blocks = [layer.block(backend, params) for layer in self._objective.net.chain]
+        weights = blocks[0][..., 1:, :] / x.spread[:, None]
+        bias = blocks[0][..., :1, :] - backend.matmul(x.centre[None, :], weights)
+        blocks[0] = xp.concat([bias, weights], axis=-2)
+        blocks[-1] = blocks[-1] * y.spread
+        if not is_change:
+            blocks[-1] = blocks[-1] + backend.eye(blocks[-1].shape[-2], 1) * y.centre
+        return backend.flatten(blocks)
+
+
+def _unchanged(scale: Scale) -> Scale:
+    return Scale(np.zeros_like(scale.centre), np.ones_like(scale.spread))
+
+
+class Standardised(Data):
+    """A view of `data` in standard units, with a factor on the weights of each channel."""
+
+    def __init__(self, data: Data, units: Units, factors: Array) -> None:
+        self._data, self._units, self._factors = data, units, factors
+        self.count, self.whole = data.count, data.whole
+        self.has_slopes, self.is_in_memory = data.has_slopes, data.is_in_memory
+
+    @property
+    def largest_part(self) -> int:
+        return self._data.largest_part
+
+    def chunks(self, backend: Backend, limit: int) -> Iterator[Batch]:
+        factors = backend.floats(self._factors)
+        return (self._units.batch(each, factors) for each in self._data.chunks(backend, limit))

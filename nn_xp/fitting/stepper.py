@@ -1,0 +1,54 @@
+"""An optimizer's steps, for a training loop of the user's own."""
+
+import numpy as np
+
+from ..backend import Array, Workspace
+from ..checks import checked_gradient, checked_params, require_finite, unexpected, whole_number
+from .optimizers import Optimizer
+from .trainable import Trainable, checked_mask
+
+
+class Stepper:
+    """Holds `params` and the optimizer's moments, and moves them by each gradient that it is given.
+
+    `params` is a vector or a stack. A schedule is called with the steps so far over
+    `steps_per_epoch`. Where `trainable` is false, parameters keep their bits.
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        params: Array,
+        *,
+        steps_per_epoch: int = 1,
+        trainable: Array = None,
+    ) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise unexpected("optimizer", "SGD(...) or Adam(...)", repr(optimizer))
+        self.optimizer, self.steps = optimizer, 0
+        self._steps_per_epoch = whole_number("steps_per_epoch", steps_per_epoch)
+        self._backend, params = checked_params(params)
+        backend, size = self._backend, params.shape[-1]
+        self._trainable = Trainable(backend, checked_mask(trainable, size), size)
+        with backend.active():
+            self._params = backend.floats(params, copy=True)
+            self._moments = {name: backend.zeros(params.shape) for name in optimizer.moments}
+
+    @property
+    def params(self) -> Array:
+        """A copy of the current parameters."""
+        return self._backend.floats(self._params, copy=True)
+
+    def step(self, gradient: Array) -> Array:
+        """The parameters after one more step. A gradient that is refused changes nothing."""
+        backend, optimizer, start = self._backend, self.optimizer, self._params
+        with backend.active():
+            gradient = checked_gradient("gradient", gradient, backend, start)
+            gradient = self._trainable.keeping(gradient, 0.0)
+            require_finite("gradient", gradient)
+            rate = optimizer.rate_at(self.steps / self._steps_per_epoch)
+            table = optimizer.scalars(np.array([rate]), np.array([self.steps + 1.0]))
+            work, scalars = Workspace(backend, (), 0), [float(each[0]) for each in table]
+            moved = optimizer.step(work, self.params, gradient, self._moments, *scalars)
+            self._params, self.steps = self._trainable.keeping(moved, start), self.steps + 1
+        return self.params

@@ -1,0 +1,74 @@
+"""From logits to a network's outputs through its output activation `f`, and derivatives back.
+
+Softmax is the one activation that is not elementwise. All arrays are `(rows, outputs)`.
+"""
+
+from collections.abc import Iterator
+
+from .activations import SOFTMAX, Activation, curvature_of
+from .backend import Array, Namespace, Workspace
+
+
+def _shift(xp: Namespace, z: Array, powers: Array, largest: Array) -> tuple[Array, Array]:
+    z -= largest
+    return z, xp.exp(z)
+
+
+def _normalise(xp: Namespace, z: Array, total: Array) -> tuple[Array]:
+    z -= xp.log(total)
+    return (z,)
+
+
+def log_softmax(work: Workspace, z: Array) -> Array:
+    """The log-probabilities. They are written over `z`, and are as good logits as `z` was."""
+    powers = work.buffer("powers", z.shape[-1], narrow=True)
+    z, powers = work.fuse(_shift)(z, powers, work.backend.row_max(z))
+    return work.fuse(_normalise)(z, work.backend.row_sum(powers))[0]
+
+
+def _subtract_share(xp: Namespace, by_logs: Array, logs: Array, total: Array) -> tuple[Array]:
+    by_logs -= xp.exp(logs) * total
+    return (by_logs,)
+
+
+def log_softmax_vjp(work: Workspace, logs: Array, by_logs: Array) -> Array:
+    """A derivative by the log-probabilities as one by the logits, written over it."""
+    return work.fuse(_subtract_share)(by_logs, logs, work.backend.row_sum(by_logs))[0]
+
+
+def outputs(work: Workspace, f: Activation, z: Array) -> Array:
+    backend = work.backend
+    if f is not SOFTMAX:
+        return f.value(backend.xp, z)
+    powers = backend.xp.exp(z - backend.row_max(z))
+    powers /= backend.row_sum(powers)
+    return powers
+
+
+def outputs_vjp(work: Workspace, f: Activation, z: Array, by_a: Array) -> Array:
+    """A derivative by the outputs as one by the logits.
+
+    The Jacobian is symmetric, so this also turns a change of the logits into one of the outputs.
+    """
+    backend, a = work.backend, outputs(work, f, z)
+    if f is SOFTMAX:
+        return a * (by_a - backend.row_sum(a * by_a))
+    # A constant slope may be a Python float.
+    return backend.floats(by_a * f.slope(backend.xp, z, a) + backend.zeros(z.shape))
+
+
+def tangent_of_outputs_vjp(
+    work: Workspace, f: Activation, z: Array, by_a: Array, dz: Array
+) -> Array:
+    """The change of `outputs_vjp` when the logits change by `dz`."""
+    backend, a = work.backend, outputs(work, f, z)
+    if f is not SOFTMAX:
+        return by_a * (dz * curvature_of(f, "hvp")(backend.xp, z, a))
+    da = outputs_vjp(work, f, z, dz)
+    return da * (by_a - backend.row_sum(a * by_a)) - a * backend.row_sum(da * by_a)
+
+
+def output_cotangents(work: Workspace, f: Activation, z: Array, scale: Array) -> Iterator[Array]:
+    """For each output `k`, the derivative of `(scale * outputs)[:, k]` by the logits."""
+    for k in range(z.shape[-1]):
+        yield outputs_vjp(work, f, z, scale * work.backend.eye(1, z.shape[-1], k))

@@ -1,0 +1,125 @@
+"""`solver="bayesian"` at its defaults."""
+
+import pickle
+import runpy
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ROOT
+
+import nn_xp as nn
+from nn_xp.sklearn import MLPClassifier, MLPRegressor, load, save
+from nn_xp.sklearn.bayesian import without_failures
+
+SEED = 0
+FUNCTIONS = runpy.run_path(str(ROOT / "benchmarks" / "surrogate_functions.py"))
+
+
+def surrogate(**settings):
+    return MLPRegressor(solver="bayesian", random_state=SEED, **settings)
+
+
+def scores(name, inputs, rows, noise, seed=0):
+    """The error and the noise found, both over the function's deviation, and the coverage."""
+    rng, function = np.random.default_rng([SEED, seed]), FUNCTIONS[name]
+    x, fresh = rng.random((rows, inputs)), rng.random((2000, inputs))
+    truth = function(fresh)
+    model = surrogate().fit(x, rng.normal(function(x), noise * truth.std()))
+    mean, std = model.predict(fresh, return_std=True)
+    covered = np.abs(rng.normal(truth, noise * truth.std()) - mean) < 1.96 * std
+    return np.std(mean - truth) / truth.std(), model.noise_ / truth.std(), covered.mean()
+
+
+def test_noisy_runs_are_not_interpolated():
+    error, noise, coverage = np.mean(
+        [scores("borehole", 8, 100, 0.05, s) for s in range(3)], axis=0
+    )
+    assert error < 0.055
+    assert noise == pytest.approx(0.05, rel=0.25)
+    assert coverage > 0.9
+
+
+def test_exact_runs_get_honest_intervals():
+    error, _, coverage = scores("wing", 10, 300, 0)
+    assert error < 0.004
+    assert coverage > 0.85
+
+
+def test_a_narrow_peak_is_found():
+    assert scores("gramacy", 2, 200, 0)[0] < 0.03
+
+
+@pytest.fixture(scope="module")
+def two_outputs():
+    rng = np.random.default_rng(SEED)
+    X = pd.DataFrame({"idle": rng.normal(size=200), "x": rng.uniform(300, 700, 200)})
+    X["shift"] = rng.choice(["day", "night"], 200)
+    truth = np.c_[np.sin(X["x"] / 100), 1e5 + np.cos(X["x"] / 100) + (X["shift"] == "day")]
+    return X, truth, surrogate(hidden_layer_sizes=(6, 6)).fit(X, rng.normal(truth, [0.01, 0.2]))
+
+
+def test_each_output_has_its_noise_and_each_column_its_relevance(two_outputs):
+    X, _, model = two_outputs
+    np.testing.assert_allclose(model.noise_, [0.01, 0.2], rtol=0.2)
+    np.testing.assert_allclose(model.predict(X, True)[1].mean(axis=0), [0.01, 0.2], rtol=0.25)
+    idle, x, shift = model.relevance_
+    assert idle < 0.02 < 0.15 < shift < x
+
+
+def test_the_function_s_band_leaves_out_the_noise(two_outputs):
+    X, truth, model = two_outputs
+    (mean, whole), (_, band) = (model.predict(X, True, noise) for noise in (True, False))
+    np.testing.assert_allclose(whole**2, band**2 + model.noise_**2)
+    assert np.mean(np.abs(mean - truth) < 3 * band) > 0.9
+    assert (np.median(band, axis=0) < 0.4 * model.noise_).all()
+    upper = model.predict_quantiles(X, [0.975], noise=False)[..., 0]
+    np.testing.assert_allclose(upper - mean, 1.96 * band, rtol=1e-3)
+
+
+def test_all_of_that_is_stored(two_outputs, tmp_path):
+    X, _, model = two_outputs
+    save(tmp_path / "model", model)
+    for other in load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
+        np.testing.assert_equal(other.predict(X, True, False), model.predict(X, True, False))
+        np.testing.assert_equal((other.noise_, other.relevance_), (model.noise_, model.relevance_))
+
+
+def test_other_solvers_refuse_what_only_a_posterior_knows(two_outputs):
+    X, truth, _ = two_outputs
+    model = MLPRegressor(max_iter=2).fit(X, truth)
+    with pytest.raises(ValueError, match=r"^noise: .* solver='bayesian'"):
+        model.predict(X, return_std=True, noise=False)
+    for name in "noise_", "relevance_":
+        with pytest.raises(AttributeError, match=f"{name} needs .* solver='bayesian'"):
+            getattr(model, name)
+
+
+def test_float32_rows_are_fitted_in_float64():
+    x = np.random.default_rng(SEED).uniform(-1, 1, (60, 1)).astype("float32")
+    model = surrogate().fit(x, np.sin(3 * x[:, 0].astype(float)))
+    mean, std = model.predict(x, return_std=True)
+    assert mean.dtype == std.dtype == "float32"
+    assert np.abs(mean - np.sin(3 * x[:, 0])).max() < 2e-5
+
+
+def test_a_restart_that_took_the_signal_for_noise_is_replaced():
+    x, net = np.linspace(-2, 2, 50)[:, None], nn.MLP((1, 3, 1), "tanh")
+    objective, solver = nn.Objective(net, x, np.sin(x)), nn.LevenbergMarquardt(bayesian=True)
+    result = nn.minimize(objective, net.init(0, members=3), solver, max_steps=1)
+    posterior = replace(result.posterior, log_evidence=np.array([-25.0, 60, 50]))
+    found = without_failures(result, posterior, objective)
+    np.testing.assert_array_equal(found.params, result.params[[1, 1, 2]])
+    np.testing.assert_array_equal(found.posterior.std(x), posterior.std(x)[[1, 1, 2]])
+
+
+def test_a_classifier_is_near_the_true_probabilities():
+    rng = np.random.default_rng(SEED)
+    x = rng.normal(size=(2300, 5))
+    truth = 1 / (1 + np.exp(-2 * x[:, 0] - 2 * np.sin(2 * x[:, 1])))
+    model = MLPClassifier(solver="bayesian", random_state=SEED).fit(
+        x[:300], rng.random(300) < truth[:300]
+    )
+    assert np.abs(model.predict_proba(x[300:])[:, 1] - truth[300:]).mean() < 0.1
+    assert model.relevance_[:2].min() > model.relevance_[2:].max()
