@@ -138,9 +138,9 @@ def checked_params(given: Array) -> tuple[Backend, Array]:
     return backend, backend.floats(params)
 
 
-def checked_gradient(name: str, given: Array, backend: Backend, params: Array) -> Array:
-    """A copy of a user's gradient, which they may write over later."""
-    gradient = as_array(name, given, backend)
-    if tuple(gradient.shape) != tuple(params.shape):
-        raise unexpected(name, f"shape {tuple(params.shape)}", f"shape {tuple(gradient.shape)}")
-    return backend.floats(gradient, copy=True)
+def checked_copy(name: str, given: Array, backend: Backend, params: Array) -> Array:
+    """A copy of a user's array in the shape of `params`, as they may write over it later."""
+    array = as_array(name, given, backend)
+    if tuple(array.shape) != tuple(params.shape):
+        raise unexpected(name, f"shape {tuple(params.shape)}", f"shape {tuple(array.shape)}")
+    return backend.floats(array, copy=True)

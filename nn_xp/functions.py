@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from .backend import Array, Backend, backend_of, is_array
-from .checks import as_array, checked_gradient, checked_params, unexpected
+from .checks import as_array, checked_copy, checked_params, unexpected
 from .objective import Objective
 from .team import Team
 
@@ -34,7 +34,7 @@ class Function:
             if math.prod(value.shape) != 1:
                 raise unexpected("function's value", "one number", f"shape {tuple(value.shape)}")
             value = backend_of(value).xp.reshape(value, ())
-        return float(value), checked_gradient("function's gradient", found[1], backend, params)
+        return float(value), checked_copy("function's gradient", found[1], backend, params)
 
 
 def as_objective(objective: Objective | ValueAndGradient) -> Objective | Function:

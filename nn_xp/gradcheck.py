@@ -94,6 +94,7 @@ class _Subject(NamedTuple):
     gradient: Callable[[Array], Array]
     layer_sizes: list[int]
     precision: str
+    size: float = 1.0  # Of a parameter, which the steps follow.
 
 
 def check_gradient(
@@ -149,7 +150,8 @@ def _of_function(function: Function, backend: Backend, start: Array) -> _Subject
     # A function that works in float32 whatever it is given has no digits beyond those.
     nearby = values(start + 1e-3 * np.arange(1, 4)[:, None] / 7)
     is_narrow = (nearby == nearby.astype(np.float32)).all()
-    return _Subject(values, gradient, [start.size], "float32" if is_narrow else backend.precision)
+    precision, size = "float32" if is_narrow else backend.precision, np.median(np.abs(start))
+    return _Subject(values, gradient, [start.size], precision, max(float(size), 1.0))
 
 
 def _check_layers(
@@ -158,7 +160,11 @@ def _check_layers(
     """Each layer's error, and the kinks. A wrong slope stays wrong nearby, but a kink does not."""
     edges, eps = np.cumsum([0, *subject.layer_sizes]), HOST.at(subject.precision).eps
     errors = np.full(len(edges) - 1, np.inf)
-    steps, point, kinks = np.full(len(errors), _FIRST_STEP[subject.precision]), params, 0
+    steps, point, kinks = (
+        np.full(len(errors), _FIRST_STEP[subject.precision] * subject.size),
+        params,
+        0,
+    )
     for attempt in range(_ATTEMPTS):
         gradient = subject.gradient(point)
         for layer in np.flatnonzero(errors > tol):

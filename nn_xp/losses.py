@@ -42,7 +42,7 @@ def _costs_and_delta(
     a = link.value(xp, z)
     costs, delta = cost.value(xp, a, y), cost.slope(xp, a, y) * scale
     if link is not IDENTITY:
-        delta *= link.slope(xp, z, a)
+        delta = delta * link.slope(xp, z, a)
     return (costs * weight[0], delta * weight[0]) if weight else (costs, delta)
 
 
@@ -70,8 +70,9 @@ class Loss:
         costs = work.buffer("costs", z.shape[-1], narrow=True)
         delta = work.buffer("delta", z.shape[-1], narrow=True)
         kernel = work.fuse(_costs_and_delta, self.cost, self.link)
-        costs, delta = kernel(costs, delta, z, y, scale, *_if_any(weight))
-        return costs, delta
+        costs, found = kernel(costs, delta, z, y, scale, *_if_any(weight))
+        # With no buffer to spread over, a constant slope would stay a constant.
+        return costs, found + work.backend.zeros(z.shape) if delta is None else found
 
     def delta_tangent(self, work: Workspace, z: Array, dz: Array, y: Array, weight: Array) -> Array:
         """The change of the delta when the logits change by `dz`."""

@@ -12,7 +12,7 @@ from .activations import curvature_of
 from .backend import HOST, Array, Backend, backend_named, backend_of, is_array
 from .checks import (
     as_array,
-    checked_gradient,
+    checked_copy,
     common_precision,
     is_tracked,
     number,
@@ -197,7 +197,7 @@ class Objective(Terms):
             gradient = self.gradient_function(self, params)
             if self.gradient_function is backpropagation:
                 return gradient
-            return checked_gradient("gradient", gradient, backend, params)
+            return checked_copy("gradient", gradient, backend, params)
 
     def value_and_gradient(self, params: Array) -> tuple[Array, Array]:
         """Both, as `scipy.optimize.minimize(..., jac=True)` takes them."""

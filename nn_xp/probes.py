@@ -1,8 +1,9 @@
 """Try a user's activations and costs on a few numbers, to see that they are what they claim."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 import numpy as np
 
@@ -13,11 +14,9 @@ from .costs import AnyCost
 from .network import MLP
 from .row_costs import RowCost
 
-_ROWS = 5
-_WAYS = (
-    "use a RowCost for a row's outputs together, and for a loss over all rows "
-    "minimize(function, ...) with net.vjp"
-)
+_ROWS, _REPEATS = 5, 30
+_FOR_ALL_ROWS = "for a loss over all rows, use minimize(function, ...) with net.vjp"
+_FOR_A_ROW = "for a loss of a row's outputs together, use a RowCost"
 
 
 def require_separable(net: MLP, cost: AnyCost, targets: int, backend: Backend) -> None:
@@ -29,75 +28,65 @@ def require_separable(net: MLP, cost: AnyCost, targets: int, backend: Backend) -
     with backend.active():
         for f, width in zip((*net.activation, net.output), net.sizes[1:], strict=True):
             if not f.is_built_in:
-                probe = _Probe(backend, f"activation {f.name!r}", [rng.normal(size=(_ROWS, width))])
-                probe.require_elementwise("value", partial(f.value, xp))
-                probe.require_elementwise("slope", partial(slope_of, xp, f))
+                probe = partial(
+                    _Probe, backend, f"activation {f.name!r}", [rng.normal(size=(_ROWS, width))]
+                )
+                probe("value", partial(f.value, xp)).require_elementwise()
+                probe("slope", partial(slope_of, xp, f)).require_elementwise()
         if cost.is_built_in:
             return
         a, y = (rng.uniform(0.1, 0.9, (_ROWS, width)) for width in (net.sizes[-1], targets))
-        probe = _Probe(backend, f"cost {cost.name!r}", [a, y.clip(*cost.targets)])
+        probe = partial(_Probe, backend, f"cost {cost.name!r}", [a, y.clip(*cost.targets)])
         if not isinstance(cost, RowCost):
-            probe.require_elementwise("value", partial(cost.value, xp))
-            probe.require_elementwise("slope", partial(cost.slope, xp))
+            probe("value", partial(cost.value, xp)).require_elementwise()
+            probe("slope", partial(cost.slope, xp)).require_elementwise()
             return
-        probe.require_rowwise("value", partial(cost.value, xp), (_ROWS,))
-        probe.require_rowwise("slope", partial(cost.slope, xp), a.shape)
+        probe("value", partial(cost.value, xp)).require_rowwise((_ROWS,))
+        probe("slope", partial(cost.slope, xp)).require_rowwise(a.shape)
         if cost.curvature:
-            probe.require_rowwise("curvature", partial(cost.curvature, xp), (*a.shape, a.shape[1]))
+            probe("curvature", partial(cost.curvature, xp)).require_rowwise((*a.shape, a.shape[1]))
 
 
+@dataclass
 class _Probe:
-    """Matrices of `_ROWS` rows, as the arguments of the functions of `owner`."""
+    """The function `name` of `owner`, with NumPy matrices of `_ROWS` rows to try it on."""
 
-    def __init__(self, backend: Backend, owner: str, arguments: list[Array]) -> None:
-        self._backend, self._owner, self._arguments = backend, owner, arguments
+    backend: Backend
+    owner: str
+    arguments: list[Array]
+    name: str
+    function: Callable[..., Array]
 
-    def _call(self, function: Callable[..., Array], arguments: list[Array]) -> Array:
-        found = function(*(self._backend.floats(each, copy=True) for each in arguments))
-        return HOST.floats(found) if is_array(found) else np.array(found, float)
+    def __call__(self, arguments: list[Array]) -> Array:
+        found = self.function(*(self.backend.floats(each, copy=True) for each in arguments))
+        found = HOST.floats(found) if is_array(found) else np.array(found, float)
+        shape = arguments[0].shape
+        is_constant = self.name == "slope" and found.shape in ((), shape[1:])
+        return np.broadcast_to(found, shape) if is_constant else found
 
-    def _is_same(self, found: Array, expected: Array) -> bool:
-        return np.allclose(found, expected, rtol=1e-4, atol=1e-6, equal_nan=True)
-
-    def require_rowwise(
-        self, name: str, function: Callable[..., Array], shape: tuple[int, ...]
-    ) -> Array:
-        """Returns its result, or None if that varies from call to call and so shows nothing."""
-        whole, again = (self._call(function, self._arguments) for _ in range(2))
+    def require_rowwise(self, shape: tuple[int, ...], advice: str = _FOR_ALL_ROWS) -> None:
+        whole = self(self.arguments)
         if whole.shape != shape:
-            expected = f"a {name} of shape {shape} for {_ROWS} rows"
-            raise unexpected(self._owner, expected, f"shape {whole.shape}; {_WAYS}")
-        if not np.array_equal(whole, again, equal_nan=True):
-            return None
+            expected = f"a {self.name} of shape {shape} for {_ROWS} rows"
+            raise unexpected(self.owner, expected, f"shape {whole.shape}; {advice}")
         for rows in slice(0, 2), slice(2, None):
-            if not self._is_same(
-                self._call(function, [a[rows] for a in self._arguments]), whole[rows]
-            ):
-                found = f"that it reads the other rows; {_WAYS}"
-                raise unexpected(self._owner, f"a {name} of each row alone", found)
-        return whole
+            alone = self([each[rows] for each in self.arguments])
+            self._require_same(alone, whole[rows], f"rows; {_FOR_ALL_ROWS}")
 
-    def require_elementwise(self, name: str, function: Callable[..., Array]) -> None:
-        def of_entries(*arguments: Array) -> Array:
-            found = function(*arguments)
-            if (
-                name == "slope" and len(getattr(found, "shape", ())) < 2
-            ):  # A constant may broadcast.
-                with suppress(ValueError, RuntimeError):
-                    return found + self._backend.zeros(arguments[0].shape)
-            return found
-
-        whole = self.require_rowwise(name, of_entries, self._arguments[0].shape)
-        if whole is None:
-            return
-        width = whole.shape[1]
+    def require_elementwise(self) -> None:
+        self.require_rowwise(self.arguments[0].shape, f"{_FOR_A_ROW}; {_FOR_ALL_ROWS}")
+        whole = self(self.arguments)
+        columns = np.arange(whole.shape[1])
         # Any two columns differ in some bit of their numbers.
-        for bit in range((width - 1).bit_length()):
-            for side in 0, 1:
-                kept = (np.arange(width) >> bit) % 2 == side
-                others = [
-                    np.where(kept, each, np.roll(each, 1, axis=0)) for each in self._arguments
-                ]
-                if not self._is_same(self._call(of_entries, others)[:, kept], whole[:, kept]):
-                    found = f"that it reads the other columns; {_WAYS}"
-                    raise unexpected(self._owner, f"an elementwise {name}", found)
+        for bit, side in product(range(int(columns[-1]).bit_length()), (0, 1)):
+            kept = (columns >> bit) % 2 == side
+            changed = self([np.where(kept, a, np.roll(a, 1, axis=0)) for a in self.arguments])
+            self._require_same(changed[:, kept], whole[:, kept], f"columns; {_FOR_A_ROW}")
+
+    def _require_same(self, found: Array, expected: Array, others: str) -> None:
+        if np.allclose(found, expected, rtol=1e-4, atol=1e-6, equal_nan=True):
+            return
+        # A function that draws random numbers differs from itself, which shows nothing.
+        if len({self(self.arguments).tobytes() for _ in range(_REPEATS)}) == 1:
+            found = f"that it reads the other {others}"
+            raise unexpected(self.owner, f"a {self.name} from its own arguments alone", found)

@@ -197,12 +197,39 @@ def test_pure_noise_is_not_fitted():
     assert result.posterior.noise == pytest.approx(y.std(), rel=0.1)
 
 
-@pytest.mark.parametrize("rows", [1, 2, 30])
+@pytest.mark.parametrize("rows", [2, 30])
 def test_constant_targets_are_met(rows):
     net, (x, _) = nn.MLP((1, 3, 1), "tanh"), noisy_curve(rows)
     result = fitted(net, x, np.full(rows, 7.0))
     np.testing.assert_allclose(net(result.params, x), 7, atol=1e-4)
     assert np.isfinite(result.posterior.std(x)).all()
+
+
+def test_one_target_is_refused():
+    with pytest.raises(ValueError, match=r"^y: expected two or more"):
+        fitted(nn.MLP((1, 1)), [[1.0]], [2.0])
+
+
+def test_a_few_precise_rows_do_not_drown_the_others():
+    net, (x, y), weights = nn.MLP((1, 6, 6, 1), "tanh"), noisy_curve(100), np.ones(100)
+    weights[0], y[0] = 1e6, np.sin(2 * x[0])
+    result = fitted(net, x, y, sample_weight=weights)
+    misses = np.abs(net(result.params, x) - np.sin(2 * x))
+    assert misses[0] < 1e-3
+    assert misses.mean() < 0.05
+
+
+@pytest.mark.parametrize("frozen", [slice(7, 8), slice(0, 12), slice(-1, None), slice(1, 2)])
+def test_frozen_parameters_do_not_bring_the_units_back(frozen):
+    net, (x, y) = nn.MLP((1, 6, 1), "tanh"), noisy_curve(100)
+    objective, mask = nn.Objective(net, 500 + 100 * x, 1e5 + 1e3 * y), np.ones(19, bool)
+    start, mask[frozen] = nn.minimize(objective, net.init(SEED), BAYESIAN), False
+    if frozen == slice(1, 2):
+        with pytest.raises(ValueError, match=r"^x: expected centred columns"):
+            nn.minimize(objective, start.params, BAYESIAN, trainable=mask)
+    else:
+        found = nn.minimize(objective, start.params, BAYESIAN, trainable=mask)
+        assert found.posterior.noise == pytest.approx(start.posterior.noise, rel=0.05)
 
 
 def test_a_classifier_is_regularised_without_a_validation_set():

@@ -96,6 +96,30 @@ def test_other_solvers_refuse_what_only_a_posterior_knows(two_outputs):
             getattr(model, name)
 
 
+def test_copies_of_rows_are_not_taken_for_exact_data():
+    rng = np.random.default_rng(SEED)
+    x = rng.uniform(-1, 1, (30, 2))
+    y = rng.normal(np.sin(3 * x[:, 0]), 0.05)
+    once, twice = (surrogate().fit(np.tile(x, (n, 1)), np.tile(y, n)) for n in (1, 2))
+    assert twice.noise_ == pytest.approx(once.noise_, rel=0.5)
+
+
+def test_very_noisy_rows_are_not_interpolated():
+    error, noise, coverage = np.mean([scores("wing", 10, 120, 0.5, s) for s in range(2)], axis=0)
+    assert error < 0.3
+    assert noise == pytest.approx(0.5, rel=0.2)
+    assert coverage > 0.88
+
+
+def test_exposures_count_and_quantiles_of_counts_are_not_negative():
+    rng = np.random.default_rng(SEED)
+    x, years = rng.uniform(-1, 1, (50, 1)), rng.uniform(500, 1000, 50)
+    rates = 0.1 * np.exp(np.sin(3 * x[:, 0]))
+    model = surrogate(loss="poisson").fit(x, rng.poisson(years * rates) / years, years)
+    np.testing.assert_allclose(model.predict(x), rates, atol=0.03)
+    assert (model.predict_quantiles(x, [0.05]) == 0).all()
+
+
 def test_float32_rows_are_fitted_in_float64():
     x = np.random.default_rng(SEED).uniform(-1, 1, (60, 1)).astype("float32")
     model = surrogate().fit(x, np.sin(3 * x[:, 0].astype(float)))

@@ -76,9 +76,9 @@ def test_a_bayesian_run_of_version_1_keeps_its_error_bars_and_goes_on_from_its_w
         loaded.posterior.std([[0.0], [2.0]])[:, 0], [0.005723348578965066, 0.47913267693958506]
     )
     objective = nn.Objective(loaded.net, x, x**2)
-    later = nn.minimize(objective, loaded, nn.LevenbergMarquardt(bayesian=True), max_steps=2)
-    assert later.iterations == loaded.iterations + 2
-    assert objective.value(later.params) < objective.value(loaded.params)
+    later = nn.minimize(objective, loaded, nn.LevenbergMarquardt(bayesian=True))
+    np.testing.assert_array_equal(later.history["loss"][:1], loaded.history["loss"])
+    assert objective.value(later.params) < 1e-5
 
 
 def test_a_custom_activation_is_never_taken_for_a_built_in_one(tmp_path):

@@ -160,6 +160,19 @@ def test_a_stepper_shares_no_array_and_outlives_a_bad_gradient_and_a_pickle():
     np.testing.assert_allclose(found, 1 - 0.29 * np.arange(3))
 
 
+def test_a_stepper_s_parameters_can_be_clipped_and_keep_their_momentum():
+    stepper = nn.Stepper(nn.SGD(1.0, 0.5), [0.0])
+    stepper.params = stepper.step([-4.0]).clip(max=1)
+    assert stepper.step([0.0]) == [3]
+
+
+@pytest.mark.parametrize("size", [1, 1e9])
+def test_a_function_of_large_parameters_is_checked(size):
+    for factor in 0, 1:
+        report = nn.check_gradient(lambda p, f=factor: (np.log(p).sum(), f / p), [size, size])
+        assert report.ok == factor
+
+
 def test_pytorch_s_graph_is_never_cut_in_silence():
     torch = pytest.importorskip("torch")
     net, *arrays, _ = problem(sizes=(3, 1))

@@ -30,9 +30,7 @@ def miss(xp, a, y):
 )
 def test_a_cost_that_is_not_elementwise_is_refused_with_the_way_to_do_it(on, value, slope, found):
     net, _, x, y, _ = problem()
-    with pytest.raises(
-        ValueError, match=f"^cost 'own': .* found .*{found}; use a RowCost .* net.vjp"
-    ):
+    with pytest.raises(ValueError, match=f"^cost 'own': .* found .*{found}; for a loss .* use "):
         nn.Objective(net, on(x), on(y), nn.Cost("own", value, slope))
 
 

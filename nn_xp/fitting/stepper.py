@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..backend import Array, Workspace
-from ..checks import checked_gradient, checked_params, require_finite, unexpected, whole_number
+from ..checks import checked_copy, checked_params, require_finite, unexpected, whole_number
 from .optimizers import Optimizer
 from .trainable import Trainable, checked_mask
 
@@ -36,14 +36,21 @@ class Stepper:
 
     @property
     def params(self) -> Array:
-        """A copy of the current parameters."""
+        """A copy of the current parameters. Assign to it to change them and keep the moments."""
         return self._backend.floats(self._params, copy=True)
+
+    @params.setter
+    def params(self, given: Array) -> None:
+        with self._backend.active():
+            params = checked_copy("params", given, self._backend, self._params)
+            require_finite("params", params)
+        self._params = params
 
     def step(self, gradient: Array) -> Array:
         """The parameters after one more step. A gradient that is refused changes nothing."""
         backend, optimizer, start = self._backend, self.optimizer, self._params
         with backend.active():
-            gradient = checked_gradient("gradient", gradient, backend, start)
+            gradient = checked_copy("gradient", gradient, backend, start)
             gradient = self._trainable.keeping(gradient, 0.0)
             require_finite("gradient", gradient)
             rate = optimizer.rate_at(self.steps / self._steps_per_epoch)

@@ -12,6 +12,8 @@ from ..network import MLP
 from ..objective import Objective
 from ..posterior import Posterior
 from ..result import Result
+from ..tables.inputs import Inputs
+from .goal import Goal
 
 RESTARTS = 3
 # A step takes time `targets * parameters**2`.
@@ -43,6 +45,21 @@ def from_the_prior(net: MLP, params: Array, seed: int) -> Array:
     for block in blocks[:-1]:
         block[:, 0] = rng.standard_normal(block[:, 0].shape)
     return params
+
+
+def without_copies(goal: Goal, inputs: Inputs) -> Goal:
+    """A row gets the weights of its exact copies, which would show a noise of 0."""
+    used = goal.used
+    with inputs.home.active():
+        rows = np.c_[to_numpy(inputs.read(inputs.home.move(used))), goal.y[used]]
+    _, firsts, kinds = np.unique(rows, return_index=True, return_inverse=True, axis=0)
+    # Where equal inputs often have other targets, equal rows are chance, as with rounded targets.
+    if len(firsts) == len(used) or len(firsts) > 1.1 * len(
+        np.unique(rows[:, : -goal.outputs], axis=0)
+    ):
+        return goal
+    weights = np.bincount(used[firsts][kinds], goal.weights_of(used), len(goal.y))
+    return goal._replace(weights=weights)
 
 
 def without_failures(result: Result, posterior: Posterior, objective: Objective) -> Result:

@@ -15,7 +15,7 @@ from ..tables.encoding import Encoding, Role, fit_encoding
 from ..tables.inputs import Inputs
 from ..tables.predictor import Predictor
 from ..tables.schema import Schema, Table
-from . import effects, full_batch, line, minibatch, recipe
+from . import bayesian, effects, full_batch, line, minibatch, recipe
 from .folds import Folds, row_keys, split
 from .goal import Goal
 from .held_out import Held, blended, share_of_line
@@ -83,6 +83,8 @@ def fit(
         encoding = replace(model.encoding, effects=tables, effect_rows=len(used))
         model = replace(model, encoding=encoding)
         inputs = Inputs(model.encoding, table, precision, own)
+    if settings.solver == "bayesian" and goal.cost == "squared_error" and not folds:
+        goal = bayesian.without_copies(goal, inputs)
     job = _Job(settings, inputs, goal, folds, given, is_warm)
     if is_warm or not line.suits(model.encoding, goal, members):
         return _with_networks(model, job)

@@ -44,10 +44,13 @@ class Objectives:
             home, x = target, inputs.whole(target)
 
         y, weights = np.concat([goal.y] * inputs.copies), goal.weights
-        if weights is not None:  # Only their proportions matter.
-            weights = weights / (weights.sum() / np.count_nonzero(weights) or 1)
+        is_bayesian = settings.solver == "bayesian"
+        if weights is not None:
+            # Only their proportions matter, but the evidence needs to know how much was counted.
+            if not (is_bayesian and goal.cost == "poisson"):
+                weights = weights / (weights.sum() / np.count_nonzero(weights) or 1)
             weights = home.move(np.tile(weights, inputs.copies))
-        net, l2, is_bayesian = model.result.net, recipe.l2(settings), settings.solver == "bayesian"
+        net, l2 = model.result.net, recipe.l2(settings)
         self._whole = Objective(
             net, x, home.move(y), goal.cost, l2, is_bayesian, weights, device=device
         )

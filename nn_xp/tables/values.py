@@ -81,7 +81,8 @@ class ValuePredictor(Predictor):
         def of_block(rows: Rows) -> Array:
             if isinstance(self.spread, Spread):
                 return self.spread.quantiles(inputs, rows.block, self.outputs(rows), levels)
-            return normal_quantiles(inputs.home, *self._mean_and_std(rows, noise), levels)
+            found = normal_quantiles(inputs.home, *self._mean_and_std(rows, noise), levels)
+            return found.clip(0.0) if self.head.are_counts else found
 
         scaled = self._map(inputs, of_block, len(levels) * len(self.head.scale) * len(KNOTS))
         return self._in_units(inputs, scaled, shifted=True)

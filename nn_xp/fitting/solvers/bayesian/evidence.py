@@ -31,6 +31,7 @@ class Evidence:
         net, mask = objective.net, given.trainable.mask
         self._objective, self._given, self._outputs = objective, given, net.sizes[-1]
         self.units = Units(objective, given.backend, mask)
+        self._start = self.units.standardised(given.start)  # For the frozen parameters.
         self.targets = float(self.units.counts.sum())
         self.has_noise = objective.cost.name == "squared_error"
         self._groups = Groups(net, objective.penalize_bias, mask)
@@ -40,7 +41,9 @@ class Evidence:
     def first_beliefs(self, l2: float) -> Beliefs:
         """`l2` is a guess at the noise variance over the priors', or 0 for the usual one."""
         units = self.units
-        spreads = np.concat([units.y_spread, (units.y_spread[:, None] / units.x_spread).ravel()])
+        spreads = np.concat(
+            [units.y_spread, np.repeat(units.y_spread, self._objective.net.sizes[0])]
+        )
         noises = (l2 or _FIRST_NOISE) * spreads[: len(units.counts)] ** 2
         priors = self._groups.first_variances(1.0 if self.has_noise else l2 or 1.0)
         return Beliefs(priors, np.where(self._is_learnt, noises, 1.0))
@@ -54,10 +57,10 @@ class Evidence:
         """Minus the log-posterior in standard units, times `strength` over the rows."""
         given, data, strength = self._given, self._objective.data, self.strength(beliefs)
         # Weights are relative precisions where there is a noise level, and counts elsewhere.
-        means = np.where(self._is_learnt, self.units.mean_weights, 1 / data.whole.mean_weight)
+        means = np.where(self._is_learnt, self.units.usual_weights, 1 / data.whole.mean_weight)
         view = Standardised(data, self.units, strength / beliefs.noises / means)
         objective = self._objective.replace(data=view, l2=0.0, gradient_function=backpropagation)
-        problem = Problem(objective, given.backend, given.trainable, given.start)
+        problem = Problem(objective, given.backend, given.trainable, self._start)
         if is_penalised:
             decay = given.backend.floats(strength / data.whole.rows / beliefs.priors)
             problem.evaluator.decay = given.trainable.whole(decay, 0.0)

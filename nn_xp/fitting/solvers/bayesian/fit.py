@@ -16,7 +16,7 @@ from .linearised import Linearised
 from .units import is_used
 
 LIKELIHOODS = ("squared_error", "binary_cross_entropy", "cross_entropy", "poisson")
-_STEPS_PER_ROUND, _MAX_ROUNDS = 15, 20
+_STEPS_PER_ROUND, _MAX_ROUNDS = 15, 16
 # It ends after this many rounds that do not raise the log-evidence by this much for each target.
 _PATIENCE, _GAIN = 4, 0.01
 
@@ -45,6 +45,8 @@ class BayesianFit(Descent):
         _require_likelihood(objective)
         self._objective, self._net, self._given, self._tol = objective, objective.net, given, tol
         self._evidence = Evidence(objective, given)
+        if self._evidence.units.counts.sum() < 2:
+            raise unexpected("y", "two or more targets with bayesian=True", "one")
         if "loss" in memory:
             self._go_to(memory)
             # With other data it must start afresh, or it would take itself to be finished.
@@ -134,10 +136,8 @@ class BayesianFit(Descent):
             best = {name: memory[name] for name in ("params", *Beliefs._fields)}
             best["evidence"] = found
         assert best
-        stale, rounds = (
-            0 if gain > _GAIN * evidence.targets else memory["stale"] + 1,
-            memory["rounds"] + 1,
-        )
+        stale = 0 if gain > _GAIN * evidence.targets else memory["stale"] + 1
+        rounds = memory["rounds"] + 1
         memory = memory | {"steps": 0, "rounds": rounds, "stale": stale, "best": best}
         if stale == _PATIENCE or rounds == _MAX_ROUNDS:  # A late round may have diverged.
             self._go_to(memory | best)
@@ -173,10 +173,7 @@ class BayesianFit(Descent):
             squares += xp.sum(evaluator.jacobian(work, tape).values ** 2 * used[..., None], axis=0)
             count += xp.sum(used)
         squares, count = map(HOST.floats, evaluator.team.sum(backend, squares, count))
-        return (
-            np.sqrt(np.mean(squares / count / units.y_spread[:, None] ** 2, axis=0))
-            * units.x_spread
-        )
+        return np.sqrt(np.mean(squares / count / units.y_spread[:, None] ** 2, axis=0))
 
 
 def _require_likelihood(objective: Objective) -> None:

@@ -11,9 +11,12 @@ import numpy as np
 
 from ....activations import IDENTITY
 from ....backend import HOST, Array, Backend
+from ....checks import unexpected
 from ....data import Batch, Data
 from ....data.targets import weight_width
 from ....objective import Objective
+
+_FAR_OFF = 3
 
 
 class Scale(NamedTuple):
@@ -44,18 +47,24 @@ class Units:
         self._objective, self._backend = objective, backend
         net, outputs = objective.net, objective.net.sizes[-1]
         self.counts = self._total(lambda batch, weights: backend.floats(weights > 0))
-        self.mean_weights = self._total(lambda batch, weights: weights) / np.maximum(self.counts, 1)
 
+        def log_weights(batch: Batch, weights: Array) -> Array:
+            return backend.xp.log(backend.xp.where(weights > 0, weights, 1.0))
+
+        # Beside their arithmetic mean, one very precise row would make all the others negligible.
+        self.usual_weights = np.exp(self._total(log_weights) / np.maximum(self.counts, 1))
         x = self._measured(lambda batch, weights: (batch.inputs[:, 1:], is_used(backend, batch)))
         y = self._measured(lambda batch, weights: (batch.targets, weights[:, :outputs] > 0))
-        # A layer with frozen parameters must stay as it is.
-        first, last = net.chain[0], net.chain[-1]
-        is_linear = net.output is IDENTITY and trainable[last.start :].all()
-        self.x = x if trainable[: first.size].all() else _unchanged(x)
-        self.y = y if is_linear else _unchanged(y)
-        # What the deviations then are: 1, unless they were left so.
-        self.x_spread, self.y_spread = x.spread / self.x.spread, y.spread / self.y.spread
-        self._x, self._y = (Scale(*map(backend.floats, each)) for each in (self.x, self.y))
+        self.y = y if net.output is IDENTITY else Scale(np.zeros(outputs), np.ones(outputs))
+        self.y_spread = y.spread / self.y.spread  # What is left of it: 1, for a linear output.
+        # Centring mixes a unit's weights into its bias, so that must not be frozen while they move.
+        first = net.chain[0].block(HOST, trainable)
+        if (first[1:].any(axis=0) & ~first[0]).any():
+            if (np.abs(x.centre) > _FAR_OFF * x.spread).any():
+                expected = "centred columns, as a bias of the first layer is frozen"
+                raise unexpected("x", expected, f"a mean over {_FAR_OFF} deviations from 0")
+            x = x._replace(centre=0 * x.centre)
+        self._x, self._y = (Scale(*map(backend.floats, each)) for each in (x, self.y))
 
     def _total(self, columns: Callable[[Batch, Array], Array]) -> Array:
         """The sums of some columns over all rows, on the host."""
@@ -119,10 +128,6 @@ class Units:
         if not is_change:
             blocks[-1] = blocks[-1] + backend.eye(blocks[-1].shape[-2], 1) * y.centre
         return backend.flatten(blocks)
-
-
-def _unchanged(scale: Scale) -> Scale:
-    return Scale(np.zeros_like(scale.centre), np.ones_like(scale.spread))
 
 
 class Standardised(Data):
