@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-from helpers import problem
+from helpers import extended, problem
 from mpi4py import MPI
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -43,6 +43,16 @@ def evaluations():
     some_weighted = nn.Objective(NET, X[OWN], Y[OWN], sample_weight=WEIGHTS[OWN] if RANK else None)
     expected = nn.Objective(NET, X, Y, sample_weight=np.r_[1, 1, WEIGHTS[2:]]).gradient(PARAMS)
     assert_allclose(ShardedObjective(some_weighted).gradient(PARAMS), expected, 0, 1e-12)
+
+    net, params, given = extended("slope weights", rows=40)
+    own = {name: v[OWN] if np.shape(v)[:1] == (40,) else v for name, v in given.items()}
+    found, expected = ShardedObjective(nn.Objective(net, **own)), nn.Objective(net, **given)
+    assert_allclose(found.gradient(params), expected.gradient(params), 0, 1e-12)
+    found, expected = (
+        nn.minimize(each, params, nn.LevenbergMarquardt(bayesian=True), max_steps=0).posterior
+        for each in (found, expected)
+    )
+    assert_allclose(found.std(given["x"]), expected.std(given["x"]))
 
     class Counting(MPI.Intracomm):
         reductions = 0

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import problem, toy
+from helpers import placed, problem, toy
 from sklearn.linear_model import ARDRegression
 
 import nn_xp as nn
@@ -55,24 +55,17 @@ def test_the_posterior_of_a_linear_network_is_the_exact_one():
 
 @pytest.mark.libraries("numpy", "cupy", "strict", "torch")
 def test_every_device_gives_the_same_fit_of_values_and_slopes(on):
-    net, params, x, y, _ = problem(sizes=(2, 3, 2), rows=8)
-    slopes, weights = net.jacobian(params, x), 1.0 * (y > -1)
+    net, params, x, y, _ = problem(sizes=(1, 2), rows=8)
+    given = {"x": x, "y": y, "sample_weight": 1.0 * (y > -1), "dy_dx": y[::-1, :, None], "l2": 0.1}
     found, expected = (
-        nn.minimize(
-            nn.Objective(
-                net, place(x), place(y), sample_weight=place(weights), dy_dx=place(slopes)
-            ),
-            place(params),
-            BAYESIAN,
-            max_steps=1,
-        )
+        nn.minimize(nn.Objective(net, **placed(place, given)), place(params), BAYESIAN, max_steps=1)
         for place in (on, np.array)
     )
     for name in "params", "noise", "relevance":
         on.assert_close(
-            getattr(found.posterior, name), getattr(expected.posterior, name), 1e-5, 0.1
+            getattr(found.posterior, name), getattr(expected.posterior, name), 1e-6, 1e-2
         )
-    on.assert_close(found.posterior.std(on(x)), expected.posterior.std(x), 1e-5, 0.1)
+    on.assert_close(found.posterior.std(on(x)), expected.posterior.std(x), 1e-6, 1e-2)
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
@@ -174,8 +167,9 @@ def test_fitted_weights_are_a_start_and_other_data_start_a_finished_run_again():
     assert nn.minimize(objective, first, BAYESIAN).iterations == first.iterations
     warm = nn.minimize(objective, first.params, BAYESIAN, max_steps=1)
     assert objective.value(warm.params) < 1.2 * objective.value(first.params)
-    other = nn.minimize(nn.Objective(net, x, -y), first, BAYESIAN)
-    assert other.posterior.noise == pytest.approx(first.posterior.noise, rel=0.1)
+    for factor in -1, 2:
+        other = nn.minimize(nn.Objective(net, x, factor * y), first, BAYESIAN)
+        assert np.std(net(other.params, x) / factor - y) < 1.2 * first.posterior.noise
 
 
 def test_error_bars_are_saved_with_a_stack(tmp_path):

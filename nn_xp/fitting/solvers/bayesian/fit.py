@@ -49,10 +49,17 @@ class BayesianFit(Descent):
             raise unexpected("y", "two or more targets with bayesian=True", "one")
         if "loss" in memory:
             self._go_to(memory)
-            # With other data it must start afresh, or it would take itself to be finished.
-            if math.isclose(self.point.loss, memory["loss"], rel_tol=given.backend.eps ** (1 / 3)):
-                return
-        self._start(objective.l2)
+        # With other data it must start afresh, or it would take itself to be finished.
+        if "loss" not in memory or not self._is_as_left(memory["loss"]):
+            self._start(objective.l2)
+
+    def _is_as_left(self, loss: float) -> bool:
+        """Other rows show in the loss, and other units in the parameters."""
+        now, before = (
+            np.append(HOST.floats(p), value)
+            for p, value in [(self.params, self.point.loss), (self._given.start, loss)]
+        )
+        return np.allclose(now, before, rtol=self.problem.backend.eps ** (1 / 3), atol=0)
 
     def _start(self, l2: float) -> None:
         """Initial weights are meant for standardised data, and fitted ones for the user's."""
