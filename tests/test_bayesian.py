@@ -137,12 +137,11 @@ def test_each_output_has_its_own_noise_also_with_targets_missing():
 
 def test_forces_cut_the_error_in_any_units():
     def potential(x):
-        a, b = x.T
-        return np.sin(2 * a) * np.cos(b), np.c_[
-            2 * np.cos(2 * a) * np.cos(b), -np.sin(2 * a) * np.sin(b)
-        ]
+        offsets = x[:, None] - [[0.6, 0.3], [-0.7, -0.4]]
+        wells = -np.exp(-np.sum(offsets**2, axis=2, keepdims=True))
+        return wells.sum(axis=1)[:, 0], np.sum(-2 * offsets * wells, axis=1)
 
-    rng, net = np.random.default_rng(SEED), nn.MLP((2, 20, 1), "tanh")
+    rng, net = np.random.default_rng(SEED), nn.MLP((2, 10, 10, 1), ["sin", "silu"])
     x, fresh = rng.uniform(-1.5, 1.5, (30, 2)), rng.uniform(-1.2, 1.2, (500, 2))
     (y, slopes), units = potential(x), np.array([1e-3, 50])
 
@@ -255,22 +254,26 @@ def test_a_wiggly_signal_is_not_taken_for_noise(scale):
     assert fitted(net, x, scale * y).posterior.noise == pytest.approx(0.1 * scale, rel=0.2)
 
 
-@pytest.mark.parametrize("rows", [50, 200])
-def test_noise_is_not_taken_for_a_signal_by_a_large_network(rows):
-    rng, net = np.random.default_rng(SEED), nn.MLP((10, 20, 1), "tanh")
-    x = rng.normal(size=(1200, 10))
-    y = (x[:, :1] + rng.normal(size=(1200, 1))) / 2**0.5
-    result = fitted(net, x[:rows], y[:rows])
-    assert np.mean((net(result.params, x[rows:]) - y[rows:]) ** 2) < 0.7
+@pytest.mark.parametrize(("rows", "draws"), [(50, 21), (200, 1)])
+def test_noise_is_not_taken_for_a_signal_by_a_large_network(rows, draws):
+    rng, net, errors = np.random.default_rng(SEED), nn.MLP((10, 20, 1), "tanh"), []
+    for _ in range(draws):  # In 50 rows, an idle input often matches the noise by chance.
+        x = rng.normal(size=(1200, 10))
+        y = (x[:, :1] + rng.normal(size=(1200, 1))) / 2**0.5
+        result = fitted(net, x[:rows], y[:rows])
+        errors.append(np.mean((net(result.params, x[rows:]) - y[rows:]) ** 2))
+    assert np.median(errors) < 0.7
 
 
 def test_error_bars_do_not_collapse_with_more_parameters_than_rows():
-    rng, net = np.random.default_rng(SEED), nn.MLP((8, 12, 1), "tanh")
-    x = rng.normal(size=(560, 8))
-    y = np.sin(x[:, :1] + x[:, 1:2]) + 0.1 * rng.normal(size=(560, 1))
-    result = fitted(net, x[:60], y[:60])
-    miss = np.abs(net(result.params, x[60:]) - y[60:])
-    assert np.mean(miss < 1.96 * result.posterior.std(x[60:])) > 0.8
+    rng, net, covered = np.random.default_rng(SEED), nn.MLP((8, 12, 1), "tanh"), []
+    for _ in range(5):
+        x = rng.normal(size=(560, 8))
+        y = np.sin(x[:, :1] + x[:, 1:2]) + 0.1 * rng.normal(size=(560, 1))
+        result = fitted(net, x[:60], y[:60])
+        miss = np.abs(net(result.params, x[60:]) - y[60:])
+        covered.append(miss < 1.96 * result.posterior.std(x[60:]))
+    assert np.mean(covered) > 0.8
 
 
 def test_the_two_modes_do_not_go_on_from_each_other():
