@@ -3,6 +3,7 @@
 import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.util import find_spec
 from types import SimpleNamespace
 
@@ -19,14 +20,18 @@ EVERYTHING = {"dropout": 0.1, "clip_norm": 1.0, "average": 0.9, "validation": 0.
 NO_GRAPH = "the step runs without a CUDA graph"
 
 
-def fit(device, rows=30, members=None, activation="relu", cost=None, **settings):
+def prepared(device, rows=30, members=None, activation="relu", cost=None, **settings):
     output = "softmax" if cost is None else "identity"
     net, _, *data = problem(activation, output, sizes=(5, 6, 7, 3), rows=rows)
     x, y, weights = (nn.to_device(array, device) for array in data)
     objective = nn.Objective(net, x, y, cost, l2=0.1, sample_weight=weights)
     optimizer = nn.Adam(nn.CosineDecay(0.01, 3, warmup=0.5))
     settings = {"epochs": 2, "batch_size": 4} | settings
-    return nn.train(objective, net.init(0, x, members), optimizer, **settings)
+    return partial(nn.train, objective, net.init(0, x, members), optimizer, **settings)
+
+
+def fit(device, **settings):
+    return prepared(device, **settings)()
 
 
 def assert_as_on_the_cpu(result, **settings):
@@ -108,10 +113,12 @@ ABSOLUTE = nn.Cost("absolute", lambda xp, a, y: xp.abs(a - y), lambda xp, a, y: 
 
 
 def test_clip_and_sign_are_fused_and_captured(gpu, emulator):
+    own = prepared(gpu, activation=HARD_TANH, cost=ABSOLUTE)  # An objective tries them, once.
+    usual = prepared(gpu, activation="tanh", cost="absolute_error")
     with emulator.count() as custom:
-        result = fit(gpu, activation=HARD_TANH, cost=ABSOLUTE)
+        result = own()
     with emulator.count() as built_in:
-        fit(gpu, activation="tanh", cost="absolute_error")
+        usual()
     assert (custom.replayed, custom.to_host) == (built_in.replayed, built_in.to_host)
     assert_as_on_the_cpu(result, activation=HARD_TANH, cost=ABSOLUTE)
 
