@@ -71,7 +71,7 @@ def test_an_epoch_takes_at_most_1_2_launches_a_step(gpu, emulator, members, sett
 def test_nothing_is_copied_inside_an_epoch_of_many_blocks(gpu, emulator, monkeypatch):
     monkeypatch.setattr(type(backend_named(gpu)), "block_size", 100)
     with emulator.count() as counts:
-        fit(gpu, 160, dropout=0.1, clip_norm=1.0, average=0.9)
+        fit(gpu, rows=160, dropout=0.1, clip_norm=1.0, average=0.9)
     events = between_launches(counts, 40)
     assert events
     assert not any(event.startswith("to_") for event in events)
