@@ -30,8 +30,8 @@ def prepared(device, rows=30, members=None, activation="relu", cost=None, **sett
     return partial(nn.train, objective, net.init(0, x, members), optimizer, **settings)
 
 
-def fit(device, **settings):
-    return prepared(device, **settings)()
+def fit(*arguments, **settings):
+    return prepared(*arguments, **settings)()
 
 
 def assert_as_on_the_cpu(result, **settings):
