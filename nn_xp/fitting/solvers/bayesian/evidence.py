@@ -12,9 +12,7 @@ from .linearised import Linearised, Optimum
 from .priors import Groups
 from .units import Standardised, Units
 
-# From a low noise level, a wiggly signal is not taken for noise.
-_FIRST_NOISE, _LEAST_NOISE = 0.01, 1e-14
-_UPDATES = 10
+_LEAST_NOISE, _UPDATES = 1e-14, 10
 
 
 class Beliefs(NamedTuple):
@@ -39,13 +37,13 @@ class Evidence:
         self._is_learnt[: self._outputs] &= self.has_noise
 
     def first_beliefs(self, l2: float) -> Beliefs:
-        """`l2` is a guess at the noise variance over the priors', or 0 for the usual one."""
+        """`l2` is a guess at the noise variance over the priors'."""
         units = self.units
         spreads = np.concat(
             [units.y_spread, np.repeat(units.y_spread, self._objective.net.sizes[0])]
         )
-        noises = (l2 or _FIRST_NOISE) * spreads[: len(units.counts)] ** 2
-        priors = self._groups.first_variances(1.0 if self.has_noise else l2 or 1.0)
+        noises = l2 * spreads[: len(units.counts)] ** 2
+        priors = self._groups.first_variances(1.0 if self.has_noise else l2)
         return Beliefs(priors, np.where(self._is_learnt, noises, 1.0))
 
     def strength(self, beliefs: Beliefs) -> float:

@@ -51,7 +51,7 @@ class BayesianFit(Descent):
             self._go_to(memory)
         # With other data it must start afresh, or it would take itself to be finished.
         if "loss" not in memory or not self._is_as_left(memory["loss"]):
-            self._start(objective.l2)
+            self._start(self._opening().guesses[-1])
 
     def _is_as_left(self, loss: float) -> bool:
         """Other rows show in the loss, and other units in the parameters."""
@@ -92,12 +92,12 @@ class BayesianFit(Descent):
         return self._given.trainable.keeping(params, self._given.start)
 
     def step(self) -> Stop | None:
-        memory, l2 = self.memory, self._objective.l2
+        memory = self.memory
         if memory["stale"] == _PATIENCE or memory["rounds"] == _MAX_ROUNDS:
             return Stop.CONVERGED
         if not memory["rounds"]:
             opening = self._opening()
-            fits = [self._short_fit(guess, opening) for guess in ([l2] if l2 else opening.guesses)]
+            fits = [self._short_fit(guess, opening) for guess in opening.guesses]
             self._go_to(max(fits, key=lambda fit: fit[0])[1])
             self._end_round()
         elif not self._descend() or self.memory["steps"] == _STEPS_PER_ROUND:
@@ -106,7 +106,8 @@ class BayesianFit(Descent):
 
     def _opening(self) -> _Opening:
         has_spare_rows = self._evidence.targets > 2 * self._given.trainable.count
-        return _FOR_ONE_LAYER if len(self._net.chain) == 2 and has_spare_rows else _USUAL
+        opening = _FOR_ONE_LAYER if len(self._net.chain) == 2 and has_spare_rows else _USUAL
+        return opening._replace(guesses=(l2,)) if (l2 := self._objective.l2) else opening
 
     def _descend(self) -> bool:
         """Take a damped step, if one gains anything."""
@@ -131,6 +132,8 @@ class BayesianFit(Descent):
             model, optimum = evidence.around(self.point.params, self._beliefs)
             if done < opening.rounds:
                 beliefs = evidence.tuned(model, optimum, self._beliefs, opening.is_shared)
+                if not opening.is_shared and evidence.strength(beliefs) < opening.guesses[-1] < l2:
+                    return -math.inf, {}  # Its priors shrank under noise that is not there.
                 self._go_to(self.memory | self._remembered(beliefs))
         return evidence.logarithm(model, optimum, self._beliefs), self.memory
 
