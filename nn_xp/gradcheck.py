@@ -92,9 +92,9 @@ class _Subject(NamedTuple):
 
     values: Callable[[Array], Array]  # Of a stack of points.
     gradient: Callable[[Array], Array]
-    layer_sizes: list[int]
+    groups: Array  # For each parameter, from 0. Each group is checked by itself.
+    sizes: Array  # Of each group's parameters, which the steps follow.
     precision: str
-    size: float = 1.0  # Of a parameter, which the steps follow.
 
 
 def check_gradient(
@@ -121,7 +121,8 @@ def check_gradient(
                     own = checked.member(member).replace(backend=_in_float64(backend))
                     subject = _of_objective(own)
                     bends.update(*own.team.gather(wrong_curvatures(own, point, tol, rng)))
-                found.append(_check_layers(subject, point, tol, rng))
+                errors, kinks = _check_groups(subject, point, tol, rng)
+                found.append(([errors.max()] if isinstance(checked, Function) else errors, kinks))
     errors, kinks = np.max([each[0] for each in found], axis=0), sum(each[1] for each in found)
     wrong = np.flatnonzero(errors > tol)
     layer = int(wrong[-1]) if wrong.size else None
@@ -132,10 +133,12 @@ def check_gradient(
 def _of_objective(objective: Objective) -> _Subject:
     backend = objective.backend
     evaluator = Evaluator(objective, backend, (2 * _DIRECTIONS,))
+    counts = [layer.size for layer in objective.net.chain]
     return _Subject(
         lambda points: to_numpy(evaluator.value(backend.floats(points))),
         lambda point: to_numpy(objective.gradient(backend.floats(point))),
-        [layer.size for layer in objective.net.chain],
+        np.repeat(np.arange(len(counts)), counts),
+        np.ones(len(counts)),
         "float64",
     )
 
@@ -148,51 +151,48 @@ def _of_function(function: Function, backend: Backend, start: Array) -> _Subject
         return HOST.floats(function.value_and_gradient(backend.floats(point))[1])
 
     # A function that works in float32 whatever it is given has no digits beyond those.
-    nearby = values(start + 1e-3 * np.arange(1, 4)[:, None] / 7)
-    is_narrow = (nearby == nearby.astype(np.float32)).all()
-    precision, size = "float32" if is_narrow else backend.precision, np.median(np.abs(start))
-    return _Subject(values, gradient, [start.size], precision, max(float(size), 1.0))
+    magnitudes = np.where(start, np.abs(start), 1.0)
+    nearby = values(start + 1e-3 * magnitudes * np.arange(1, 4)[:, None] / 7)
+    precision = "float32" if (nearby == nearby.astype(np.float32)).all() else backend.precision
+    # No one step suits a length in nanometres and a pressure in pascals.
+    hundreds, groups = np.unique(np.round(np.log10(magnitudes) / 2), return_inverse=True)
+    return _Subject(values, gradient, groups, 100.0**hundreds, precision)
 
 
-def _check_layers(
+def _check_groups(
     subject: _Subject, params: Array, tol: float, rng: np.random.Generator
 ) -> tuple[Array, int]:
-    """Each layer's error, and the kinks. A wrong slope stays wrong nearby, but a kink does not."""
-    edges, eps = np.cumsum([0, *subject.layer_sizes]), HOST.at(subject.precision).eps
-    errors = np.full(len(edges) - 1, np.inf)
-    steps, point, kinks = (
-        np.full(len(errors), _FIRST_STEP[subject.precision] * subject.size),
-        params,
-        0,
-    )
+    """Each group's error, and the kinks. A wrong slope stays wrong nearby, but a kink does not."""
+    eps, first = HOST.at(subject.precision).eps, _FIRST_STEP[subject.precision]
+    errors, point, kinks = np.full(len(subject.sizes), np.inf), params, 0
+    steps = first * np.maximum(subject.sizes, 1.0)  # A parameter may be small by chance.
     for attempt in range(_ATTEMPTS):
         gradient = subject.gradient(point)
-        for layer in np.flatnonzero(errors > tol):
-            own = slice(edges[layer], edges[layer + 1])
+        for group in np.flatnonzero(errors > tol):
+            own = subject.groups == group
             directions = np.zeros((_DIRECTIONS, params.size))
             directions[:, own] = rng.standard_normal(directions[:, own].shape)
             # The gradient's own direction has the most signal, and random ones see what it lacks.
             if 0 < np.linalg.norm(gradient[own]) < math.inf:
                 directions[0, own] = gradient[own]
             directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-            shifts = steps[layer] * np.concat([directions, -directions])
+            shifts = steps[group] * np.concat([directions, -directions])
             values = subject.values(point + shifts)
-            measured = (values[:_DIRECTIONS] - values[_DIRECTIONS:]) / (2 * steps[layer])
+            measured = (values[:_DIRECTIONS] - values[_DIRECTIONS:]) / (2 * steps[group])
             claimed = directions[:, own] @ gradient[own]
 
             # Outputs are rounded too, so a tiny objective is not known to its last bits.
             rounding = 8 * eps * max(np.abs(values).max(), np.abs(values).max() ** 0.5)
             miss = np.linalg.norm(measured - claimed)
             size = max(np.linalg.norm(measured), np.linalg.norm(claimed), HOST.tiny)
-            error = np.maximum(miss - rounding / steps[layer], 0) / size
-            errors[layer] = np.fmin(errors[layer], error)
+            error = np.maximum(miss - rounding / steps[group], 0) / size
+            errors[group] = np.fmin(errors[group], error)
             kinks += int(attempt > 0 and error <= tol)
             # A shorter step meets fewer kinks, but must not drown this miss in rounding.
-            steps[layer] = np.fmin(steps[layer], np.fmax(steps[layer] / 10, 20 * rounding / miss))
+            shorter = min(steps[group] / 10, first * subject.sizes[group])
+            steps[group] = np.fmin(steps[group], np.fmax(shorter, 20 * rounding / miss))
         if errors.max() <= tol:
             break
-        spread = np.sqrt(np.mean(params**2)) or 1.0
-        point = params + _JITTER * (np.abs(params) + 0.1 * spread) * rng.standard_normal(
-            params.size
-        )
+        spread = np.minimum(np.sqrt(np.mean(params**2)) or 1.0, subject.sizes[subject.groups])
+        point = rng.normal(params, _JITTER * (np.abs(params) + 0.1 * spread))
     return errors, kinks

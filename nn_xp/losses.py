@@ -4,7 +4,7 @@
 `weight` is a column, a matrix like `y`, or None for 1.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from .activations import ACTIVATIONS, IDENTITY, SOFTMAX, Activation, capped_exp, curvature_of
@@ -15,7 +15,7 @@ from .outputs import (
     log_softmax_vjp,
     output_cotangents,
     outputs,
-    outputs_vjp,
+    pullback_of_outputs,
     tangent_of_outputs_vjp,
 )
 from .row_costs import GAUSSIAN, Formula, RowCost, gaussian_terms, halves
@@ -140,40 +140,49 @@ class RowLoss(Loss):
     def terms(self, outputs: int) -> int:
         return 1
 
-    def apply(self, work: Workspace, formula: Formula, z: Array, y: Array) -> Array:
+    def apply(self, work: Workspace, formula: Formula, a: Array, y: Array) -> Array:
         """One of the cost's functions, which sees a stack's rows as one matrix."""
-        xp, a, rows = work.backend.xp, outputs(work, self.link, z), z.shape[:-1]
+        xp, rows = work.backend.xp, a.shape[:-1]
         y = xp.broadcast_to(y, (*rows, y.shape[-1]))
         found = formula(xp, *(xp.reshape(each, (-1, each.shape[-1])) for each in (a, y)))
         return xp.reshape(work.backend.floats(found), (*rows, *found.shape[1:]))
 
     def costs(self, work: Workspace, z: Array, y: Array, weight: Array) -> Array:
-        costs = self.apply(work, self.cost.value, z, y)[..., None]
+        return self._costs(work, outputs(work, self.link, z), y, weight)
+
+    def _costs(self, work: Workspace, a: Array, y: Array, weight: Array) -> Array:
+        costs = self.apply(work, self.cost.value, a, y)[..., None]
         return costs if weight is None else costs * weight
+
+    def _outputs(self, work: Workspace, z: Array) -> tuple[Array, Callable[[Array], Array]]:
+        a = outputs(work, self.link, z)
+        return a, pullback_of_outputs(work, self.link, z, a)
 
     def costs_and_delta(
         self, work: Workspace, z: Array, y: Array, weight: Array, scale: float
     ) -> tuple[Array, Array]:
-        by_a = self.apply(work, self.cost.slope, z, y) * scale
-        delta = outputs_vjp(work, self.link, z, by_a if weight is None else by_a * weight)
-        return self.costs(work, z, y, weight), delta
+        a, pullback = self._outputs(work, z)
+        by_a = self.apply(work, self.cost.slope, a, y) * scale
+        return self._costs(work, a, y, weight), pullback(by_a if weight is None else by_a * weight)
 
     def delta_tangent(self, work: Workspace, z: Array, dz: Array, y: Array, weight: Array) -> Array:
-        f, bend = self.link, self.apply(work, curvature_of(self.cost, "hvp"), z, y)
-        d_by_a = work.backend.xp.sum(bend * outputs_vjp(work, f, z, dz)[..., None, :], axis=-1)
-        by_a = self.apply(work, self.cost.slope, z, y)
-        change = outputs_vjp(work, f, z, d_by_a) + tangent_of_outputs_vjp(work, f, z, by_a, dz)
+        a, pullback = self._outputs(work, z)
+        bend = self.apply(work, curvature_of(self.cost, "hvp"), a, y)
+        d_by_a = work.backend.xp.sum(bend * pullback(dz)[..., None, :], axis=-1)
+        by_a = self.apply(work, self.cost.slope, a, y)
+        change = pullback(d_by_a) + tangent_of_outputs_vjp(work, self.link, z, by_a, dz)
         return change if weight is None else change * weight
 
     def curvature_roots(
         self, work: Workspace, z: Array, y: Array, weight: Array
     ) -> Iterator[Array]:
         xp, bend = work.backend.xp, curvature_of(self.cost, "LevenbergMarquardt")
-        curvatures, axes = xp.linalg.eigh(self.apply(work, bend, z, y))
+        a, pullback = self._outputs(work, z)
+        curvatures, axes = xp.linalg.eigh(self.apply(work, bend, a, y))
         # Where the cost bends down, a step is held back as much as where it bends up.
         sizes = xp.sqrt(xp.abs(curvatures if weight is None else curvatures * weight))
         for k in range(z.shape[-1]):
-            yield outputs_vjp(work, self.link, z, axes[..., k] * sizes[..., k : k + 1])
+            yield pullback(axes[..., k] * sizes[..., k : k + 1])
 
 
 def _gaussian(

@@ -3,7 +3,7 @@
 Softmax is the one activation that is not elementwise. All arrays are `(rows, outputs)`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from .activations import SOFTMAX, Activation, curvature_of
 from .backend import Array, Namespace, Workspace
@@ -50,11 +50,18 @@ def outputs_vjp(work: Workspace, f: Activation, z: Array, by_a: Array) -> Array:
 
     The Jacobian is symmetric, so this also turns a change of the logits into one of the outputs.
     """
-    backend, a = work.backend, outputs(work, f, z)
+    return pullback_of_outputs(work, f, z, outputs(work, f, z))(by_a)
+
+
+def pullback_of_outputs(
+    work: Workspace, f: Activation, z: Array, a: Array
+) -> Callable[[Array], Array]:
+    """`outputs_vjp` for any number of derivatives, given the outputs `a`."""
+    backend = work.backend
     if f is SOFTMAX:
-        return a * (by_a - backend.row_sum(a * by_a))
-    # A constant slope may be a Python float.
-    return backend.floats(by_a * f.slope(backend.xp, z, a) + backend.zeros(z.shape))
+        return lambda by_a: a * (by_a - backend.row_sum(a * by_a))
+    slope = f.slope(backend.xp, z, a) + backend.zeros(z.shape)  # A constant may be a Python float.
+    return lambda by_a: backend.floats(by_a * slope)
 
 
 def tangent_of_outputs_vjp(
@@ -70,5 +77,6 @@ def tangent_of_outputs_vjp(
 
 def output_cotangents(work: Workspace, f: Activation, z: Array, scale: Array) -> Iterator[Array]:
     """For each output `k`, the derivative of `(scale * outputs)[:, k]` by the logits."""
+    pullback = pullback_of_outputs(work, f, z, outputs(work, f, z))
     for k in range(z.shape[-1]):
-        yield outputs_vjp(work, f, z, scale * work.backend.eye(1, z.shape[-1], k))
+        yield pullback(scale * work.backend.eye(1, z.shape[-1], k))

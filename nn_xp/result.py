@@ -64,6 +64,6 @@ class Result:
 
     def __repr__(self) -> str:
         last = (f"{key}={rows[-1].mean():.4g}, " for key, rows in self.history.items() if len(rows))
-        return (
-            f"Result(iterations={self.iterations}, {''.join(last)}stopped={self.stopped.value!r})"
-        )
+        has_ended = self.posterior is not None and self.stopped is Stop.CONVERGED
+        why = "the Bayesian fit has ended" if has_ended else self.stopped.value
+        return f"Result(iterations={self.iterations}, {''.join(last)}stopped={why!r})"

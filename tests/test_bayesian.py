@@ -27,13 +27,14 @@ def test_a_linear_network_is_linear_regression_with_a_prior_for_each_input(on):
     peer = ARDRegression(tol=1e-12, **flat_priors).fit(x, y)
     result = fitted(nn.MLP((4, 1)), on(x), on(y))
     assert result.stopped is nn.Stop.CONVERGED
+    assert "the Bayesian fit has ended" in repr(result)
     # The peer takes the mean as known.
     on.assert_close(result.params, np.r_[peer.intercept_, peer.coef_], 0.01, 0.01)
     on.assert_close(result.posterior.noise, peer.alpha_**-0.5, 0.02, 0.02)
     on.assert_close(result.posterior.relevance, abs(peer.coef_) * x.std(0) / y.std(), 0.01, 0.01)
 
 
-def test_the_posterior_of_a_linear_network_is_the_exact_one():
+def test_the_posterior_of_a_linear_network_is_the_exact_one_widened():
     x, y = (array[:30] for array in toy())
     y = y + 2 * np.random.default_rng(1).normal(size=30)
     x, y = (x - x.mean(0)) / x.std(0), (y - y.mean()) / y.std()
@@ -46,7 +47,9 @@ def test_the_posterior_of_a_linear_network_is_the_exact_one():
         posterior.effective_parameters, np.trace(design @ inverse @ design.T)
     )
     leverages = np.diag(design @ inverse @ design.T)[:, None]
-    np.testing.assert_allclose(posterior.std(x), posterior.noise * np.sqrt(1 + leverages))
+    widening = 1 + 3 * (5 / 30) ** 2  # Four priors and the noise were learnt from 30 targets.
+    expected = posterior.noise * np.sqrt(1 + widening**2 * leverages)
+    np.testing.assert_allclose(posterior.std(x), expected)
     covariance = noise * np.eye(30) + design * priors @ design.T
     best_factor = y @ np.linalg.solve(covariance, y) / 30
     expected = -(30 + np.linalg.slogdet(best_factor * covariance)[1]) / 2

@@ -47,6 +47,46 @@ def test_exact_runs_get_honest_intervals():
     assert coverage > 0.85
 
 
+def test_a_dozen_runs_of_eight_inputs_do_not_give_false_confidence():
+    assert np.mean([scores("borehole", 8, 12, 0.05, s)[2] for s in range(10)]) > 0.8
+
+
+def test_an_opening_that_guessed_far_too_much_noise_is_dropped():
+    x = np.random.default_rng(SEED).uniform(-1, 1, (60, 2))
+    net, solver = nn.MLP((2, 6, 6, 1), ["sin", "silu"]), nn.LevenbergMarquardt(bayesian=True)
+    usual, from_low_noise = (
+        nn.minimize(nn.Objective(net, x, x @ [1, 2], l2=l2), net.init(SEED), solver, max_steps=1)
+        for l2 in (0, 0.01)
+    )
+    np.testing.assert_array_equal(usual.params, from_low_noise.params)
+
+
+@pytest.mark.parametrize("solver", ["bayesian", "adam"])
+def test_a_gap_that_training_never_had_widens_the_interval(solver):
+    rng = np.random.default_rng(SEED)
+    x = rng.normal(size=(1400, 3))
+    y = rng.normal(2 * x[:, 0] + np.sin(x[:, 1]), 0.1)
+    model = MLPRegressor(hidden_layer_sizes=(8, 8), solver=solver, random_state=SEED)
+    model, fresh, y = model.fit(x[:400], y[:400]), x[400:], y[400:]
+    for column in range(3):
+        with_gaps = np.where(np.arange(3) == column, np.nan, fresh)
+        mean, std = pickle.loads(pickle.dumps(model)).predict(with_gaps, return_std=True)
+        low, high = model.predict_quantiles(with_gaps, [0.025, 0.975]).T
+        assert np.median(std) == pytest.approx(np.sqrt(np.mean((mean - y) ** 2)), rel=0.35)
+        assert np.mean((low < y) & (y < high)) > 0.85
+
+
+@pytest.mark.parametrize("solver", ["bayesian", "adam"])
+def test_failed_runs_among_the_targets_are_named(solver):
+    x = np.random.default_rng(SEED).random((60, 2))
+    y, model = FUNCTIONS["franke"](x), MLPRegressor(solver=solver, max_iter=1)
+    y[[7, 31]] = -9999
+    with pytest.warns(UserWarning, match="2 target.*-9999 in row 7, -9999 in row 31") as caught:
+        model.fit(x, y, sample_weight=np.arange(60) > 0)
+    assert caught[0].filename == __file__
+    model.fit(x, y, sample_weight=y > -9999)
+
+
 def test_a_narrow_peak_is_found():
     assert scores("gramacy", 2, 200, 0)[0] < 0.03
 

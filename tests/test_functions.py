@@ -173,6 +173,26 @@ def test_a_function_of_large_parameters_is_checked(size):
         assert report.ok == factor
 
 
+@pytest.mark.parametrize("wrong", [None, 0, 1, 2, 3])
+def test_parameters_of_very_unequal_sizes_are_each_checked(wrong):
+    start = np.array([3e-9, 2e-5, 0.7, 2e11])
+
+    def function(p):
+        return np.log(p).sum() ** 2, 2 * np.log(p).sum() / p * (1 + 0.01 * (np.arange(4) == wrong))
+
+    report = nn.check_gradient(function, start)
+    assert report.ok == (wrong is None)
+    assert len(report.layer_errors) == 1
+
+
+def test_a_parameter_that_is_small_by_chance_is_still_checked():
+    for factor in 1, 1.01:
+        report = nn.check_gradient(
+            lambda p, f=factor: (np.exp(p).sum(), np.exp(p) * [1, f]), [1.0, 1e-14]
+        )
+        assert report.ok == (factor == 1)
+
+
 def test_pytorch_s_graph_is_never_cut_in_silence():
     torch = pytest.importorskip("torch")
     net, *arrays, _ = problem(sizes=(3, 1))

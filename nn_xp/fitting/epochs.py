@@ -42,13 +42,11 @@ def _flush(xp: Namespace, array: Array, threshold: float) -> tuple[Array]:
     return (array,)
 
 
-def _obstacle(objective: Objective) -> str | None:
-    """Why its passes cannot be recorded, if they cannot."""
+def _why_own_gradient(objective: Objective) -> str | None:
+    """Why the step's own backward pass does not give its gradient, if it does not."""
     if objective.gradient_function is not backpropagation:
         return "the objective has its own gradient function"
-    if objective.data.has_slopes:
-        return "the objective has derivative targets"
-    return None if objective.loss.is_recordable else "a RowCost is not elementwise"
+    return "the objective has derivative targets" if objective.data.has_slopes else None
 
 
 class Epochs:
@@ -90,13 +88,13 @@ class Epochs:
             return Backpropagating(step, objective, backend)
 
         self.stepping: Backpropagating | OwnGradient
-        self.obstacle = _obstacle(objective)
-        if objective.gradient_function is not backpropagation or objective.data.has_slopes:
+        self.obstacle = _why_own_gradient(objective)
+        if self.obstacle:
             unpenalised = objective.replace(l2=0.0)  # Its gradient has the penalty in it.
             step = Step(unpenalised, recipe, batches, state, backend, backend, self.trainable)
             self.stepping = OwnGradient(step, objective, backend)
-        elif self.obstacle:
-            self.stepping = backpropagating(backend)
+        elif not objective.loss.is_recordable:
+            self.stepping, self.obstacle = backpropagating(backend), "a RowCost is not elementwise"
         else:
             self.stepping, self.obstacle = on_fastest_engine(backend, backpropagating)
         self.step = self.stepping.step

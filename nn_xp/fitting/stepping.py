@@ -7,7 +7,7 @@ from typing import Any
 from ..backend import Array, Backend, Replay, Workspace
 from ..data import Totals
 from ..evaluation import Evaluator
-from ..objective import Objective
+from ..objective import Objective, backpropagation
 from .batches import Span
 from .step import Piece, Step
 
@@ -92,16 +92,23 @@ class OwnGradient:
         self._objective = objective.replace(backend=backend)
 
     def run(self, block: Span) -> None:
-        step, backend, reader = self.step, self._backend, block.reader
+        step, reader = self.step, block.reader
         whole = Totals(block.divisor, *reader.data.whole[1:])
         for counter, batch in enumerate(block.cut(1)):
             rows = reader.numbers(reader.rows(batch.start, batch.start + batch.rows))
             data = reader.data.picking(rows).within(whole, reader.data.precision)
             part, params = self._objective.replace(data=data), step.state.params
-            mean_cost = Evaluator(part, backend, step.work.stack).mean_cost(params)
+            mean_cost, step.state.gradient = self._cost_and_gradient(part, params)
             step.tally.add_sum(mean_cost * block.divisor / part.team.size)
-            gradient = backend.zeros(params.shape)  # After a blow-up, the epoch's end says why.
-            if backend.all_finite(params):
-                gradient = part.gradient(backend.floats(params, copy=True))
-            step.state.gradient = gradient
             step.update(counter)
+
+    def _cost_and_gradient(self, part: Objective, params: Array) -> tuple[Array, Array]:
+        backend = self._backend
+        evaluator = Evaluator(part, backend, self.step.work.stack)
+        if part.gradient_function is backpropagation:
+            value, gradient = evaluator.value_and_gradient(params)
+            return value - evaluator.penalty(params), gradient
+        gradient = backend.zeros(params.shape)  # After a blow-up, the epoch's end says why.
+        if backend.all_finite(params):
+            gradient = part.gradient(backend.floats(params, copy=True))
+        return evaluator.mean_cost(params), gradient

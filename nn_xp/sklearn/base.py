@@ -36,7 +36,7 @@ class MLPEstimator(Settings, Fitted[P], ABC):
     @abstractmethod
     def _goal(self, head: Any, y: Array, weights: Array) -> Goal: ...
 
-    def _finished(self, model: P, goal: Goal, held: Held | None) -> P:
+    def _finished(self, model: P, data: Data, held: Held | None) -> P:
         """The same with what is learnt from rows that were not trained on."""
         return model
 
@@ -75,7 +75,7 @@ class MLPEstimator(Settings, Fitted[P], ABC):
                 raise ValueError(f"in X_val or y_val: {error}") from None
         with _advice():
             model, held = fitting.fit(self, model, data, given, is_warm)
-        return self._adopt(self._finished(model, data.goal, held), data)
+        return self._adopt(self._finished(model, data, held), data)
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         self._check_settings()
@@ -87,7 +87,7 @@ class MLPEstimator(Settings, Fitted[P], ABC):
             model, data = self._begin(X, y, sample_weight, classes, is_stream=True)
         with _advice():
             model = fitting.fit_one_epoch(self, model, data)
-        return self._adopt(self._finished(model, data.goal, None), data)
+        return self._adopt(self._finished(model, data, None), data)
 
     def _adopt(self, model: P, data: Data) -> Self:
         """Until this one step, a failure or another thread finds the estimator as it was."""

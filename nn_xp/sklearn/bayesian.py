@@ -13,6 +13,7 @@ from ..objective import Objective
 from ..posterior import Posterior
 from ..result import Result
 from ..tables.inputs import Inputs
+from .folds import are_copies
 from .goal import Goal
 
 RESTARTS = 3
@@ -53,10 +54,8 @@ def without_copies(goal: Goal, inputs: Inputs) -> Goal:
     with inputs.home.active():
         rows = np.c_[to_numpy(inputs.read(inputs.home.move(used))), goal.y[used]]
     _, firsts, kinds = np.unique(rows, return_index=True, return_inverse=True, axis=0)
-    # Where equal inputs often have other targets, equal rows are chance, as with rounded targets.
-    if len(firsts) == len(used) or len(firsts) > 1.1 * len(
-        np.unique(rows[:, : -goal.outputs], axis=0)
-    ):
+    distinct_inputs = len(np.unique(rows[:, : -goal.outputs], axis=0))
+    if len(firsts) == len(used) or not are_copies(len(firsts), distinct_inputs):
         return goal
     weights = np.bincount(used[firsts][kinds], goal.weights_of(used), len(goal.y))
     return goal._replace(weights=weights)

@@ -41,10 +41,15 @@ def row_keys(inputs: Inputs, y: Array, rows: Array, seed: int) -> Array:
     new_row = new_x | (np.diff(y[order], prepend=np.nan) != 0)
     # A copy of a row must share its fold. But where a few values make equal rows by chance, each
     # fold needs its part of them.
-    are_rare = new_row.sum() <= max(1.1 * new_x.sum(), 2 * len(np.unique(y)))
+    are_rare = are_copies(new_row.sum(), new_x.sum()) or new_row.sum() <= 2 * len(np.unique(y))
     count = np.cumsum(new_row) if has_measurements and are_rare else np.arange(len(keys))
     keys[order] += _GOLDEN * (count - np.maximum.accumulate(count * new_x))
     return (keys + rng.random()) % 1
+
+
+def are_copies(distinct_rows: int, distinct_inputs: int) -> bool:
+    """Where equal inputs often have other targets, equal rows are chance, as with rounded ones."""
+    return distinct_rows <= 1.1 * distinct_inputs
 
 
 def _has_measurements(inputs: Inputs, rows: Array) -> bool:

@@ -9,7 +9,6 @@ import numpy as np
 from ..backend import HOST, Array, NoBuffers, to_numpy
 from ..costs import cost_for
 from ..losses import loss_for
-from ..outputs import outputs
 from ..tables.ensemble import Line, run
 from ..tables.inputs import Block, Inputs
 from ..tables.predictor import Predictor
@@ -18,7 +17,6 @@ from .noise import HeldOut
 
 P = TypeVar("P", bound=Predictor)
 _MAX_ROWS, _MAX_CELLS, _BLOCK_ROWS = 24_000, 2**23, 1024
-_MAX_NUMBERS, _PROBES = 192, 48
 _SHARES = np.linspace(0, 1, 11)
 
 
@@ -90,27 +88,3 @@ def predictions(model: Predictor, held: Held) -> HeldOut:
     plain, *rest = (np.concat(each, dtype=float) for each in zip(*parts, strict=True))
     rows = held.sample()[0]
     return HeldOut(plain, held.goal.matrix(rows), held.goal.weights_of(rows), *rest)
-
-
-def curvature(model: Predictor, held: Held) -> Array:
-    """For each number and output, the variance of what the networks add to the line along it."""
-    inputs, home, scaling = held.inputs, held.inputs.home, model.encoding.scaling
-    if not 0 < len(scaling.centre) <= _MAX_NUMBERS:
-        return np.zeros((0, held.goal.outputs))
-    rows = held.sample()[0]
-    rows, rng, found = rows[:: -(-len(rows) // _PROBES)], np.random.default_rng(0), []
-    with home.active():
-        block, params = inputs.block(home.move(rows)), home.floats(model.result.params)
-
-        def added(block: Block) -> Array:
-            passed = model.forward(inputs, block, params)
-            found, output = model.outputs(passed), model.result.net.output
-            if model.line:
-                found = found - outputs(passed.forward.work, output, model.line(inputs, block))
-            return to_numpy(found.mean(axis=0))
-
-        usual = added(block)
-        for i, (low, high) in enumerate(zip(scaling.low, scaling.high, strict=True)):
-            moved = inputs.with_number(block, i, home.floats(rng.uniform(low, high, len(rows))))
-            found.append(np.mean((added(moved) - usual).astype(float) ** 2, axis=0) / 2)
-    return np.array(found)

@@ -1,5 +1,6 @@
 """The regressor."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -14,9 +15,10 @@ from ..checks import as_array, choices, number, require_finite, unexpected
 from ..costs import Cost
 from ..fitting.solvers.bayesian import LIKELIHOODS
 from ..tables.values import Units, ValuePredictor
-from . import held_out
+from . import held_out, sensitivity
 from .base import MLPEstimator
 from .encoding import TargetScale  # noqa: F401 (Pickles of 0.1.0 look for it here.)
+from .fitting import Data
 from .goal import Goal, on_host
 from .held_out import Held
 from .noise import MIN_ROWS, fit_spread
@@ -28,6 +30,24 @@ _LOSSES_FOR = {  # Every one of these losses accepts the output "exp".
     "bayesian": tuple(name for name in _LOSSES if name in LIKELIHOODS),
 }
 _FAR = 1e4
+# A few values this many times as far from the median as all the others are rarely of their kind.
+_APART, _FEW = 10.0, 10
+
+
+def _warn_of_far_targets(y: Array, rows: Array) -> None:
+    """They may be a narrow peak, so only the user can say that they are failed runs."""
+    for column in y.T:
+        distances = np.abs(column - np.median(column))
+        tail = np.unique(distances)[_FEW:][-_FEW - 1 :]
+        reach = tail[:-1][tail[1:] / _APART > tail[:-1]].min(initial=np.inf)
+        if 0 < len(far := np.flatnonzero(distances > reach)) <= len(y) / _FEW:
+            found = ", ".join(f"{column[i]:g} in row {rows[i]}" for i in far[:3])
+            warnings.warn(
+                f"y: {len(far)} target(s) lie far from all the others and will dominate the fit: "
+                f"{found}. If they are errors, drop those rows or use loss='huber'",
+                stacklevel=5,
+            )
+            return
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -89,6 +109,8 @@ class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignor
         is_vector, y = y.ndim == 1, y.reshape(len(y), -1)
         name, output = self.loss.name if isinstance(self.loss, Cost) else self.loss, self._output()
         used = slice(None) if weights is None else weights > 0
+        if self.loss == "squared_error":
+            _warn_of_far_targets(y[used], np.arange(len(y))[used])
         y, weights = y[used], None if weights is None else weights[used]
         centre = np.zeros(y.shape[1])
         if name == "squared_error":
@@ -122,14 +144,18 @@ class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignor
         cost = self._cost()
         return Goal(y, weights, y.shape[1], self._output() or "identity", cost, cost)
 
-    def _finished(self, model: ValuePredictor, goal: Goal, held: Held | None) -> ValuePredictor:
-        if held is None or model.result.posterior or len(held.sample()[0]) < MIN_ROWS:
-            return replace(model, spread=None)
-        zero = (0 - model.head.centre) / model.head.scale
-        zero = np.where(goal.y[goal.used].min(axis=0) >= zero, zero, np.nan)
-        rows = held_out.predictions(model, held)
-        curves = held_out.curvature(model, held), model.is_trend
-        return replace(model, spread=fit_spread(rows, zero, curves, self.loss, model.seed))
+    def _finished(self, model: ValuePredictor, data: Data, held: Held | None) -> ValuePredictor:
+        (table, goal), spread = data, None
+        if held and not model.result.posterior and len(sample := held.sample()[0]) >= MIN_ROWS:
+            zero = (0 - model.head.centre) / model.head.scale
+            zero = np.where(goal.y[goal.used].min(axis=0) >= zero, zero, np.nan)
+            rows = held_out.predictions(model, held)
+            curves = sensitivity.curvature(model, held.inputs, sample), model.is_trend
+            spread = fit_spread(rows, zero, curves, self.loss, model.seed)
+        elif not model.result.posterior:
+            return replace(model, spread=None, gap_variance=None)
+        of_gaps = sensitivity.gap_variance(model, model.inputs(table), goal.used)
+        return replace(model, spread=spread, gap_variance=of_gaps)
 
     @property
     def noise_(self) -> Array:

@@ -47,20 +47,20 @@ class ClassPredictor(Predictor):
         return self._map(inputs, of_block)
 
     def predict_log_proba(self, X: Any) -> Array:
-        inputs = self._inputs(X)
+        inputs = self.inputs(X)
         return inputs.table.origin.floats(self._from_logs(inputs, lambda logs, odds: logs))
 
     def predict_proba(self, X: Any) -> Array:
-        inputs = self._inputs(X)
+        inputs = self.inputs(X)
         exp = inputs.home.xp.exp
         return inputs.table.origin.floats(self._from_logs(inputs, lambda logs, odds: exp(logs)))
 
     def decision_function(self, X: Any) -> Array:
-        inputs = self._inputs(X)
+        inputs = self.inputs(X)
         return inputs.table.origin.floats(self._from_logs(inputs, lambda logs, odds: odds))
 
     def predict(self, X: Any) -> Array:
-        inputs = self._inputs(X)
+        inputs = self.inputs(X)
         if self.result.net.output is SOFTMAX:
             codes = self._from_logs(inputs, lambda logs, odds: logs.argmax(axis=1))
         else:

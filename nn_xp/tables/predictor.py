@@ -47,7 +47,7 @@ class Predictor:
             require_finite_numbers(self.schema, table, allow_gaps=self.encoding.kind is not None)
         return table
 
-    def _inputs(self, X: Any) -> Inputs:
+    def inputs(self, X: Any) -> Inputs:
         table = X if isinstance(X, Table) else self.table(X)
         # A cast of a wide first layer would take longer than its sparse product.
         own = precision_of(self.result.params) if len(self.encoding.sparse_column) else None

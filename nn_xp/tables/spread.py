@@ -1,5 +1,6 @@
 """How far a new observation may lie from the prediction. All is in the targets' scaled units."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -107,7 +108,14 @@ class Spread:
         factor = _interpolated(home, design[:, :count], middles, home.floats(self.factor))
         return self._deviation(inputs, block, outputs, design) * factor
 
-    def quantiles(self, inputs: Inputs, block: Block, outputs: Array, levels: Array) -> Array:
+    def quantiles(
+        self,
+        inputs: Inputs,
+        block: Block,
+        outputs: Array,
+        levels: Array,
+        widened: Callable[[Array], Array],
+    ) -> Array:
         """`(rows, outputs, levels)`. Each step below rises with the level, so they never cross."""
         home, xp, mean = inputs.home, inputs.home.xp, outputs.mean(axis=0)
         design, asked = (
@@ -119,9 +127,8 @@ class Spread:
         overall = _interpolated(home, asked, own, home.floats(CUTS))
         overall += xp.minimum(asked - own[..., 0], 0.0) + xp.maximum(asked - own[..., -1], 0.0)
         errors = _interpolated(home, overall, home.floats(KNOTS), home.floats(self.errors[:, None]))
-        found = (
-            mean[..., None] + self._deviation(inputs, block, outputs, design)[..., None] * errors
-        )
+        deviation = widened(self._deviation(inputs, block, outputs, design))
+        found = mean[..., None] + deviation[..., None] * errors
         zero = home.floats(np.nan_to_num(self.sizes.zero, nan=-np.inf))
         # Only a trend that has gone well beyond the training range can lead below 0.
         has_left = xp.any(_distance(inputs, block) > 0.5, axis=1, keepdims=True) & (mean < zero)

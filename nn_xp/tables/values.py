@@ -1,6 +1,7 @@
 """The predictor of numeric targets."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ class Units:
 class ValuePredictor(Predictor):
     head: Units
     spread: Spread | ConstantSpread | None = None
+    # (numbers, outputs): what a gap adds to the variance, where training had none to learn from.
+    gap_variance: Array = None
 
     def _in_units(self, inputs: Inputs, scaled: Array, shifted: bool = False) -> Array:
         """Scaled results, whose axis 1 is the outputs, in the user's units and array library."""
@@ -41,7 +44,7 @@ class ValuePredictor(Predictor):
         return origin.floats(values[:, 0] if self.head.is_vector else values)
 
     def predict(self, X: Any, return_std: bool = False, noise: bool = True) -> Any:
-        inputs = self._inputs(X)
+        inputs = self.inputs(X)
         if not return_std:
             mean = self._map(inputs, lambda rows: self.outputs(rows).mean(axis=0))
             return self._in_units(inputs, mean, shifted=True)
@@ -64,23 +67,33 @@ class ValuePredictor(Predictor):
         (inputs, block, _), members = rows, self.outputs(rows)
         mean, posterior = members.mean(axis=0), self.result.posterior
         if self.spread:
-            return mean, self.spread.std(inputs, block, members)
-        assert posterior
-        deviations = posterior.moved(inputs.home.move).std(inputs.matrix(block), noise)
-        variance = (deviations**2).mean(axis=0)
-        variance = variance + mean if self.head.are_counts and noise else variance
-        return mean, inputs.home.xp.sqrt(variance + members.var(axis=0))
+            std = self.spread.std(inputs, block, members)
+        else:
+            assert posterior
+            deviations = posterior.moved(inputs.home.move).std(inputs.matrix(block), noise)
+            variance = (deviations**2).mean(axis=0)
+            variance = variance + mean if self.head.are_counts and noise else variance
+            std = inputs.home.xp.sqrt(variance + members.var(axis=0))
+        return mean, self._with_gaps(rows, std)
+
+    def _with_gaps(self, rows: Rows, deviation: Array) -> Array:
+        if self.gap_variance is None:
+            return deviation
+        home = rows.inputs.home
+        added = home.matmul(home.floats(rows.block.gaps), home.floats(self.gap_variance))
+        return home.xp.sqrt(deviation**2 + added)
 
     def predict_quantiles(self, X: Any, levels: Any, noise: bool = True) -> Array:
         levels = np.atleast_1d(to_numpy(as_array("levels", levels))).astype(np.float64)
         if levels.ndim > 1 or not levels.size or not ((levels > 0) & (levels < 1)).all():
             raise unexpected("levels", "a list of numbers between 0 and 1", levels.tolist())
         self._require_spread("predict_quantiles", noise)
-        inputs = self._inputs(X)
+        inputs = self.inputs(X)
 
         def of_block(rows: Rows) -> Array:
             if isinstance(self.spread, Spread):
-                return self.spread.quantiles(inputs, rows.block, self.outputs(rows), levels)
+                members, widened = self.outputs(rows), partial(self._with_gaps, rows)
+                return self.spread.quantiles(inputs, rows.block, members, levels, widened)
             found = normal_quantiles(inputs.home, *self._mean_and_std(rows, noise), levels)
             return found.clip(0.0) if self.head.are_counts else found
 
@@ -94,7 +107,7 @@ class ValuePredictor(Predictor):
         return noise[0] if self.head.is_vector else noise
 
     def jacobian(self, X: Any) -> Array:
-        inputs, net, layout = self._inputs(X), self.result.net, self.schema.layout
+        inputs, net, layout = self.inputs(X), self.result.net, self.schema.layout
         home, is_exact = inputs.home, inputs.is_sparse or not self.encoding.window
         columns, whole = layout.number_column[layout.is_whole], np.flatnonzero(layout.is_whole)
 

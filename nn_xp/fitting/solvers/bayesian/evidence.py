@@ -12,7 +12,7 @@ from .linearised import Linearised, Optimum
 from .priors import Groups
 from .units import Standardised, Units
 
-_LEAST_NOISE, _UPDATES = 1e-14, 10
+_LEAST_NOISE, _UPDATES, _MOST_WIDENING = 1e-14, 10, 8.0
 
 
 class Beliefs(NamedTuple):
@@ -79,6 +79,12 @@ class Evidence:
     def noise(self, misfit: Array, targets: Array, determined: Array, guess: float) -> Array:
         """The variance that residuals imply. `guess` counts as one, in case none is left free."""
         return (misfit + guess) / (np.maximum(targets - determined, 0) + 1)
+
+    @property
+    def widening(self) -> float:
+        """A factor on the posterior's deviations, since few targets overfit the variances too."""
+        learnt = self._groups.count + self._is_learnt.sum()
+        return min(1 + 3 * (learnt / self.targets) ** 2, _MOST_WIDENING)
 
     def tuned(
         self, model: Linearised, optimum: Optimum, beliefs: Beliefs, is_shared: bool = False

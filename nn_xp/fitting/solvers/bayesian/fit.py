@@ -158,12 +158,13 @@ class BayesianFit(Descent):
         evidence, beliefs, trainable = self._evidence, self._beliefs, self._given.trainable
         units, outputs = evidence.units, self._net.sizes[-1]
         model, optimum = evidence.around(trainable.part(units.standardised(params)), beliefs)
-        determined, variance, noises = optimum.determined.sum(), 1.0, np.zeros(outputs)
+        determined, deviation, noises = optimum.determined.sum(), 1.0, np.zeros(outputs)
         if evidence.has_noise:
             guess = (model.misfit + optimum.penalty) / evidence.targets
             variance = float(evidence.noise(model.misfit, evidence.targets, determined, guess))
             noises = beliefs.noises[:outputs] * variance / evidence.strength(beliefs)
             noises = np.where(units.counts[:outputs] > 0, noises, np.nan)
+            deviation = float(variance**0.5 * evidence.widening)
         root = units.in_user_units(trainable.whole(optimum.root.mT, 0.0), is_change=True).mT
         on_host = {
             "l2": optimum.penalty / (optimum.params @ optimum.params or 1.0),
@@ -173,7 +174,7 @@ class BayesianFit(Descent):
             "log_evidence": evidence.logarithm(model, optimum, beliefs),
         }
         arrays = {name: self._given.backend.floats(np.array(v)) for name, v in on_host.items()}
-        return arrays | {"params": params, "root": root * variance**0.5}
+        return arrays | {"params": params, "root": root * deviation}
 
     def _relevance(self, model: Linearised) -> Array:
         evaluator, units = model.problem.evaluator, self._evidence.units
