@@ -62,6 +62,16 @@ def small(groups: list[str]) -> None:
     print_table("100 and 300 rows", ["", "noise", *HEADER], [row(*kind) for kind in kinds])
 
 
+def few() -> None:
+    def row(rows: int) -> list[object]:
+        cases = product(functions.GROUPS["engineering"].items(), (0, 0.05))
+        return [rows, *summary(contest(*f, rows, noise) for f, noise in cases)]
+
+    print_table(
+        "Few rows, exact and at 5% noise", ["rows", *HEADER], list(map(row, (6, 12, 25, 50)))
+    )
+
+
 def large(noise: float) -> None:
     inputs = functions.GROUPS["engineering"]
     chosen = functions.borehole, functions.piston, functions.franke
@@ -98,6 +108,8 @@ def main() -> None:
     print(hardware())
     forces()
     small(options.groups)
+    if "engineering" in options.groups:
+        few()
     for noise in options.large:
         large(noise)
 

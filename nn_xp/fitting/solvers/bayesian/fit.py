@@ -29,13 +29,14 @@ class _Opening(NamedTuple):
 
     guesses: tuple[float, ...]
     rounds: int
+    further_rounds: int  # For the one that goes on.
     is_shared: bool  # Whether all parameters have one prior in it.
 
 
-_USUAL = _Opening((0.3, 0.01), 2, is_shared=False)
+_USUAL = _Opening((0.3, 0.01), 2, 0, is_shared=False)
 # One hidden layer needs large weights for sharp features. It would never find them if each input's
 # prior shrank from the start.
-_FOR_ONE_LAYER = _Opening((1.0, 0.03, 0.001), 6, is_shared=True)
+_FOR_ONE_LAYER = _Opening((1.0, 0.03, 0.001), 6, 10, is_shared=True)
 
 
 class BayesianFit(Descent):
@@ -96,9 +97,7 @@ class BayesianFit(Descent):
         if memory["stale"] == _PATIENCE or memory["rounds"] == _MAX_ROUNDS:
             return Stop.CONVERGED
         if not memory["rounds"]:
-            opening = self._opening()
-            fits = [self._short_fit(guess, opening) for guess in opening.guesses]
-            self._go_to(max(fits, key=lambda fit: fit[0])[1])
+            self._open(self._opening())
             self._end_round()
         elif not self._descend() or self.memory["steps"] == _STEPS_PER_ROUND:
             self._end_round()
@@ -121,20 +120,37 @@ class BayesianFit(Descent):
             self.memory = memory | changes | {"steps": memory["steps"] + 1}
         return found is not None
 
+    def _descend_for_a_round(self) -> None:
+        for _ in range(_STEPS_PER_ROUND):
+            if not self._descend():
+                break
+
+    def _tune(self, is_shared: bool) -> None:
+        model, optimum = self._evidence.around(self.point.params, self._beliefs)
+        beliefs = self._evidence.tuned(model, optimum, self._beliefs, is_shared)
+        self._go_to(self.memory | self._remembered(beliefs))
+
+    def _open(self, opening: _Opening) -> None:
+        fits = [self._short_fit(guess, opening) for guess in opening.guesses]
+        self._go_to(max(fits, key=lambda fit: fit[0])[1])
+        for _ in range(opening.further_rounds):
+            self._tune(opening.is_shared)
+            self._descend_for_a_round()
+
     def _short_fit(self, l2: float, opening: _Opening) -> tuple[float, Memory]:
         """Its log-evidence, and where it ends."""
         evidence = self._evidence
         self._start(l2)
-        for done in range(1, opening.rounds + 1):
-            for _ in range(_STEPS_PER_ROUND):
-                if not self._descend():
-                    break
-            model, optimum = evidence.around(self.point.params, self._beliefs)
-            if done < opening.rounds:
-                beliefs = evidence.tuned(model, optimum, self._beliefs, opening.is_shared)
-                if not opening.is_shared and evidence.strength(beliefs) < opening.guesses[-1] < l2:
-                    return -math.inf, {}  # Its priors shrank under noise that is not there.
-                self._go_to(self.memory | self._remembered(beliefs))
+        self._descend_for_a_round()
+        for _ in range(opening.rounds - 1):
+            self._tune(opening.is_shared)
+            if (
+                not opening.is_shared
+                and evidence.strength(self._beliefs) < opening.guesses[-1] < l2
+            ):
+                return -math.inf, {}  # Its priors shrank under noise that is not there.
+            self._descend_for_a_round()
+        model, optimum = evidence.around(self.point.params, self._beliefs)
         return evidence.logarithm(model, optimum, self._beliefs), self.memory
 
     def _end_round(self) -> None:
