@@ -17,7 +17,7 @@ from .objective import Objective
 _DIRECTIONS = 3
 _ATTEMPTS = 5
 _FIRST_STEP = {"float64": 1e-5, "float32": 1e-2}
-_JITTER = 1e-3
+_JITTER, _LEAST_SCALE = 1e-3, 1e-8
 
 
 def _in_float64(backend: Backend) -> Backend:
@@ -93,7 +93,7 @@ class _Subject(NamedTuple):
     values: Callable[[Array], Array]  # Of a stack of points.
     gradient: Callable[[Array], Array]
     groups: Array  # For each parameter, from 0. Each group is checked by itself.
-    sizes: Array  # Of each group's parameters, which the steps follow.
+    scales: Array  # For each group, the distance that its steps are a share of.
     precision: str
 
 
@@ -116,7 +116,7 @@ def check_gradient(
         with backend.active():
             for member, point in enumerate(stack):
                 if isinstance(checked, Function):
-                    subject = _of_function(checked, backend.at(backend.widest), point)
+                    subject = _of_function(checked, backend.at(backend.widest), point, rng)
                 else:
                     own = checked.member(member).replace(backend=_in_float64(backend))
                     subject = _of_objective(own)
@@ -143,29 +143,50 @@ def _of_objective(objective: Objective) -> _Subject:
     )
 
 
-def _of_function(function: Function, backend: Backend, start: Array) -> _Subject:
+def _of_function(
+    function: Function, backend: Backend, start: Array, rng: np.random.Generator
+) -> _Subject:
     def values(points: Array) -> Array:
         return np.array([function.value_and_gradient(backend.floats(p))[0] for p in points])
 
     def gradient(point: Array) -> Array:
         return HOST.floats(function.value_and_gradient(backend.floats(point))[1])
 
-    # A function that works in float32 whatever it is given has no digits beyond those.
-    magnitudes = np.where(start, np.abs(start), 1.0)
-    nearby = values(start + 1e-3 * magnitudes * np.arange(1, 4)[:, None] / 7)
-    precision = "float32" if (nearby == nearby.astype(np.float32)).all() else backend.precision
     # No one step suits a length in nanometres and a pressure in pascals.
+    magnitudes = np.where(start, np.abs(start), 1.0)
     hundreds, groups = np.unique(np.round(np.log10(magnitudes) / 2), return_inverse=True)
-    return _Subject(values, gradient, groups, 100.0**hundreds, precision)
+    direction = rng.uniform(0.5, 1, start.size)
+    scales = np.array(
+        [_scale(values, start, direction * (groups == i), 100**h) for i, h in enumerate(hundreds)]
+    )
+    # A function that works in float32 whatever it is given has no digits beyond those.
+    nearby = values(start + 1e-3 * scales[groups] * np.arange(1, 4)[:, None] / 7)
+    precision = "float32" if (nearby == nearby.astype(np.float32)).all() else backend.precision
+    return _Subject(values, gradient, groups, scales, precision)
+
+
+def _scale(values: Callable[[Array], Array], start: Array, direction: Array, size: float) -> float:
+    """The distance along which a function is about a parabola, for parameters of this `size`.
+
+    A parameter may be small by chance, or large beside the width of a peak that it places.
+    """
+    shifts = np.outer(np.linspace(-0.01, 0.01, 5), direction / np.linalg.norm(direction))
+    scale = max(size, 1.0)
+    while scale > _LEAST_SCALE * size:
+        found = values(start + scale * shifts)
+        off_parabola = np.abs(np.diff(found, 3)).max()
+        if off_parabola <= 0.01 * np.ptp(found) + 1e-6 * abs(found[2]) < math.inf:
+            break
+        scale /= 10
+    return scale
 
 
 def _check_groups(
     subject: _Subject, params: Array, tol: float, rng: np.random.Generator
 ) -> tuple[Array, int]:
     """Each group's error, and the kinks. A wrong slope stays wrong nearby, but a kink does not."""
-    eps, first = HOST.at(subject.precision).eps, _FIRST_STEP[subject.precision]
-    errors, point, kinks = np.full(len(subject.sizes), np.inf), params, 0
-    steps = first * np.maximum(subject.sizes, 1.0)  # A parameter may be small by chance.
+    eps, steps = HOST.at(subject.precision).eps, _FIRST_STEP[subject.precision] * subject.scales
+    errors, point, kinks = np.full(len(steps), np.inf), params, 0
     for attempt in range(_ATTEMPTS):
         gradient = subject.gradient(point)
         for group in np.flatnonzero(errors > tol):
@@ -176,10 +197,10 @@ def _check_groups(
             if 0 < np.linalg.norm(gradient[own]) < math.inf:
                 directions[0, own] = gradient[own]
             directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-            shifts = steps[group] * np.concat([directions, -directions])
-            values = subject.values(point + shifts)
+            above, below = point + steps[group] * directions, point - steps[group] * directions
+            values = subject.values(np.concat([above, below]))
             measured = (values[:_DIRECTIONS] - values[_DIRECTIONS:]) / (2 * steps[group])
-            claimed = directions[:, own] @ gradient[own]
+            claimed = (above - below)[:, own] @ gradient[own] / (2 * steps[group])  # As rounded.
 
             # Outputs are rounded too, so a tiny objective is not known to its last bits.
             rounding = 8 * eps * max(np.abs(values).max(), np.abs(values).max() ** 0.5)
@@ -189,10 +210,10 @@ def _check_groups(
             errors[group] = np.fmin(errors[group], error)
             kinks += int(attempt > 0 and error <= tol)
             # A shorter step meets fewer kinks, but must not drown this miss in rounding.
-            shorter = min(steps[group] / 10, first * subject.sizes[group])
+            shorter = max(steps[group] / 10, 100 * eps * np.abs(point[own]).max())
             steps[group] = np.fmin(steps[group], np.fmax(shorter, 20 * rounding / miss))
         if errors.max() <= tol:
             break
-        spread = np.minimum(np.sqrt(np.mean(params**2)) or 1.0, subject.sizes[subject.groups])
-        point = rng.normal(params, _JITTER * (np.abs(params) + 0.1 * spread))
+        sizes = np.abs(params) + 0.1 * (np.sqrt(np.mean(params**2)) or 1.0)
+        point = rng.normal(params, _JITTER * np.minimum(sizes, subject.scales[subject.groups]))
     return errors, kinks

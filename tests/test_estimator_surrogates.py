@@ -61,30 +61,39 @@ def test_an_opening_that_guessed_far_too_much_noise_is_dropped():
     np.testing.assert_array_equal(usual.params, from_low_noise.params)
 
 
+@pytest.mark.parametrize("gaps_in_fit", [0, 2])
 @pytest.mark.parametrize("solver", ["bayesian", "adam"])
-def test_a_gap_that_training_never_had_widens_the_interval(solver):
+def test_a_gap_or_a_new_level_widens_the_interval(solver, gaps_in_fit):
     rng = np.random.default_rng(SEED)
-    x = rng.normal(size=(1400, 3))
-    y = rng.normal(2 * x[:, 0] + np.sin(x[:, 1]), 0.1)
+    X = pd.DataFrame({"x": rng.uniform(-2, 2, 1300), "idle": rng.normal(size=1300)})
+    X["kind"] = rng.choice(["a", "b", "c"], 1300)
+    y = rng.normal(X["x"] + 2 * (X["kind"] == "a"), 0.1)
+    for first, name in enumerate(["x", "kind"]):
+        X.loc[first : 2 * gaps_in_fit - 1 : 2, name] = None
     model = MLPRegressor(hidden_layer_sizes=(8, 8), solver=solver, random_state=SEED)
-    model, fresh, y = model.fit(x[:400], y[:400]), x[400:], y[400:]
-    for column in range(3):
-        with_gaps = np.where(np.arange(3) == column, np.nan, fresh)
-        mean, std = pickle.loads(pickle.dumps(model)).predict(with_gaps, return_std=True)
-        low, high = model.predict_quantiles(with_gaps, [0.025, 0.975]).T
-        assert np.median(std) == pytest.approx(np.sqrt(np.mean((mean - y) ** 2)), rel=0.35)
-        assert np.mean((low < y) & (y < high)) > 0.85
+    model, X, y = pickle.loads(pickle.dumps(model.fit(X[:300], y[:300]))), X[300:], y[300:]
+    usual = np.median(model.predict(X, return_std=True)[1])
+    assert usual < 0.3
+    assert np.median(model.predict(X.assign(idle=np.nan), return_std=True)[1]) < 1.5 * usual
+    half_new = X["kind"].where(X.index % 2 == 0, "d")
+    for fresh in X.assign(x=np.nan), X.assign(kind=None), X.assign(kind=half_new):
+        mean, std = model.predict(fresh, return_std=True)
+        low, high = model.predict_quantiles(fresh, [0.025, 0.975]).T
+        assert 0.6 < np.median(std[1::2]) < 2.5
+        assert np.mean(np.abs(mean - y) < 1.96 * std) > 0.6
+        assert np.median((high - low)[1::2]) > 2
 
 
 @pytest.mark.parametrize("solver", ["bayesian", "adam"])
-def test_failed_runs_among_the_targets_are_named(solver):
-    x = np.random.default_rng(SEED).random((60, 2))
-    y, model = FUNCTIONS["franke"](x), MLPRegressor(solver=solver, max_iter=1)
-    y[[7, 31]] = -9999
-    with pytest.warns(UserWarning, match="2 target.*-9999 in row 7, -9999 in row 31") as caught:
-        model.fit(x, y, sample_weight=np.arange(60) > 0)
+@pytest.mark.parametrize(("rows", "digits"), [(8, 9), (60, 9), (60, 1)])
+def test_failed_runs_among_the_targets_are_named(solver, rows, digits):
+    x = np.random.default_rng(SEED).random((rows, 2))
+    y, model = np.c_[x[:, 0], x.sum(axis=1).round(digits)], MLPRegressor(solver=solver, max_iter=1)
+    y[[3, 7], 1] = -9999
+    with pytest.warns(UserWarning, match="column 1: 2 .*-9999 in row 3, -9999 in row 7") as caught:
+        model.fit(x, y, sample_weight=np.arange(rows) > 0)
     assert caught[0].filename == __file__
-    model.fit(x, y, sample_weight=y > -9999)
+    model.fit(x, y, sample_weight=y[:, 1] > -9999)
 
 
 def test_a_narrow_peak_is_found():

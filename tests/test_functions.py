@@ -185,6 +185,31 @@ def test_parameters_of_very_unequal_sizes_are_each_checked(wrong):
     assert len(report.layer_errors) == 1
 
 
+@pytest.mark.parametrize("centre", [0, 1e5, 1.7e9])
+@pytest.mark.parametrize("factors", [(1, 1), (-1, 1), (1, -1), (0, 1), (0, 0), (1.01, 1)])
+def test_a_large_parameter_that_places_a_narrow_peak_is_checked(centre, factors):
+    x = np.arange(-50.0, 50)
+
+    def function(p):
+        u = (x + centre - p[0]) / p[1]
+        peak = np.exp(-u * u / 2)
+        miss = peak - np.exp(-x * x / 128)
+        return miss @ miss / 2, np.array([u, u * u]) @ (miss * peak) / p[1] * factors
+
+    assert nn.check_gradient(function, [centre + 3, 10.0]).ok == (factors == (1, 1))
+
+
+def test_a_right_gradient_passes_at_the_minimum():
+    t = np.linspace(0, 1e7, 40)
+
+    def function(p):
+        decay = np.exp(-p[1] * t)
+        miss = p[0] * decay - 5e3 * np.exp(-3e-7 * t)
+        return miss @ miss / 2, np.array([decay, -p[0] * t * decay]) @ miss
+
+    assert nn.check_gradient(function, [5e3, 3e-7])
+
+
 def test_a_parameter_that_is_small_by_chance_is_still_checked():
     for factor in 1, 1.01:
         report = nn.check_gradient(

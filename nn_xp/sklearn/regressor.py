@@ -1,6 +1,5 @@
 """The regressor."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -22,6 +21,7 @@ from .fitting import Data
 from .goal import Goal, on_host
 from .held_out import Held
 from .noise import MIN_ROWS, fit_spread
+from .outliers import warn_of_far_targets
 
 _ROBUST, _POSITIVE = ("absolute_error", "huber", "quantile"), ("poisson", "gamma", "tweedie")
 _LOSSES = ("squared_error", *_ROBUST, *_POSITIVE)
@@ -30,24 +30,6 @@ _LOSSES_FOR = {  # Every one of these losses accepts the output "exp".
     "bayesian": tuple(name for name in _LOSSES if name in LIKELIHOODS),
 }
 _FAR = 1e4
-# A few values this many times as far from the median as all the others are rarely of their kind.
-_APART, _FEW = 10.0, 10
-
-
-def _warn_of_far_targets(y: Array, rows: Array) -> None:
-    """They may be a narrow peak, so only the user can say that they are failed runs."""
-    for column in y.T:
-        distances = np.abs(column - np.median(column))
-        tail = np.unique(distances)[_FEW:][-_FEW - 1 :]
-        reach = tail[:-1][tail[1:] / _APART > tail[:-1]].min(initial=np.inf)
-        if 0 < len(far := np.flatnonzero(distances > reach)) <= len(y) / _FEW:
-            found = ", ".join(f"{column[i]:g} in row {rows[i]}" for i in far[:3])
-            warnings.warn(
-                f"y: {len(far)} target(s) lie far from all the others and will dominate the fit: "
-                f"{found}. If they are errors, drop those rows or use loss='huber'",
-                stacklevel=5,
-            )
-            return
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -109,8 +91,8 @@ class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignor
         is_vector, y = y.ndim == 1, y.reshape(len(y), -1)
         name, output = self.loss.name if isinstance(self.loss, Cost) else self.loss, self._output()
         used = slice(None) if weights is None else weights > 0
-        if self.loss == "squared_error":
-            _warn_of_far_targets(y[used], np.arange(len(y))[used])
+        if self.loss in ("squared_error", "poisson"):
+            warn_of_far_targets(y[used], np.arange(len(y))[used])
         y, weights = y[used], None if weights is None else weights[used]
         centre = np.zeros(y.shape[1])
         if name == "squared_error":

@@ -164,6 +164,11 @@ class Category:
         gaps = [place for text, place in index.items() if is_gap(text) and not self.is_literal]
         return {None: gaps[0] if gaps else -1} | index
 
+    @property
+    def gap_place(self) -> int:
+        """The level of a gap, or -1 if there was none."""
+        return self._exact[None]
+
     @cached_property
     def _indexes(self) -> dict[Match, dict[Hashable, int]]:
         return {}

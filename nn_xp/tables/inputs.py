@@ -20,7 +20,7 @@ class Block(NamedTuple):
     z: Array  # The scaled numbers, with 0 for a gap.
     gaps: Array
     held: Array  # The same within the training range, for the robust encoding.
-    others: list[Array]  # The flags and the effects.
+    others: list[Array]  # The gaps' flags, each `Terms`' flags, and the effects.
 
 
 class Inputs(LazyRows):
@@ -158,6 +158,12 @@ class Inputs(LazyRows):
         z = block.z.copy()
         z[:, index] = values
         return block._replace(z=z, held=self._within_range(z))
+
+    def without_flags(self, block: Block, index: int) -> Block:
+        """The same rows with none of the flags of one `Terms`."""
+        others = list(block.others)
+        others[1 + index] = 0 * others[1 + index]
+        return block._replace(others=others)
 
     def window(self, block: Block) -> tuple[Array, Array]:
         """The ends between which slopes are taken. They lie on one side of the range's edge."""

@@ -29,7 +29,7 @@ class Units:
 class ValuePredictor(Predictor):
     head: Units
     spread: Spread | ConstantSpread | None = None
-    # (numbers, outputs): what a gap adds to the variance, where training had none to learn from.
+    # For each column of `unknown` and each output, what it adds to the variance.
     gap_variance: Array = None
 
     def _in_units(self, inputs: Inputs, scaled: Array, shifted: bool = False) -> Array:
@@ -79,8 +79,8 @@ class ValuePredictor(Predictor):
     def _with_gaps(self, rows: Rows, deviation: Array) -> Array:
         if self.gap_variance is None:
             return deviation
-        home = rows.inputs.home
-        added = home.matmul(home.floats(rows.block.gaps), home.floats(self.gap_variance))
+        home, unknown = rows.inputs.home, self.unknown(rows.inputs, rows.block)
+        added = home.matmul(unknown, home.floats(self.gap_variance))
         return home.xp.sqrt(deviation**2 + added)
 
     def predict_quantiles(self, X: Any, levels: Any, noise: bool = True) -> Array:

@@ -144,10 +144,8 @@ class BayesianFit(Descent):
         self._descend_for_a_round()
         for _ in range(opening.rounds - 1):
             self._tune(opening.is_shared)
-            if (
-                not opening.is_shared
-                and evidence.strength(self._beliefs) < opening.guesses[-1] < l2
-            ):
+            is_far_off = evidence.strength(self._beliefs) < opening.guesses[-1] < l2
+            if is_far_off and not opening.is_shared:
                 return -math.inf, {}  # Its priors shrank under noise that is not there.
             self._descend_for_a_round()
         model, optimum = evidence.around(self.point.params, self._beliefs)
