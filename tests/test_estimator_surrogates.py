@@ -34,7 +34,7 @@ def scores(name, inputs, rows, noise, seed=0):
 
 def test_noisy_runs_are_not_interpolated():
     error, noise, coverage = np.mean(
-        [scores("borehole", 8, 100, 0.05, s) for s in range(3)], axis=0
+        [scores("borehole", 8, 100, 0.05, s) for s in range(8)], axis=0
     )
     assert error < 0.055
     assert noise == pytest.approx(0.05, rel=0.25)
@@ -74,14 +74,22 @@ def test_a_gap_or_a_new_level_widens_the_interval(solver, gaps_in_fit):
     model, X, y = pickle.loads(pickle.dumps(model.fit(X[:300], y[:300]))), X[300:], y[300:]
     usual = np.median(model.predict(X, return_std=True)[1])
     assert usual < 0.3
-    assert np.median(model.predict(X.assign(idle=np.nan), return_std=True)[1]) < 1.5 * usual
+    assert np.median(model.predict(X.assign(idle=np.nan), return_std=True)[1]) < 0.4
     half_new = X["kind"].where(X.index % 2 == 0, "d")
     for fresh in X.assign(x=np.nan), X.assign(kind=None), X.assign(kind=half_new):
         mean, std = model.predict(fresh, return_std=True)
         low, high = model.predict_quantiles(fresh, [0.025, 0.975]).T
-        assert 0.6 < np.median(std[1::2]) < 2.5
-        assert np.mean(np.abs(mean - y) < 1.96 * std) > 0.6
+        assert np.mean(np.abs(mean - y) < 1.96 * std) > 0.85
+        assert np.median(std) < 2.5 * np.sqrt(np.mean((mean - y) ** 2))
         assert np.median((high - low)[1::2]) > 2
+
+
+def test_a_gap_that_means_something_keeps_a_narrow_interval():
+    rng = np.random.default_rng(SEED)
+    X = pd.DataFrame({"x": rng.random(600), "coating": rng.choice(["wax", None], 600)})
+    y = rng.normal(X["x"] + X["coating"].isna(), 0.1)
+    std = surrogate(hidden_layer_sizes=(4, 4)).fit(X, y).predict(X, return_std=True)[1]
+    assert std.max() < 0.16
 
 
 @pytest.mark.parametrize("solver", ["bayesian", "adam"])

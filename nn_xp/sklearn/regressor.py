@@ -136,7 +136,7 @@ class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignor
             spread = fit_spread(rows, zero, curves, self.loss, model.seed)
         elif not model.result.posterior:
             return replace(model, spread=None, gap_variance=None)
-        of_gaps = sensitivity.gap_variance(model, model.inputs(table), goal.used)
+        of_gaps = sensitivity.gap_variance(model, model.inputs(table), goal)
         return replace(model, spread=spread, gap_variance=of_gaps)
 
     @property

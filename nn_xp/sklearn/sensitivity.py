@@ -10,10 +10,11 @@ from ..outputs import outputs
 from ..tables.inputs import Block, Inputs
 from ..tables.numbers import sample_of
 from ..tables.predictor import Predictor
+from .goal import Goal
 
 _MAX_COLUMNS, _PROBES = 192, 48
 _GAP_PROBES, _ROWS_COUNTED = 128, 2000
-_GAPS_TO_LEARN_FROM = 60
+_GAPS_TO_LEARN_FROM = 40
 
 
 def curvature(model: Predictor, inputs: Inputs, rows: Array) -> Array:
@@ -31,43 +32,48 @@ def curvature(model: Predictor, inputs: Inputs, rows: Array) -> Array:
         return _square_changes(model, inputs, block, anywhere, without_line=True) / 2
 
 
-def gap_variance(model: Predictor, inputs: Inputs, rows: Array) -> Array:
+def gap_variance(model: Predictor, inputs: Inputs, goal: Goal) -> Array:
     """For each column of `model.unknown` and each output, the mean square change that it makes.
 
     It fades as training had more such rows, since the errors on those then show it.
     """
-    home, encoding = inputs.home, model.encoding
+    home, encoding, rows = inputs.home, model.encoding, goal.used
     numbers, terms = len(encoding.scaling.centre), len(encoding.flags)
     if not 0 < numbers + terms <= _MAX_COLUMNS:
         return None
+    counted = sample_of(rows, _ROWS_COUNTED)
     with home.active():
         block = inputs.block(home.move(sample_of(rows, _GAP_PROBES)))
         changed = chain(
-            (inputs.with_number(block, i, 0.0) for i in range(numbers)),
-            (inputs.without_flags(block, i) for i in range(terms)),
+            (inputs.with_gap(block, i) for i in range(numbers)),
+            (inputs.with_flag(block, i, gap) for i, gap in enumerate(model.schema.gap_terms)),
         )
         found = _square_changes(model, inputs, block, changed, without_line=False)
-        counted = inputs.block(home.move(sample_of(rows, _ROWS_COUNTED)))
-        share = to_numpy(model.unknown(inputs, counted)).mean(axis=0, dtype=float)[:, None]
+        block = inputs.block(home.move(counted))
+        unknown = to_numpy(model.unknown(inputs, block)).astype(float).T
+        counts, shown = unknown.sum(axis=1, keepdims=True), 0.0
+        if model.result.posterior:  # It has one noise level, where a `Spread` learns theirs.
+            squares = (_predicted(model, inputs, block) - goal.matrix(counted)) ** 2
+            shown = np.maximum(unknown @ (squares - squares.mean(axis=0)), 0) / counts.clip(1)
+    fading = 1 / (1 + (counts * len(rows) / len(counted) / _GAPS_TO_LEARN_FROM) ** 2)
+    found = fading * found + (1 - fading) * shown
     # With effects, a level needs no flag to be known.
     found[numbers:][[table.shape[1] > 0 for table in encoding.effects[:terms]]] = 0
-    if model.result.posterior:  # Its one noise level has only their share of it.
-        return found * (1 - share)
-    return found * (1 - share) / (1 + (share * len(rows) / _GAPS_TO_LEARN_FROM) ** 2)
+    return found
+
+
+def _predicted(model: Predictor, inputs: Inputs, block: Block, without_line: bool = False) -> Array:
+    passed = model.forward(inputs, block, inputs.home.floats(model.result.params))
+    found, output = model.outputs(passed), model.result.net.output
+    if model.line and without_line:
+        found = found - outputs(passed.forward.work, output, model.line(inputs, block))
+    return to_numpy(found.mean(axis=0)).astype(float)
 
 
 def _square_changes(
     model: Predictor, inputs: Inputs, block: Block, changed: Iterable[Block], without_line: bool
 ) -> Array:
     """The predictions' mean square change from `block` to each of `changed`."""
-    params = inputs.home.floats(model.result.params)
-
-    def predicted(block: Block) -> Array:
-        passed = model.forward(inputs, block, params)
-        found, output = model.outputs(passed), model.result.net.output
-        if model.line and without_line:
-            found = found - outputs(passed.forward.work, output, model.line(inputs, block))
-        return to_numpy(found.mean(axis=0)).astype(float)
-
-    usual = predicted(block)
-    return np.array([np.mean((predicted(each) - usual) ** 2, axis=0) for each in changed])
+    usual = _predicted(model, inputs, block, without_line)
+    others = (_predicted(model, inputs, each, without_line) for each in changed)
+    return np.array([np.mean((each - usual) ** 2, axis=0) for each in others])

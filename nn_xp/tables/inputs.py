@@ -159,10 +159,17 @@ class Inputs(LazyRows):
         z[:, index] = values
         return block._replace(z=z, held=self._within_range(z))
 
-    def without_flags(self, block: Block, index: int) -> Block:
-        """The same rows with none of the flags of one `Terms`."""
+    def with_gap(self, block: Block, index: int) -> Block:
+        """The same rows with a gap in one number."""
+        flags = self.home.floats(self._gap_column == index)
+        others = [self.home.xp.maximum(block.others[0], flags), *block.others[1:]]
+        return self.with_number(block, index, 0.0)._replace(others=others)
+
+    def with_flag(self, block: Block, index: int, term: int) -> Block:
+        """The same rows with only this flag of one `Terms`, or with none for -1."""
         others = list(block.others)
-        others[1 + index] = 0 * others[1 + index]
+        flags = self.home.floats(np.arange(self.encoding.flags[index]) == term)
+        others[1 + index] = 0 * others[1 + index] + flags
         return block._replace(others=others)
 
     def window(self, block: Block) -> tuple[Array, Array]:

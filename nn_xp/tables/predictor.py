@@ -10,7 +10,6 @@ from ..backend import Array, precision_of
 from ..outputs import outputs
 from ..posterior import Posterior
 from ..result import Result
-from .columns import Category
 from .encoding import Encoding, Role
 from .ensemble import Line, Pass, run
 from .finite import require_finite_numbers
@@ -67,9 +66,7 @@ class Predictor:
     def unknown(self, inputs: Inputs, block: Block) -> Array:
         """For each number and then each `Terms`, 1 where a row has a gap or no flag at all."""
         xp, parts = inputs.home.xp, [block.gaps]
-        for index, flags in zip(self.schema.layout.term_column, block.others[1:], strict=False):
-            column = self.schema.columns[index]
-            gap = column.gap_place if isinstance(column, Category) else -1
+        for gap, flags in zip(self.schema.gap_terms, block.others[1:], strict=False):
             is_known = inputs.home.move(np.arange(flags.shape[1]) != gap)
             parts.append(xp.sum(flags * is_known, axis=1, keepdims=True) == 0)
         return inputs.home.floats(xp.concat(parts, axis=1))
