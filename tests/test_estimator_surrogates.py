@@ -84,12 +84,22 @@ def test_a_gap_or_a_new_level_widens_the_interval(solver, gaps_in_fit):
         assert np.median((high - low)[1::2]) > 2
 
 
+def test_one_gap_among_exact_rows_does_not_blow_up_the_interval():
+    rng = np.random.default_rng(SEED)
+    x = np.c_[rng.random(300), rng.integers(0, 3, 300)]
+    y, x[0, 0] = x.sum(axis=1), np.nan
+    model = MLPRegressor(categorical_features=[1], random_state=SEED).fit(x, y)
+    std = model.predict([[np.nan, 1], [0.5, np.nan]], return_std=True)[1]
+    assert 0.2 < std.min() < std.max() < 3 * y.std()
+
+
 def test_a_gap_that_means_something_keeps_a_narrow_interval():
     rng = np.random.default_rng(SEED)
     X = pd.DataFrame({"x": rng.random(600), "coating": rng.choice(["wax", None], 600)})
     y = rng.normal(X["x"] + X["coating"].isna(), 0.1)
-    std = surrogate(hidden_layer_sizes=(4, 4)).fit(X, y).predict(X, return_std=True)[1]
-    assert std.max() < 0.16
+    model = surrogate(hidden_layer_sizes=(4, 4)).fit(X, y)
+    assert model.predict(X, return_std=True)[1].max() < 0.16
+    assert model.predict({"x": 0.5, "coating": "oil"}, return_std=True)[1] > 0.4
 
 
 @pytest.mark.parametrize("solver", ["bayesian", "adam"])

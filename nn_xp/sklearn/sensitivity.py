@@ -38,15 +38,16 @@ def gap_variance(model: Predictor, inputs: Inputs, goal: Goal) -> Array:
     It fades as training had more such rows, since the errors on those then show it.
     """
     home, encoding, rows = inputs.home, model.encoding, goal.used
-    numbers, terms = len(encoding.scaling.centre), len(encoding.flags)
-    if not 0 < numbers + terms <= _MAX_COLUMNS:
+    numbers = len(encoding.scaling.centre)
+    if not 0 < numbers + len(encoding.flags) <= _MAX_COLUMNS:
         return None
     counted = sample_of(rows, _ROWS_COUNTED)
     with home.active():
         block = inputs.block(home.move(sample_of(rows, _GAP_PROBES)))
+        flags = [(i, term) for i, gap in enumerate(model.schema.gap_terms) for term in (gap, -1)]
         changed = chain(
             (inputs.with_gap(block, i) for i in range(numbers)),
-            (inputs.with_flag(block, i, gap) for i, gap in enumerate(model.schema.gap_terms)),
+            (inputs.with_flag(block, *flag) for flag in flags),
         )
         found = _square_changes(model, inputs, block, changed, without_line=False)
         block = inputs.block(home.move(counted))
@@ -58,7 +59,7 @@ def gap_variance(model: Predictor, inputs: Inputs, goal: Goal) -> Array:
     fading = 1 / (1 + (counts * len(rows) / len(counted) / _GAPS_TO_LEARN_FROM) ** 2)
     found = fading * found + (1 - fading) * shown
     # With effects, a level needs no flag to be known.
-    found[numbers:][[table.shape[1] > 0 for table in encoding.effects[:terms]]] = 0
+    found[numbers:][[encoding.effects[i].shape[1] > 0 for i, _ in flags]] = 0
     return found
 
 

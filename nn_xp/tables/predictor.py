@@ -64,12 +64,13 @@ class Predictor:
         return outputs(rows.forward.work, self.result.net.output, rows.forward.logits)
 
     def unknown(self, inputs: Inputs, block: Block) -> Array:
-        """For each number and then each `Terms`, 1 where a row has a gap or no flag at all."""
-        xp, parts = inputs.home.xp, [block.gaps]
+        """1 where a row has a gap in each number; then for each `Terms` a gap, and no flag."""
+        home, parts = inputs.home, [block.gaps]
         for gap, flags in zip(self.schema.gap_terms, block.others[1:], strict=False):
-            is_known = inputs.home.move(np.arange(flags.shape[1]) != gap)
-            parts.append(xp.sum(flags * is_known, axis=1, keepdims=True) == 0)
-        return inputs.home.floats(xp.concat(parts, axis=1))
+            is_gap = home.move(np.arange(flags.shape[1]) == gap)
+            parts.append(home.xp.any((flags > 0) & is_gap, axis=1, keepdims=True))
+            parts.append(home.xp.all(flags == 0, axis=1, keepdims=True))
+        return home.floats(home.xp.concat(parts, axis=1))
 
     def _map(self, inputs: Inputs, finish: Callable[[Rows], Array], width: int = 0) -> Array:
         """Join `finish` over blocks of rows. It takes about `width` more entries for each."""

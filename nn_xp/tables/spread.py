@@ -18,6 +18,7 @@ CUTS = np.array([-3.6, -2.8, -2.1, -1.4, -0.65, 0.0, 0.65, 1.4, 2.1, 2.8, 3.6])
 # How fast the variance grows beyond the range. Time may wander as a random walk does, which gains
 # about this many of its variances so far over half its length.
 _GROWTH_IN_TIME, _GROWTH = 10.0, 2.0
+_MOST_FACTOR = 3.0
 
 
 def _interpolated(home: Backend, x: Array, knots: Array, values: Array) -> Array:
@@ -85,9 +86,11 @@ class Spread:
         parts = [self.sizes(inputs.home, outputs.mean(axis=0)), inputs.plain(block)]
         return inputs.home.xp.concat(parts, axis=1)
 
-    def _deviation(self, inputs: Inputs, block: Block, outputs: Array, design: Array) -> Array:
+    def _deviation(
+        self, inputs: Inputs, block: Block, outputs: Array, design: Array, stretch: Array = 1.0
+    ) -> Array:
         home, xp = inputs.home, inputs.home.xp
-        noise = xp.exp(xp.minimum(self.log_variance(home, design), 60.0))
+        noise = xp.exp(xp.minimum(self.log_variance(home, design), 60.0)) * stretch**2
         # The noise was learnt from single networks' errors, so it has their usual disagreement in
         # it, which their mean is spared.
         unusual = xp.maximum(outputs.var(axis=0) - noise / 2, 0.0)
@@ -106,7 +109,10 @@ class Spread:
         count, bins = self.factor.shape
         middles = home.floats((2 * np.arange(bins) + 1) / bins - 1)
         factor = _interpolated(home, design[:, :count], middles, home.floats(self.factor))
-        return self._deviation(inputs, block, outputs, design) * factor
+        # One wild error on exact data makes it huge, and says nothing of how networks disagree.
+        overall = home.xp.minimum(factor, _MOST_FACTOR)
+        stretch = home.xp.maximum(factor / _MOST_FACTOR, 1.0)
+        return self._deviation(inputs, block, outputs, design, stretch) * overall
 
     def quantiles(
         self,
