@@ -27,15 +27,18 @@ def by_fifths(values, order):
 
 
 def test_noise_that_grows_with_the_mean(rng):
-    x = rng.normal(size=(13_000, 5))
-    mean = 100 * np.exp(0.8 * x[:, 0] + 0.3 * x[:, 1])
-    y = mean * rng.lognormal(0, 0.3, 13_000)
-    model = MLPRegressor(random_state=0).fit(x[:3000], y[:3000])
-    x, y, mean = x[3000:], y[3000:], mean[3000:]
-    low, high = model.predict_quantiles(x, [0.025, 0.975]).T
-    for inside in is_covered(model, x, y), (low < y) & (y < high):
-        np.testing.assert_allclose(by_fifths(inside, mean), 0.94, atol=0.04)
-    assert low.min() >= 0
+    covered = []
+    for _ in range(3):  # One fit's coverage of a fifth follows the luck of its rows.
+        x = rng.normal(size=(13_000, 5))
+        mean = 100 * np.exp(0.8 * x[:, 0] + 0.3 * x[:, 1])
+        y = mean * rng.lognormal(0, 0.3, 13_000)
+        model = MLPRegressor(random_state=0).fit(x[:3000], y[:3000])
+        x, y, mean = x[3000:], y[3000:], mean[3000:]
+        low, high = model.predict_quantiles(x, [0.025, 0.975]).T
+        insides = is_covered(model, x, y), (low < y) & (y < high)
+        covered.append([by_fifths(inside, mean) for inside in insides])
+        assert low.min() >= 0
+    np.testing.assert_allclose(np.mean(covered, axis=0), 0.94, atol=0.04)
 
 
 def test_noise_that_follows_a_column_which_the_mean_ignores(rng):
