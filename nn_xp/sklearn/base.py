@@ -37,7 +37,7 @@ class MLPEstimator(Settings, Fitted[P], ABC):
     def _goal(self, head: Any, y: Array, weights: Array) -> Goal: ...
 
     def _finished(self, model: P, data: Data, held: Held | None) -> P:
-        """The same with what is learnt from rows that were not trained on."""
+        """The same with what is learnt after training, such as from rows that were held out."""
         return model
 
     def __sklearn_tags__(self) -> Any:

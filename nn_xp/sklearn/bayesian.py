@@ -54,8 +54,9 @@ def without_copies(goal: Goal, inputs: Inputs) -> Goal:
     with inputs.home.active():
         rows = np.c_[to_numpy(inputs.read(inputs.home.move(used))), goal.y[used]]
     _, firsts, kinds = np.unique(rows, return_index=True, return_inverse=True, axis=0)
-    distinct_inputs = len(np.unique(rows[:, : -goal.outputs], axis=0))
-    if len(firsts) == len(used) or not are_copies(len(firsts), distinct_inputs):
+    if len(firsts) == len(used):
+        return goal
+    if not are_copies(len(firsts), len(np.unique(rows[:, : -goal.outputs], axis=0))):
         return goal
     weights = np.bincount(used[firsts][kinds], goal.weights_of(used), len(goal.y))
     return goal._replace(weights=weights)

@@ -104,7 +104,7 @@ class Schema:
             source, is_whole, is_trend, is_binned, [i for i, _ in terms], [k for _, k in terms]
         )
 
-    @property
+    @cached_property
     def gap_terms(self) -> list[int]:
         """For each of a table's `Terms`, the one that stands for a gap, or -1."""
         columns = (self.columns[index] for index in self.layout.term_column)
