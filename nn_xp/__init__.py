@@ -3,7 +3,7 @@
 from .activations import Activation
 from .backend import devices, to_device
 from .costs import Cost, huber, quantile, tweedie
-from .files import Checkpoint, FormatError, load, load_result, save
+from .files import Checkpoint, FormatError, load, load_result, save, to_onnx
 from .fitting.epochs import DivergenceError
 from .fitting.minimizing import minimize
 from .fitting.optimizers import SGD, Adam
@@ -18,6 +18,7 @@ from .plotting import plot_history
 from .posterior import Posterior
 from .result import Result, Stop
 from .row_costs import RowCost
+from .tables.loading import load_predictor
 
 __all__ = [
     "LBFGS",
@@ -46,6 +47,7 @@ __all__ = [
     "devices",
     "huber",
     "load",
+    "load_predictor",
     "load_result",
     "minimize",
     "numerical_gradient",
@@ -53,6 +55,7 @@ __all__ = [
     "quantile",
     "save",
     "to_device",
+    "to_onnx",
     "train",
     "tweedie",
 ]

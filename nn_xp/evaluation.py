@@ -33,6 +33,13 @@ class Terms:
         return are_built_in([*self.net.activation, self.net.output, self.cost])
 
     @property
+    def terms(self) -> dict[str, object]:
+        """What tells it from another objective over the same rows."""
+        arguments = getattr(self.cost.value, "args", ())  # Such as a quantile's level.
+        cost = (self.cost.name, *arguments) if arguments else self.cost.name
+        return {"cost": cost, "l2": self.l2, "penalize_bias": self.penalize_bias}
+
+    @property
     def loss(self) -> Loss:
         return loss_for(self.net.output, self.cost)
 

@@ -154,14 +154,14 @@ class MLP:
         if wrt not in ("inputs", "params"):
             raise unexpected("wrt", choices(["inputs", "params"]), repr(wrt))
 
-        backend, params, x = self._checked(params, x)
+        backend, params, x = self.checked(params, x)
         stack, width = params.shape[:-1], self.sizes[0] if wrt == "inputs" else self.n_params
         with backend.active():
             result = backend.result_buffer(
                 "the Jacobian", (*stack, x.shape[0], self.sizes[-1], width)
             )
             parts = []
-            for rows, work, tape in self._passes(backend, params, x, self.sizes[-1] * width):
+            for rows, work, tape in self.passes(backend, params, x, self.sizes[-1] * width):
                 by_outputs = []
                 for cotangent in output_cotangents(work, self.output, tape[-1].z, 1.0):
                     pullback = vjp(work, tape, cotangent)
@@ -182,7 +182,7 @@ class MLP:
         With your loss's derivative by the outputs as `cotangent`, they are that loss's gradients.
         Each member of a stack has its own of both, and may have its own `cotangent`.
         """
-        backend, params, x = self._checked(params, x)
+        backend, params, x = self.checked(params, x)
         require_untracked("cotangent", is_tracked(cotangent))
         cotangent, shape = as_array("cotangent", cotangent, backend), (x.shape[0], self.sizes[-1])
         require_place("cotangent", cotangent, backend, "params")
@@ -191,14 +191,14 @@ class MLP:
             raise unexpected("cotangent", f"the outputs' shape, {whole}", found)
         with backend.active():
             by_params, by_x = backend.zeros(params.shape), []
-            for rows, work, tape in self._passes(backend, params, x):
+            for rows, work, tape in self.passes(backend, params, x):
                 by_a = backend.floats(cotangent[..., rows, :])
                 pullback = vjp(work, tape, outputs_vjp(work, self.output, tape[-1].z, by_a))
                 by_params += pullback.by_params()
                 by_x.append(pullback.by_inputs())
             return by_params, backend.xp.concat(by_x, axis=-2)
 
-    def _checked(self, params: Array, x: Array) -> tuple[Backend, Array, Array]:
+    def checked(self, params: Array, x: Array) -> tuple[Backend, Array, Array]:
         """The back end to predict on, and both as arrays."""
         if type(params) is type(x) is np.ndarray and params.dtype == x.dtype and x.dtype in _FLOATS:
             backend, flat, rows = _FLOATS[x.dtype], params, x  # The usual case, kept quick.
@@ -216,7 +216,7 @@ class MLP:
         require_finite("x", rows)
         return backend, flat, rows
 
-    def _passes(
+    def passes(
         self, backend: Backend, params: Array, x: Array, extra_width: int = 0
     ) -> Iterator[tuple[slice, Workspace, Tape]]:
         """The forward pass over each chunk of rows, so that memory is bounded."""
@@ -235,9 +235,9 @@ class MLP:
         self, params: Array, x: Array, finish: Callable[[Workspace, Array], tuple[Array, ...]]
     ) -> tuple[Array, ...]:
         """Join `finish(work, logits)` over the chunks."""
-        (backend, params, x), parts = self._checked(params, x), []
+        (backend, params, x), parts = self.checked(params, x), []
         with backend.active():
-            for _, work, tape in self._passes(backend, params, x):
+            for _, work, tape in self.passes(backend, params, x):
                 parts.append(finish(work, tape[-1].z))
                 del work, tape
             if len(parts) == 1:

@@ -3,17 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from .backend import Array, backend_of, is_array, precision_of, row_blocks
-from .checks import (
-    as_array,
-    common_precision,
-    is_tracked,
-    require_finite,
-    require_inputs,
-    require_untracked,
-    stated_precision,
-)
+from .backend import Array, Workspace, is_array
+from .backprop import Tape, vjp
 from .network import MLP
+from .outputs import output_cotangents
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,26 +36,21 @@ class Posterior:
 
         It is that of a new observation, or with `noise=False` that of the fitted function.
         """
-        require_untracked("x", is_tracked(x))
-        backend = backend_of(self.params)
-        given, x, xp = x, as_array("x", x, backend), backend.xp
-        if stated_precision(given, x) is None:
-            x = common_precision(backend, precision_of(self.params)).floats(x)
-        require_inputs(x, self.net.sizes[0])
-        require_finite("x", x)
-        members = self.params.shape[0] if self.params.ndim == 2 else 1
-        step = backend.rows_per_chunk(members * self.net.sizes[-1] * self.net.n_params)
-        parts = []
+        (backend, params, x), width = self.net.checked(self.params, x), 2 * self.net.n_params
         with backend.active():
-            for chunk in row_blocks(x, step):
-                jacobian = self.net.jacobian(self.params, chunk, wrt="params")
-                flat = xp.reshape(jacobian, (*self.params.shape[:-1], -1, self.net.n_params))
-                spread = backend.matmul(flat, xp.astype(self.root, flat.dtype, copy=False))
-                parts.append(xp.reshape(xp.sum(spread * spread, axis=-1), jacobian.shape[:-1]))
-            variance = xp.concat(parts, axis=-2)
-            if noise:
-                variance += xp.reshape(self.noise, (*self.params.shape[:-1], 1, -1)) ** 2
-            return xp.sqrt(variance)
+            passes = self.net.passes(backend, params, x, width)
+            parts = [self.variance(work, tape, noise) for _, work, tape in passes]
+            return backend.xp.sqrt(backend.xp.concat(parts, axis=-2))
+
+    def variance(self, work: Workspace, tape: Tape, noise: bool) -> Array:
+        """The square of `std`, for a forward pass at `params`."""
+        backend, root, parts = work.backend, work.backend.floats(self.root), []
+        for cotangent in output_cotangents(work, self.net.output, tape[-1].z, 1.0):
+            spread = backend.matmul(vjp(work, tape, cotangent).by_params_of_rows(), root)
+            parts.append(backend.row_dot(spread, spread))
+        variance = backend.xp.concat(parts, axis=-1)
+        of_noise = backend.xp.reshape(backend.floats(self.noise), (*work.stack, 1, -1)) ** 2
+        return variance + of_noise if noise else variance
 
     def arrays(self) -> dict[str, Array]:
         return {name: value for name, value in vars(self).items() if is_array(value)}

@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields, is_dataclass
+from numbers import Real
 from typing import TypeVar
 
 from .backend import Array, Backend
@@ -39,7 +40,7 @@ class Team:
         """Raise unless every process has the same settings."""
         if self.size == 1:
             return
-        everyone = self.gather({name: _comparable(value) for name, value in settings.items()})
+        everyone = self.gather({name: described(value) for name, value in settings.items()})
         for rank, theirs in enumerate(everyone):
             for name, value in everyone[0].items():
                 if theirs.get(name) != value:
@@ -47,9 +48,13 @@ class Team:
                     raise unexpected(name, "the same on every rank", found)
 
 
-def _comparable(setting: object) -> object:
-    """Functions have no equality across processes, so they are left out."""
+def described(setting: object) -> str:
+    """A setting as text that is the same in every process. A function has none, and is left out."""
     if is_dataclass(setting):
-        values = [_comparable(getattr(setting, field.name)) for field in fields(setting)]
-        return type(setting).__name__, values
-    return setting if isinstance(setting, int | float | str | tuple | None) else "..."
+        own = (f"{each.name}={described(getattr(setting, each.name))}" for each in fields(setting))
+        return f"{type(setting).__name__}({', '.join(own)})"
+    if isinstance(setting, tuple):
+        return f"({', '.join(map(described, setting))})"
+    if isinstance(setting, bool | str | None):
+        return str(setting)
+    return repr(float(setting)).removesuffix(".0") if isinstance(setting, Real) else "..."

@@ -54,6 +54,37 @@ def problem(activation="tanh", output="identity", cost=None, sizes=(3, 5, 4, 2),
     return net, params, rng.normal(size=(rows, sizes[0])), y, rng.uniform(0.1, 2, rows)
 
 
+def mixed_table(rows, seed=0):
+    """A frame with every kind of column but free text, and a target that depends on most."""
+    import pandas as pd
+
+    rng = np.random.default_rng(seed)
+    size, city, shop = (
+        rng.lognormal(size=rows),
+        rng.integers(3, size=rows),
+        rng.integers(40, size=rows),
+    )
+    day = pd.Timestamp("1968-01-01") + pd.to_timedelta(rng.integers(1200, size=rows), "D")
+    moment = pd.Timestamp("2020-01-01", tz="UTC") + pd.to_timedelta(
+        rng.integers(9e7, size=rows), "s"
+    )
+    X = pd.DataFrame(
+        {
+            "size": np.where(rng.random(rows) < 0.05, np.nan, size),
+            "city": pd.Categorical(np.array(["Oslo", "São Paulo", "Rome"])[city]),
+            "shop": [f"shop_{each}" for each in shop],
+            "code": 10 * rng.integers(4, size=rows),
+            "is_new": rng.random(rows) < 0.5,
+            "day": day,
+            "moment": moment.tz_convert("Europe/Oslo"),
+            "wait": pd.to_timedelta(rng.integers(9000, size=rows), "s"),
+            "id": [f"u{seed}x{row}" for row in range(rows)],
+        }
+    )
+    y = np.log(size) + city - 1 + 2 * np.sin(shop) + (day.day == 13) + (day.day_of_week > 4)
+    return X, y + 0.3 * size**0.5 * rng.normal(size=rows)
+
+
 def ridge(x, y, l2, weights=1.0):
     """The closed-form minimum for a linear network."""
     design = np.c_[np.ones(len(x)), x]
@@ -71,6 +102,11 @@ def differences(function, point, step=1e-6):
 def launches(counts):
     """All that the host launched, by the emulator's counts."""
     return counts.kernels + counts.gemms + counts.graph_launches
+
+
+def full_disk(descriptor):
+    """In place of `os.fsync`."""
+    raise OSError(28, "No space left on device")
 
 
 def peak_bytes(work):

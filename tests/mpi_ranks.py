@@ -103,6 +103,22 @@ def one_writer(folder):
     assert_array_equal(resumed.params, result.params)
 
 
+def finalizing():
+    nn.train(sharded(), PARAMS, nn.Adam(), epochs=1)
+    MPI.Finalize()
+
+
+def other_rows(folder):
+    checkpoint = nn.Checkpoint(Path(folder) / "run")
+    if RANK == 0:
+        nn.train(WHOLE, PARAMS, nn.Adam(), epochs=1, checkpoint=checkpoint)
+    for _ in range(2):
+        start = checkpoint.resume(NET, PARAMS)
+        nn.train(sharded(), start, nn.Adam(), epochs=1, checkpoint=checkpoint)
+        print("went on", flush=True)
+        Y[OWN] *= -1 if RANK == 2 else 1
+
+
 def on_gpus():
     touched = watch_gpus()
     gpus = nn.devices()[1:]
@@ -141,6 +157,8 @@ def fail(how):
     def callback(result):
         if RANK == 1 and how == "exit":
             sys.exit(0)
+        if RANK == 1 and how == "finalize":
+            MPI.Finalize()
         if RANK == 1 and how == "caught":
             raise OSError("the disk is gone")
 
@@ -153,9 +171,11 @@ def fail(how):
     if how == "other params" or (RANK == 0 and how == "lone call"):
         objective.value(PARAMS + RANK)
     optimizer = nn.Adam(lambda epoch: 0.01 + RANK * (how == "other rates"))
+    odd = {"dropout": RANK / 10, "shuffle": RANK > 0, "validation": 0.2 + RANK / 10, "seed": RANK}
+    options = {name: value for name, value in odd.items() if how == f"other {name}"}
     with contextlib.suppress(OSError):
         epochs = 5 + RANK * (how == "other epochs")
-        nn.train(objective, PARAMS, optimizer, epochs=epochs, callback=callback)
+        nn.train(objective, PARAMS, optimizer, epochs=epochs, callback=callback, **options)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -6,7 +7,7 @@ import time
 
 import numpy as np
 import pytest
-from helpers import problem, run_python
+from helpers import ROOT, full_disk, problem, run_python
 
 import nn_xp as nn
 
@@ -107,3 +108,138 @@ def test_any_exception_keeps_the_finished_epochs(tmp_path):
     with pytest.raises(FileExistsError, match="would overwrite another"):
         nn.train(nn.Objective(net, x, y), other, nn.Adam(), epochs=1, checkpoint=checkpoint)
     assert checkpoint.resume(net, params).iterations == 4
+
+
+NET, PARAMS, X, Y, WEIGHTS = problem(rows=30)
+
+
+def recipe(path, objective=None, optimizer=None, **options):
+    checkpoint, objective = nn.Checkpoint(path), objective or nn.Objective(NET, X, Y)
+    start = checkpoint.resume(NET, PARAMS)
+    options = {"epochs": 3 - start.iterations, "checkpoint": checkpoint} | options
+    return nn.train(objective, start, optimizer or nn.Adam(), **options)
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"objective": nn.Objective(NET, X, -Y)}, "other training targets"),
+        ({"objective": nn.Objective(NET, X, Y[::-1])}, "other training rows"),
+        ({"objective": nn.Objective(NET, X[:, ::-1], Y)}, "other training rows"),
+        ({"objective": nn.Objective(NET, np.where(X[9, 1] == X, 0, X), Y)}, "other training rows"),
+        ({"objective": nn.Objective(NET, X, Y).subset(np.arange(29))}, "other training"),
+        ({"objective": nn.Objective(NET, X, Y, sample_weight=WEIGHTS)}, "other training"),
+        ({"objective": nn.Objective(NET, X, Y, dy_dx=np.ones((30, 2, 3)))}, "other training"),
+        ({"objective": nn.Objective(NET, X, Y, l2=1)}, "l2 0, not 1"),
+        ({"objective": nn.Objective(NET, X, Y, nn.huber(2))}, r"not \(huber, 2\)"),
+        ({"optimizer": nn.Adam(0.1)}, r"Adam\(rate=0.001.*not Adam\(rate=0.1"),
+        ({"optimizer": nn.Adam(nn.CosineDecay(0.1, 5))}, "CosineDecay"),
+        ({"batch_size": 4}, "batch_size None, not 4"),
+        ({"dropout": 0.1}, "dropout"),
+        ({"shuffle": False}, "shuffle"),
+        ({"seed": 1}, "seed"),
+        ({"trainable": np.arange(NET.n_params) > 3}, "trainable"),
+        ({"validation": (X, Y)}, "validation"),
+    ],
+)
+def test_a_run_with_other_data_or_settings_is_refused(tmp_path, change, named):
+    recipe(tmp_path / "run")
+    before = (tmp_path / "run").read_bytes()
+    with pytest.raises(FileExistsError, match=f"other data or settings.*{named}"):
+        recipe(tmp_path / "run", **change)
+    assert (tmp_path / "run").read_bytes() == before
+    start = nn.load_result(tmp_path / "run")
+    options = {"objective": nn.Objective(NET, X, Y), "optimizer": nn.Adam()} | change
+    later = nn.train(params=start, epochs=1, checkpoint=nn.Checkpoint(tmp_path / "next"), **options)
+    assert later.iterations == 4
+
+
+def test_the_same_rows_go_on_in_any_order_place_and_for_longer(on, tmp_path):
+    x, y = X.astype(np.float32).astype(float), Y.astype(np.float32).astype(float)
+    checkpoint = nn.Checkpoint(tmp_path / "run")
+    start = nn.train(nn.Objective(NET, x, y), PARAMS, nn.Adam(), epochs=1, checkpoint=checkpoint)
+    objective = nn.Objective(NET, on(x[::-1]), on(y[::-1]))
+    later = nn.train(objective, start.moved(on), nn.Adam(), epochs=5, checkpoint=checkpoint)
+    assert later.iterations == 6
+
+
+def test_another_order_is_refused_if_it_would_train_on_the_rows_held_out(tmp_path):
+    recipe(tmp_path / "run", validation=0.3)
+    assert recipe(tmp_path / "run", validation=0.3, patience=9).iterations == 3
+    with pytest.raises(FileExistsError, match="other validation rows"):
+        recipe(tmp_path / "run", nn.Objective(NET, X[::-1], Y[::-1]), validation=0.3)
+
+
+@pytest.mark.parametrize("noise", [0, 0.1])
+def test_a_shuffled_or_augmented_stream_goes_on_but_not_with_other_targets(tmp_path, noise):
+    rng = np.random.default_rng(0)
+
+    def stream(y):
+        def batches():
+            for rows in np.split(rng.permutation(30), 3):
+                yield rng.normal(X[rows], noise), y[rows]
+
+        return nn.Objective.from_batches(NET, batches)
+
+    recipe(tmp_path / "run", stream(Y), epochs=1)
+    assert recipe(tmp_path / "run", stream(Y)).iterations == 3
+    with pytest.raises(FileExistsError, match="other training targets"):
+        recipe(tmp_path / "run", stream(-Y))
+
+
+def test_a_solvers_checkpoint_knows_each_members_rows(tmp_path):
+    checkpoint, rows = nn.Checkpoint(tmp_path / "run"), np.arange(30).reshape(2, 15)
+
+    def run(rows, solver):
+        start = checkpoint.resume(NET, NET.init(0, members=2))
+        objective = nn.Objective(NET, X, Y).subset(rows)
+        return nn.minimize(objective, start, solver, max_steps=1, checkpoint=checkpoint)
+
+    assert [run(rows, nn.LBFGS()).iterations for _ in range(2)] == [1, 2]
+    for other, named in ((rows[::-1], nn.LBFGS()), "rows"), ((rows, nn.LBFGS(3)), "memory=3"):
+        with pytest.raises(FileExistsError, match=named):
+            run(*other)
+
+
+def test_a_second_run_is_refused_from_the_first_ones_first_step(tmp_path):
+    def rate(epoch):
+        with pytest.raises(FileExistsError, match="another run is using"):
+            recipe(tmp_path / "run")
+        if not epoch:
+            command = [sys.executable, "-c", RUN, tmp_path / "link", "0"]
+            assert (
+                "another run is using"
+                in subprocess.run(command, capture_output=True, text=True).stderr
+            )
+        return 0.01
+
+    (tmp_path / "link").symlink_to(tmp_path / "run")
+    recipe(tmp_path / "run", optimizer=nn.Adam(rate))
+    assert recipe(tmp_path / "run", optimizer=nn.Adam(lambda epoch: 0.01), epochs=1).iterations == 4
+
+
+@pytest.mark.parametrize(
+    ("seconds", "then", "error", "finished"),
+    [(0, None, OSError, 3), (60, None, OSError, 5), (60, KeyboardInterrupt, KeyboardInterrupt, 2)],
+)
+def test_a_full_disk_loses_no_finished_epoch(tmp_path, monkeypatch, seconds, then, error, finished):
+    def fill_the_disk(result):
+        if result.iterations == 2:
+            monkeypatch.setattr(os, "fsync", full_disk)
+            if then:
+                raise then
+
+    checkpoint = nn.Checkpoint(tmp_path / "run", seconds)
+    with pytest.raises(error) as caught:
+        recipe(checkpoint.path, epochs=5, checkpoint=checkpoint, callback=fill_the_disk)
+    assert caught.value.result.iterations == finished
+    assert checkpoint.resume(NET, PARAMS).iterations == (1 if seconds else 2)
+
+
+def test_a_checkpoint_of_the_first_release_goes_on(tmp_path):
+    shutil.copy(ROOT / "tests" / "version_1" / "lbfgs.safetensors", tmp_path / "run")
+    x, net = np.linspace(-1, 1, 8)[:, None], nn.MLP((1, 2, 1), "tanh")
+    checkpoint = nn.Checkpoint(tmp_path / "run")
+    start = checkpoint.resume(net, net.init(0))
+    nn.minimize(nn.Objective(net, x, x**2), start, nn.LBFGS(), max_steps=2, checkpoint=checkpoint)
+    assert nn.load_result(checkpoint.path).iterations == 5

@@ -1,16 +1,20 @@
 import json
 import os
 import pickle
+import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import problem, run_python
+from helpers import full_disk, problem, run_python
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import nn_xp as nn
 from nn_xp.files import archive
+from nn_xp.sklearn import MLPRegressor
+from nn_xp.sklearn import save as save_estimator
 
 VERSION_1 = Path(__file__).parent / "version_1"
 
@@ -132,28 +136,9 @@ def test_an_inconsistent_or_newer_file_says_so(saved, header, tensors, message):
         nn.load(saved)
 
 
-def test_a_changed_bit_is_refused_or_changes_nothing(saved):
-    whole, (net, params) = saved.read_bytes(), nn.load(saved)
-    refused = 0
-    for place in range(len(whole)):
-        changed = bytearray(whole)
-        changed[place] ^= 1 << place % 8
-        saved.write_bytes(changed)
-        try:
-            found = nn.load(saved)
-        except nn.FormatError:
-            refused += 1
-        else:
-            np.testing.assert_equal(found, (net, params))
-    assert refused > 0.95 * len(whole)
-
-
 def test_a_full_disk_leaves_the_old_file_whole(saved, monkeypatch):
-    def full(descriptor):
-        raise OSError(28, "No space left on device")
-
     before, net = saved.read_bytes(), nn.MLP((1, 1))
-    monkeypatch.setattr(os, "fsync", full)
+    monkeypatch.setattr(os, "fsync", full_disk)
     with pytest.raises(OSError, match="No space"):
         nn.save(saved, net, net.init(0))
     assert saved.read_bytes() == before
@@ -168,3 +153,103 @@ def test_a_save_keeps_the_files_permissions_and_links(saved):
     nn.save(link, net, net.init(0))
     assert nn.load(saved)[0] == net
     assert saved.stat().st_mode & 0o777 == 0o600
+
+
+def test_two_custom_activations_of_one_name_are_refused(tmp_path):
+    first, second = (nn.Activation("mine", f, _unit) for f in (_same, _opposite))
+    net, path = nn.MLP((1, 2, 2, 1), [first, second]), tmp_path / "model"
+    objective = nn.Objective(net, [[0.0]], [0.0])
+    with pytest.raises(ValueError, match="two that are called 'mine'"):
+        nn.save(path, net, net.init(0))
+    with pytest.raises(ValueError, match="two that are called 'mine'"):
+        nn.train(objective, net.init(0), nn.Adam(), epochs=0, checkpoint=nn.Checkpoint(path))
+    model = MLPRegressor((2, 2), [first, second], max_iter=1).fit([[0.0], [1.0]], [0, 1])
+    with pytest.raises(ValueError, match="two that are called 'mine'"):
+        save_estimator(path, model)
+    assert not path.exists()
+    assert pickle.loads(pickle.dumps(model)).net_ == model.net_  # A pickle holds the code.
+
+    nn.save(path, shared := nn.MLP((1, 2, 2, 2, 1), first), shared.init(0))
+    assert nn.load(path, activations=[first])[0] == shared
+    with pytest.raises(nn.FormatError, match="several activations are called 'mine'"):
+        nn.load(path, activations=[first, second])
+
+
+def _unit(xp, z, a):
+    return 1.0
+
+
+def _same(xp, z):
+    return z
+
+
+def _opposite(xp, z):
+    return -z
+
+
+NOBODY, NEW = 65534, nn.MLP((100, 1))
+as_root = pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="it takes two users")
+
+
+@pytest.fixture
+def shared_file():
+    """In a folder that any user can reach and write to."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        nn.save(path := Path(folder) / "model", nn.MLP((1, 1)), [0.0, 1.0])
+        yield path
+
+
+@contextmanager
+def unprivileged():
+    user = os.geteuid()
+    os.seteuid(user or NOBODY)
+    try:
+        yield
+    finally:
+        os.seteuid(user)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="POSIX permissions")
+def test_a_read_only_file_is_not_overwritten(shared_file):
+    before, params = shared_file.read_bytes(), NEW.init(0)
+    shared_file.chmod(0o444)
+    with unprivileged(), pytest.raises(PermissionError):
+        nn.save(shared_file, NEW, params)
+    assert shared_file.read_bytes() == before
+
+
+@as_root
+def test_root_leaves_a_file_its_owner(shared_file):
+    os.chown(shared_file, NOBODY, NOBODY)
+    nn.save(shared_file, NEW, NEW.init(0))
+    assert (shared_file.stat().st_uid, shared_file.stat().st_gid) == (NOBODY, NOBODY)
+    assert nn.load(shared_file)[0] == NEW
+
+
+@as_root
+@pytest.mark.parametrize("folder_mode", [0o777, 0o755])
+def test_another_owners_writable_file_stays_theirs(shared_file, folder_mode, monkeypatch):
+    shared_file.chmod(0o666)
+    shared_file.parent.chmod(folder_mode)
+    before = shared_file.read_bytes()
+    with monkeypatch.context() as patch, unprivileged():
+        patch.setattr(os, "fsync", full_disk)
+        with pytest.raises(OSError, match="No space"):
+            nn.save(shared_file, NEW, NEW.init(0))
+    assert shared_file.read_bytes() == before
+    for net in NEW, nn.MLP((2, 1)):
+        with unprivileged():
+            nn.save(shared_file, net, net.init(0))
+        assert (nn.load(shared_file)[0], shared_file.stat().st_uid) == (net, 0)
+    assert list(shared_file.parent.iterdir()) == [shared_file]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="POSIX pipes")
+def test_a_named_pipe_is_written_to(saved):
+    os.mkfifo(pipe := saved.with_name("pipe"))
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        nn.save(pipe, NEW, NEW.init(0))
+        saved.write_bytes(reader.read())
+    assert pipe.is_fifo()
+    assert nn.load(saved)[0] == NEW

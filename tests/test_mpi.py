@@ -33,6 +33,17 @@ def test_ranks_agree_with_one_process(name):
     assert_finished(ranks(name))
 
 
+def test_ranks_may_finalize_mpi_themselves():
+    assert_finished(ranks("finalizing"))
+
+
+def test_a_checkpoint_knows_the_rows_of_all_ranks(tmp_path):
+    done = ranks("other_rows", tmp_path)
+    assert done.returncode != 0
+    assert "went on" in done.stdout
+    assert "other training targets" in done.stderr
+
+
 def test_each_rank_touches_its_own_gpu_alone(gpu):
     assert_finished(ranks("on_gpus"))
 
@@ -40,7 +51,7 @@ def test_each_rank_touches_its_own_gpu_alone(gpu):
 def test_one_rank_writes_and_shows_progress(tmp_path):
     done = ranks("one_writer", tmp_path)
     assert_finished(done)
-    assert [path.name for path in tmp_path.iterdir()] == ["rank0"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [".rank0.lock", "rank0"]
     assert done.stderr.count(" 0/3 epochs") == 1
 
 
@@ -51,6 +62,11 @@ def test_one_rank_writes_and_shows_progress(tmp_path):
         ("caught", "the disk is gone"),
         ("exit", "rank 1 exited"),
         ("early exit", "no such shard"),
+        ("finalize", "rank 1 exited or finalized MPI"),
+        ("other dropout", "dropout: expected the same on every rank"),
+        ("other shuffle", "shuffle: expected the same on every rank"),
+        ("other validation", "validation: expected the same on every rank"),
+        ("other seed", "seed: expected the same on every rank"),
         ("lone call", "out of step"),
         ("other params", "out of step"),
         ("other cost", "cost: expected the same on every rank"),

@@ -108,6 +108,7 @@ nn.train(nn.Objective(net, [[0], [1]], [0, 1]), net.init(0), nn.Adam(), epochs=5
 print(*sys.modules)
 """
     heavy = {"cupy", "sklearn", "scipy", "mpi4py", "torch", "matplotlib", "tqdm"}
+    heavy |= {"filelock", "narwhals", "ndonnx", "onnx", "safetensors"}
     assert not heavy & set(run_python("-c", script).split())
 
 

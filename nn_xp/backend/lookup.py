@@ -29,6 +29,10 @@ def backend_of(array: Array) -> Backend:
         from .cuda import gpu_backend
 
         return gpu_backend(array.device.id)
+    if compat.is_ndonnx_array(array):
+        from .onnx import TRACER
+
+        return TRACER
     return _standard_backend(compat.array_namespace(array), compat.device(array))
 
 

@@ -124,3 +124,14 @@ class ArrayData(Data):
         reader = Reader(self, backend)
         for start in range(0, self.count, limit):
             yield reader.batch(reader.rows(start, min(start + limit, self.count)))
+
+    def as_given(self, limit: int) -> Iterator[list[Array]]:
+        reader = Reader(self, HOST)
+        arrays = self.x, self.y, self.weights, self.slopes, self.slope_weights
+        for start in range(0, self.count, limit):
+            rows = reader.rows(start, stop := min(start + limit, self.count))
+            yield [
+                np.full(stop - start, each) if isinstance(each, float) else reader.read(each, rows)
+                for each in arrays
+                if each is not None
+            ]

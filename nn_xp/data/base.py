@@ -67,6 +67,10 @@ class Data(ABC):
     def chunks(self, backend: Backend, limit: int) -> Iterator[Batch]:
         """All the rows, in order, at most `limit` at a time."""
 
+    def as_given(self, limit: int) -> Iterator[list[Array]]:
+        """The same rows as they are kept: `x`, `y`, and any weights and slopes."""
+        raise NotImplementedError
+
     def __copy__(self) -> Self:
         part = object.__new__(type(self))
         vars(part).update(vars(self))

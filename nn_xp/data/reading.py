@@ -53,20 +53,20 @@ class Reader:
 
     def _with_slopes(self, batch: Batch, rows: Array | slice) -> Batch:
         backend, own = self.backend, self.data.slope_weights
-        slopes = backend.floats(self._read(self.data.slopes, rows))
+        slopes = backend.floats(self.read(self.data.slopes, rows))
         if isinstance(own, float):
             weight = backend.zeros(slopes.shape) + own
         else:
-            weight = backend.floats(self._read(own, rows))
+            weight = backend.floats(self.read(own, rows))
         weight = weight if batch.weight is None else weight * batch.weight[..., None]
         return batch._replace(slopes=slopes, slope_weight=weight)
 
     def x(self, rows: Array | slice) -> Array:
         """The inputs, as they are kept."""
-        return self._read(self.data.x, rows)
+        return self.read(self.data.x, rows)
 
     def targets(self, rows: Array | slice) -> Array:
-        backend, data, y = self.backend, self.data, self._read(self.data.y, rows)
+        backend, data, y = self.backend, self.data, self.read(self.data.y, rows)
         if data.y.ndim == 1:
             return backend.one_hot(y, data.outputs)
         y = backend.floats(y)
@@ -80,7 +80,7 @@ class Reader:
         if data.weights is None:  # Another part of the whole has weights.
             return self.backend.zeros((*self.numbers(rows).shape, 1)) + 1 / self._mean_weight
         with data.home.active():
-            weights = data.home.floats(self._read(data.weights, rows))
+            weights = data.home.floats(self.read(data.weights, rows))
             weights = weights[..., None] if data.weights.ndim == 1 else weights
             weights = weights / self._mean_weight
         return self.backend.floats(weights)
@@ -90,16 +90,16 @@ class Reader:
         if offsets is None:
             return None
         if offsets.ndim == 2:
-            return self.backend.floats(self._read(offsets, rows))
+            return self.backend.floats(self.read(offsets, rows))
         with home.active():
             return self.backend.floats(home.take_own(offsets, rows))
 
-    def _read(self, array: Array, rows: Array | slice) -> Array:
+    def read(self, array: Array, rows: Array | slice) -> Array:
         home = self.data.home
         if isinstance(rows, slice) and not isinstance(array, LazyRows):
             return array[rows, ...]
         with home.active():
             if not isinstance(rows, slice) and rows.ndim == 2:
-                flat = self._read(array, home.xp.reshape(rows, (-1,)))
+                flat = self.read(array, home.xp.reshape(rows, (-1,)))
                 return home.xp.reshape(flat, (*rows.shape, *flat.shape[1:]))
             return array.read(rows) if isinstance(array, LazyRows) else home.take(array, rows)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
-from ..backend import Backend
+from ..backend import Array, Backend
 from ..checks import unexpected
 from ..costs import AnyCost
 from .arrays import ArrayData
@@ -82,3 +82,7 @@ class StreamData(Data):
     def chunks(self, backend: Backend, limit: int) -> Iterator[Batch]:
         for part in self.parts():
             yield from part.chunks(backend, limit)
+
+    def as_given(self, limit: int) -> Iterator[list[Array]]:
+        for part in self.parts():
+            yield from part.as_given(limit)

@@ -1,7 +1,8 @@
-"""The file format, and checkpoints."""
+"""The file format, checkpoints, and export to ONNX."""
 
-from .archive import FormatError
 from .checkpoints import Checkpoint
+from .export import to_onnx
+from .faults import FormatError
 from .networks import load, load_result, save
 
-__all__ = ["Checkpoint", "FormatError", "load", "load_result", "save"]
+__all__ = ["Checkpoint", "FormatError", "load", "load_result", "save", "to_onnx"]

@@ -1,6 +1,8 @@
 """A run that keeps itself in a file."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +13,32 @@ from ..network import MLP
 from ..result import Result, Stop
 from . import archive
 from .archive import FilePath
-from .networks import load_result, save
+from .networks import load_result
+from .results import custom_activations, pack, require_distinct_names
+from .writing import require_folder
 
 
 class Checkpoint:
     """Keeps a run in one file. Pass it to `train` or `minimize` as `checkpoint=`.
 
-    It is written after the first iteration, then after those that end at least `seconds` after
-    the last write, and when the run ends or is interrupted.
+    The file is written after the first iteration, from time to time, and when the run ends or is
+    interrupted. It knows the run's data and settings, and one run at a time holds it. Any other
+    run is refused with a `FileExistsError`.
+
+    Args:
+        path: The file, which `load` and `load_result` can read too.
+        seconds: The least time between two writes, which come at the end of an iteration.
+
+    Examples:
+        Run this again after a crash, and it goes on from the last write.
+
+        >>> net = nn.MLP((1, 4, 1))
+        >>> objective = nn.Objective(net, [[0.0], [1.0]], [0.0, 1.0])
+        >>> checkpoint = nn.Checkpoint("run.safetensors")
+        >>> start = checkpoint.resume(net, net.init(seed=0))
+        >>> left = 20 - start.iterations
+        >>> nn.train(objective, start, nn.Adam(), epochs=left, checkpoint=checkpoint).iterations
+        20
     """
 
     def __init__(self, path: FilePath, seconds: float = 60.0) -> None:
@@ -26,10 +46,16 @@ class Checkpoint:
         self._due = time.monotonic()
 
     def resume(self, net: MLP, params: Array) -> Result:
-        """The run in the file, on the device of `params`; without a file, a new run from them."""
+        """The run in the file, or a new one if there is no file.
+
+        Args:
+            net: The network, which must be the file's.
+            params: The start of a new run. A saved run takes only their device, and must have
+                their shape and float type.
+        """
         if not self.path.exists():
             return Result(net, params)
-        result = load_result(self.path, activations=(*net.activation, net.output))
+        result = load_result(self.path, activations=custom_activations(net))
         params = as_array("params", params)
         wanted = f"{net} in {precision_of(params)}, shape {tuple(params.shape)}"
         found = f"{result.net} in {precision_of(result.params)}, shape {result.params.shape}"
@@ -37,19 +63,38 @@ class Checkpoint:
             raise unexpected(str(self.path), f"a run of {wanted}", f"one of {found}")
         return result.moved(backend_of(params).move)
 
-    def begin(self, start: Result) -> None:
-        if not self.path.exists():
-            return
+    @contextmanager
+    def held(self, start: Result) -> Iterator[dict[str, str]]:
+        """Hold the file for a run from `start`. It gives the identity of the run in the file."""
+        from filelock import FileLock, Timeout
+
+        require_distinct_names(start.net)
+        require_folder(target := self.path.resolve())
+        # The system frees it when a process dies. The checkpoint itself is replaced by each write.
+        lock = FileLock(target.with_name(f".{target.name}.lock"))
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise FileExistsError(f"another run is using {self.path}: give each its own") from None
+        try:
+            self._due = time.monotonic()
+            yield self._identity_before(start) if self.path.exists() else {}
+        finally:
+            lock.release()
+
+    def _identity_before(self, start: Result) -> dict[str, str]:
         with archive.reading(self.path) as tree:
             saved = tree.get("run", {}).get("history", {}).get("loss")
-        if saved is None or not np.array_equal(saved, start.history["loss"][: len(saved)]):
-            raise FileExistsError(
-                f"this run would overwrite another in {self.path}: start from "
-                "checkpoint.resume(net, params), or delete the file"
-            )
+            if saved is None or not np.array_equal(saved, start.history["loss"][: len(saved)]):
+                raise FileExistsError(
+                    f"this run would overwrite another in {self.path}: start from "
+                    "checkpoint.resume(net, params), or delete the file"
+                )
+            return dict(tree.get("identity", {}).items())
 
-    def offer(self, result: Result) -> None:
+    def offer(self, result: Result, identity: dict[str, str]) -> None:
+        """Take the result of an iteration, or the last one if it says why the run stopped."""
         if result.stopped is not Stop.RUNNING or time.monotonic() >= self._due:
             if result.iterations:  # A run that did nothing must not replace one that did.
-                save(self.path, result.net, result)
+                archive.write(self.path, pack(result.net, result) | {"identity": identity})
             self._due = time.monotonic() + self.seconds

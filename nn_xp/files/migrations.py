@@ -4,20 +4,55 @@ from typing import Any
 
 import numpy as np
 
+from .faults import FormatError
+from .results import custom_activations, pack
+
 FORMAT_VERSION = 2
 _FAR, _SHEER = 1e9, 1e-25
+
+
+def require_known(name: object, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise FormatError(
+            f"{name} is from a newer format: it has version {version}, and this nn_xp reads up "
+            f"to {FORMAT_VERSION}. Upgrade nn_xp"
+        )
 
 
 def upgrade(tree: dict[str, Any], version: int) -> None:
     """Change a tree of this format version in place."""
     if version < 2:
-        _lbfgs_memory(tree)
+        _memories(tree)
         if "estimator" in tree:
             _estimator(tree)
 
 
-def _lbfgs_memory(tree: dict[str, Any]) -> None:
+def upgrade_pickle(state: dict[str, Any]) -> dict[str, Any]:
+    """An estimator's attributes. Release 0.1.0 pickled those of its fit, and no tree."""
+    if "encoder_" not in state:
+        return state
+    state = dict(state)
+    result, _ = state.pop("result_"), state.pop("n_features_in_")
+    estimator = {
+        "settings": {"loss": state.get("loss")},
+        "encoder": vars(state.pop("encoder_")),
+        "columns": list(map(str, state.pop("feature_names_in_", []))),
+        "seed": state.pop("_seed"),
+    }
+    if (labels := state.pop("classes_", None)) is None:
+        estimator |= {"target": state.pop("_target")._asdict(), "noise": state.pop("_noise")}
+    else:
+        estimator["classes"] = {"dtype": labels.dtype.str, "labels": labels}
+        estimator["multilabel"] = state.pop("_multilabel")
+    tree = pack(result.net, result) | {"estimator": estimator}
+    stored = {"version": 1, "tree": tree, "activations": custom_activations(result.net)}
+    return state | {"predictor_": stored}
+
+
+def _memories(tree: dict[str, Any]) -> None:
     for memory in tree.get("run", {}).get("state", {}).get("memories", []):
+        if "l2" in memory:  # A Bayesian fit's one prior. It goes on from its weights alone.
+            memory.clear()
         # Format 1 has a list `[s, y, s @ y, scale]` for each step.
         if pairs := memory.pop("pairs", None):
             vectors = np.stack([vector for pair in pairs for vector in pair[:2]])
@@ -34,7 +69,7 @@ def _estimator(tree: dict[str, Any]) -> None:
         "part": "Schema",
         "width": len(encoder["centre"]) + len(categories),
         "names": old["columns"] or None,
-        "special_index": encoder["category_column"],
+        "special_index": list(map(int, encoder["category_column"])),
         # Its rare levels were left out, so many that seem new are not.
         "special": [
             {"part": "Category", "levels": each, "expects_new": True, "is_literal": True}

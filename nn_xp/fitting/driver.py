@@ -1,8 +1,10 @@
 """The loop that `train` and `minimize` share: history, validation, stopping and progress."""
 
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -13,6 +15,7 @@ from ..data import ArrayData
 from ..functions import Function
 from ..objective import Objective
 from ..result import Result, Stop
+from .identity import differences, has_stream, identity_of, other_run
 from .progress import Progress
 from .record import Iteration, Judge, Record
 from .trainable import Trainable, checked_mask
@@ -22,11 +25,13 @@ Callback: TypeAlias = Callable[[Result], object]
 
 
 class Saver(Protocol):
-    def begin(self, start: Result) -> None:
-        """Raise if a run from `start` must not be saved here."""
+    """What a run asks of a `files.Checkpoint`."""
 
-    def offer(self, result: Result) -> None:
-        """Take the result of an iteration, or the last one if it says why the run stopped."""
+    path: Path
+
+    def held(self, start: Result) -> AbstractContextManager[dict[str, str]]: ...
+
+    def offer(self, result: Result, identity: dict[str, str]) -> None: ...
 
 
 class Method(Protocol):
@@ -56,25 +61,70 @@ class Run:
     checkpoint: Saver | None
     progress: bool | None
 
-    def go(self, settings: dict[str, object], begin: Callable[..., Method]) -> Result:
-        """`begin(objective, backend, start, trainable)` makes the method."""
-        with self.objective.team.guarded():
+    def go(
+        self,
+        settings: dict[str, object],
+        begin: Callable[..., Method],
+        limits: dict[str, object] | None = None,
+    ) -> Result:
+        """`begin(objective, backend, start, trainable)` makes the method.
+
+        `settings` shape its iterations, and `limits` only say when they end.
+        """
+        team = self.objective.team
+        with team.guarded(), ExitStack() as contexts:
             self._check()
-            backend, result = self._starting_point(settings)
-            with backend.active():
-                *members, size = result.params.shape
-                trainable = Trainable(backend, checked_mask(self.trainable, size), size)
-                self.objective.team.agree({"trainable": trainable.digest})
-                # A resumed run keeps its split, or it would be validated on rows that it has seen.
-                split = {"split_seed": result.state.get("split_seed", int(self.seed))}
-                objective, held_out = self._split(tuple(members), split["split_seed"])
-                try:
-                    method = begin(objective, backend, result, trainable)
-                    judge = method.judge(held_out) if held_out else None
-                except KeyboardInterrupt as error:  # Compiling takes long enough to be caught in.
-                    vars(error)["result"] = replace(result, stopped=Stop.INTERRUPTED)
-                    raise
-                return self._loop(method, Record(backend, result, judge, split))
+            team.agree(settings | (limits or {}) | self._shared_settings())
+            backend, result = self._starting_point()
+            contexts.enter_context(backend.active())
+            *members, size = result.params.shape
+            trainable = Trainable(backend, checked_mask(self.trainable, size), size)
+            settings = settings | {"trainable": trainable.digest}
+            team.agree({"trainable": trainable.digest})
+            # A resumed run keeps its split, or it would be validated on rows that it has seen.
+            split = {"split_seed": result.state.get("split_seed", int(self.seed))}
+            objective, held_out = self._split(tuple(members), split["split_seed"])
+            try:
+                keep = contexts.enter_context(self._keeping(result, objective, held_out, settings))
+                method = begin(objective, backend, result, trainable)
+                judge = method.judge(held_out) if held_out else None
+            except KeyboardInterrupt as error:  # Compiling takes long enough to be caught in.
+                vars(error)["result"] = replace(result, stopped=Stop.INTERRUPTED)
+                raise
+            return self._loop(method, Record(backend, result, judge, split), keep)
+
+    def _shared_settings(self) -> dict[str, object]:
+        is_fraction = isinstance(self.validation, float)
+        return {
+            self.unit: self.iterations,
+            "seed": self.seed,
+            "patience": self.patience,
+            "validation": self.validation if is_fraction else self.validation is not None,
+        }
+
+    @contextmanager
+    def _keeping(
+        self,
+        start: Result,
+        objective: Objective | Function,
+        held_out: Objective | None,
+        settings: dict[str, object],
+    ) -> Iterator[Callable[[Result], None]]:
+        """Hold the checkpoint, and give the function that offers it a result."""
+        team = objective.team
+        checkpoint = self.checkpoint if team.rank == 0 else None  # One process writes for all.
+        if isinstance(objective, Function) or not team.any(checkpoint is not None):
+            yield lambda result: None
+            return
+        with checkpoint.held(start) if checkpoint else nullcontext({}) as saved:
+            identity = identity_of(objective, held_out, settings)
+            changed = differences(team.from_first(saved), identity)
+            if changed and has_stream(objective, held_out):  # It may be random, as augmented data.
+                varying = differences(identity, identity_of(objective, held_out, settings))
+                changed = [name for name in changed if name not in varying]
+            if checkpoint and changed:
+                raise other_run(checkpoint.path, changed, saved, identity)
+            yield lambda result: checkpoint.offer(result, identity) if checkpoint else None
 
     def _check(self) -> None:
         whole_number("seed", self.seed, least=0)
@@ -92,7 +142,7 @@ class Run:
         if self.checkpoint is not None and not hasattr(self.checkpoint, "offer"):
             raise unexpected("checkpoint", "a Checkpoint", repr(self.checkpoint))
 
-    def _starting_point(self, settings: dict[str, object]) -> tuple[Backend, Result]:
+    def _starting_point(self) -> tuple[Backend, Result]:
         objective, start = self.objective, self.start
         if not isinstance(start, Result):
             start = Result(objective.net, start)
@@ -100,13 +150,7 @@ class Run:
             wanted, found = (each.net or "a function" for each in (objective, start))
             raise unexpected("params", f"a Result of {wanted}", f"one of {found}")
         backend, params = objective.checked(start.params)
-        settings = settings | {
-            self.unit: self.iterations,
-            "patience": self.patience,
-            "validation": self.validation is not None,
-            "params": (tuple(params.shape), backend.precision),
-        }
-        objective.team.agree(settings)
+        objective.team.agree({"params": (tuple(params.shape), backend.precision)})
         start = replace(start, params=params)
         if objective.team.size > 1:
             # The network stays behind, since a custom activation may not pickle.
@@ -150,12 +194,9 @@ class Run:
             validation = validation.replace(team=objective.team).over(validation.data)
         return objective, validation
 
-    def _loop(self, method: Method, record: Record) -> Result:
+    def _loop(self, method: Method, record: Record, keep: Callable[[Result], None]) -> Result:
         team = self.objective.team
-        # One process speaks and writes for all. Any of them may ask to stop.
-        checkpoint = self.checkpoint if team.rank == 0 else None
-        if checkpoint:
-            checkpoint.begin(record.result)
+        # One process speaks for all. Any of them may ask to stop.
         bar = Progress(self.progress if team.rank == 0 else False, self.iterations, self.unit)
         has_callback = team.any(self.callback is not None)
         done, stopped = 0, None
@@ -174,24 +215,28 @@ class Run:
                 else:
                     result, done = record.add(outcome), done + 1
                     bar.advance_to(done, record.latest)
-                    if checkpoint:
-                        checkpoint.offer(result)
+                    keep(result)
                     if has_callback:
                         with record.backend.active():  # It may leave another GPU current.
                             stop = _asks_to_stop(self.callback, result)
                         stopped = Stop.CALLBACK if team.any(stop) else None
             result = method.finish(replace(record.result, stopped=stopped))
-            if checkpoint:
-                checkpoint.offer(result)
-            return result
         except BaseException as error:
             result = replace(record.result, stopped=Stop.INTERRUPTED)
             vars(error).setdefault("result", result)
-            if checkpoint:
-                checkpoint.offer(result)
+            try:
+                keep(result)
+            except OSError as second:
+                error.add_note(f"The checkpoint was not written ({second}); see `error.result`.")
             raise
         finally:
             bar.close()
+        try:
+            keep(result)
+        except BaseException as error:
+            vars(error)["result"] = result
+            raise
+        return result
 
 
 def _asks_to_stop(callback: Callback | None, result: Result) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -59,7 +60,7 @@ def minimize(
         expected = "one such as LBFGS() or LevenbergMarquardt(); SGD and Adam go to train"
         raise unexpected("solver", expected, repr(solver))
     tol = number("tol", tol)
-    return run.go({"solver": solver, "tol": tol}, lambda *start: _Steps(solver, tol, *start))
+    return run.go({"solver": solver}, partial(_Steps, solver, tol), limits={"tol": tol})
 
 
 class _Steps:

@@ -78,11 +78,10 @@ def train(
     recipe = Recipe(
         optimizer,
         None if batch_size is None else whole_number("batch_size", batch_size),
-        shuffle,
+        bool(shuffle),
         seed,
         number("dropout", dropout, below=1),
         None if clip_norm is None else number("clip_norm", clip_norm, positive=True),
         number("average", average, below=1),
     )
-    settings = {"optimizer": optimizer, "batch_size": batch_size, "clip_norm": clip_norm}
-    return run.go(settings | {"average": average}, partial(Epochs, recipe, callback is not None))
+    return run.go(vars(recipe), partial(Epochs, recipe, callback is not None))

@@ -27,12 +27,12 @@ class ShardedObjective(Objective):
         self.team.agree({"whether the rows are a stream": isinstance(self.data, StreamData)})
         self.team.agree({"whether there are derivative targets": self.data.has_slopes})
         self.data = self.over(self.data).data
-        # Costs of one name, such as two quantiles, are told apart by their values.
+        # Users' costs of one name are told apart by their values.
         a = np.ones(self.net.sizes[-1]) * [[0.1], [0.8], [1e3]]
         probe = np.sum(self.cost.value(np, a, np.full((3, self.data.target_width), 0.5)))
-        terms = {"net": repr(self.net), "cost": f"{self.cost.name} ({probe:.9g})", "l2": self.l2}
+        cost = f"{self.cost.name} ({probe:.9g})"
         with self.team.guarded():
-            self.team.agree(terms | {"penalize_bias": self.penalize_bias})
+            self.team.agree({"net": repr(self.net)} | self.terms | {"cost": cost})
 
     @property
     def rank(self) -> int:

@@ -41,20 +41,22 @@ def abort(reason: str | BaseException) -> NoReturn:
     os._exit(1)
 
 
-def _say_farewell() -> None:
+def _say_farewell(*_: object) -> None:
     """Tell the others that this rank has left, and wait for them as finalising would."""
-    if not MPI.Is_finalized():
-        others = [rank for rank in range(_notes.size) if rank != _notes.rank]
-        sent = [_notes.isend(None, rank, _FAREWELL) for rank in others]
-        for rank in others:
-            while _notes.recv(source=rank) is not None:
-                pass
-        MPI.Request.waitall(sent)
+    others = [rank for rank in range(_notes.size) if rank != _notes.rank]
+    sent = [_notes.isend(None, rank, _FAREWELL) for rank in others]
+    for rank in others:
+        while _notes.recv(source=rank) is not None:
+            pass
+    MPI.Request.waitall(sent)
 
 
 if _notes.size > 1:
     sys.excepthook = lambda kind, error, trace: abort(error)
-    atexit.register(_say_farewell)
+    # `MPI.Finalize` deletes this attribute first. At exit, Python has ended by then.
+    _leaving = MPI.Comm.Create_keyval(delete_fn=_say_farewell)
+    MPI.COMM_SELF.Set_attr(_leaving, True)
+    atexit.register(lambda: None if MPI.Is_finalized() else MPI.COMM_SELF.Delete_attr(_leaving))
 
 
 def local_device() -> str:
@@ -144,7 +146,7 @@ class Ranks(Team):
             if time.monotonic() < next_look:
                 continue
             if gone is not None:
-                abort(f"rank {gone} exited while the others were waiting for it")
+                abort(f"rank {gone} exited or finalized MPI while the others were waiting for it")
             if not told:  # If any two ranks wait in different kinds, then two neighbours do.
                 _notes.isend(
                     (ranks, _operations[ranks], kind), ranks[self.rank - 1], _WAITING

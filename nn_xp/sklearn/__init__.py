@@ -2,7 +2,7 @@
 
 from .classifier import MLPClassifier
 from .conversion import from_sklearn
-from .files import load, save
+from .files import load, save, to_onnx
 from .regressor import MLPRegressor
 
-__all__ = ["MLPClassifier", "MLPRegressor", "from_sklearn", "load", "save"]
+__all__ = ["MLPClassifier", "MLPRegressor", "from_sklearn", "load", "save", "to_onnx"]

@@ -6,13 +6,15 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 from sklearn.utils import check_random_state
 
-from ..backend import HOST, Array
+from ..backend import HOST, Array, is_array, to_numpy
 from ..checks import unexpected
 from ..data.targets import checked_weights
 from ..fitting.epochs import DivergenceError
-from ..tables.schema import Schema
+from ..tables.predictor import Predictor
+from ..tables.schema import Schema, Table
 from ..tables.sources import source_of
 from . import fitting, recipe
 from .fitted import Fitted, P
@@ -68,7 +70,7 @@ class MLPEstimator(Settings, Fitted[P], ABC):
         )
         if X_val is not None:
             try:
-                table = model.table(X_val)
+                table = _as_in_fit(model, model.table(X_val))
                 targets = self._targets(y_val, sample_weight_val, table.length)
                 given = Data(table, self._goal(model.head, *targets))
             except ValueError as error:
@@ -111,7 +113,7 @@ class MLPEstimator(Settings, Fitted[P], ABC):
 
     def _go_on(self, X: Any, y: Any, sample_weight: Any) -> tuple[P, Data]:
         model = self.predictor_
-        table = self._table(model, X)
+        table = _as_in_fit(model, self._table(model, X))
         goal = self._goal(model.head, *self._targets(y, sample_weight, table.length))
         net, kind = model.result.net, model.encoding.kind
         if self.encoding not in ("auto", kind):
@@ -143,6 +145,13 @@ class MLPEstimator(Settings, Fitted[P], ABC):
             if not total:
                 raise unexpected("sample_weight", "at least one weight above zero", "only zeros")
         return self._checked(y), None if weights is None else weights.astype(np.float64)
+
+
+def _as_in_fit(model: Predictor, table: Table) -> Table:
+    """A model that began on a wide sparse matrix trains on sparse rows."""
+    if len(model.encoding.sparse_column) and is_array(table.numbers):
+        return table._replace(numbers=csr_array(to_numpy(table.numbers)))
+    return table
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
-import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -73,13 +72,11 @@ class Fitted(BaseEstimator, Generic[P]):  # type: ignore[misc]
 
     @property
     def n_features_in_(self) -> int:
-        return self.predictor_.schema.width
+        return self.predictor_.n_features_in_
 
     @property
     def feature_names_in_(self) -> Array:
-        if (names := self.predictor_.schema.names) is None:
-            raise AttributeError("feature_names_in_: X had no names of columns in fit")
-        return np.array(names, dtype=object)
+        return self.predictor_.feature_names_in_
 
     @property
     def n_iter_(self) -> int:

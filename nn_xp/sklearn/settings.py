@@ -9,6 +9,7 @@ import numpy as np
 from ..activations import Activation
 from ..checks import choices, number, unexpected, whole_number
 from ..fitting.solvers import LBFGS, ConjugateGradient, LevenbergMarquardt, Rprop, Solver
+from ..tables.encoding import KINDS
 
 T = TypeVar("T")
 
@@ -20,7 +21,7 @@ FULL_BATCH: dict[str, Solver] = {
     "bayesian": LevenbergMarquardt(bayesian=True),
 }
 _SOLVERS = ("adam", "sgd", *FULL_BATCH)
-_ENCODINGS = ("auto", "robust", "standard", None)
+_ENCODINGS = ("auto", *KINDS)
 
 # The settings that only some solvers can honour.
 _ONLY_FOR = {

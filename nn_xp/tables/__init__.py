@@ -5,5 +5,6 @@
   them all and reads a `Table`.
 - An `encoding`, with the scaling of `numbers`, turns that into a network's `inputs`.
 - A `predictor` of `classes` or `values` is all of this, the `ensemble` and the `spread`, frozen.
-  `trees` stores it.
+  `trees` stores it, `consistency` checks what is read, `loading` opens it, and `export` makes it
+  an ONNX model.
 """

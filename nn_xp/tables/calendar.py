@@ -1,26 +1,27 @@
 """The parts of a date that a model can use, from seconds since 1970 on the clock on the wall."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
-from ..backend import Array
+from ..backend import Array, Namespace
 
 HOUR, DAY, YEAR = 3600, 86_400, 365.2425 * 86_400
+_DAYS_IN_400_YEARS, _DAYS_BEFORE_1970 = 146_097, 719_468
 
 
-def _days(wall: Array) -> Array:
-    return (np.nan_to_num(wall) // DAY).astype(np.int64).astype("M8[D]")
+def _month_and_day(wall: Array) -> tuple[Array, Array]:
+    """Both from 0. Years are counted from March, so that a leap day is the last of its year."""
+    day = (wall // DAY + _DAYS_BEFORE_1970) % _DAYS_IN_400_YEARS
+    year = (day - day // 1460 + day // 36_524 - day // (_DAYS_IN_400_YEARS - 1)) // 365
+    day = day - (365 * year + year // 4 - year // 100)
+    month = (5 * day + 2) // 153  # Any five months from March on have 153 days.
+    return (month + 2) % 12, day - (153 * month + 2) // 5
 
 
-def _day_of_month(wall: Array) -> Array:
-    days = _days(wall)
-    return (days - days.astype("M8[M]")).astype(np.int64)
-
-
-def _month_and_day(wall: Array) -> Array:
-    return _days(wall).astype("M8[M]").astype(np.int64) % 12 * 31 + _day_of_month(wall)
+def _day_of_year(wall: Array) -> Array:
+    month, day = _month_and_day(wall)
+    return 31 * month + day
 
 
 def _weekday(wall: Array) -> Array:
@@ -29,29 +30,29 @@ def _weekday(wall: Array) -> Array:
 
 def _weekday_of_month(wall: Array) -> Array:
     """Such as the fourth Thursday of November."""
-    month, day = np.divmod(_month_and_day(wall), 31)
+    month, day = _month_and_day(wall)
     return (5 * month + day // 7) * 7 + _weekday(wall)
 
 
-def _cycle(turns: Array) -> list[Array]:
+def _cycle(xp: Namespace, turns: Array) -> list[Array]:
     """The place in a cycle, and waves that join its end to its start."""
-    angle = 2 * np.pi * turns
-    return [turns % 1, np.sin(angle), np.cos(angle), np.sin(2 * angle), np.cos(2 * angle)]
+    angle = 2 * math.pi * turns
+    return [turns % 1, xp.sin(angle), xp.cos(angle), xp.sin(2 * angle), xp.cos(2 * angle)]
 
 
 class Part(NamedTuple):
     """A part of the calendar. Without its `span` of time, it could not be told from the trend."""
 
     span: float
-    numbers: Callable[[Array], list[Array]]  # Only the first is cut into pieces.
+    numbers: Callable[[Namespace, Array], list[Array]]  # Only the first is cut into pieces.
 
 
 PARTS = {
-    "trend": Part(0, lambda wall: [wall]),
-    "time of day": Part(1.2 * DAY, lambda wall: _cycle(wall % DAY / DAY)),
-    "weekday": Part(9 * DAY, lambda wall: [_weekday(wall) == day for day in range(7)]),
-    "day of the month": Part(150 * DAY, lambda wall: [_day_of_month(wall)]),
-    "season": Part(1.2 * YEAR, lambda wall: _cycle(wall / YEAR)),
+    "trend": Part(0, lambda xp, wall: [wall]),
+    "time of day": Part(1.2 * DAY, lambda xp, wall: _cycle(xp, wall % DAY / DAY)),
+    "weekday": Part(9 * DAY, lambda xp, wall: [_weekday(wall) == day for day in range(7)]),
+    "day of the month": Part(150 * DAY, lambda xp, wall: [_month_and_day(wall)[1]]),
+    "season": Part(1.2 * YEAR, lambda xp, wall: _cycle(xp, wall / YEAR)),
 }
 
 
@@ -69,6 +70,6 @@ SLOTS = {
     "hour of the week": Slots(
         "time of day", 21 * DAY, 168, lambda wall: 24 * _weekday(wall) + wall % DAY // HOUR
     ),
-    "day of the year": Slots("season", 2 * YEAR, 372, _month_and_day),
+    "day of the year": Slots("season", 2 * YEAR, 372, _day_of_year),
     "weekday of the year": Slots("season", 2 * YEAR, 420, _weekday_of_month),
 }

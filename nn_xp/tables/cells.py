@@ -13,7 +13,7 @@ import numpy as np
 from ..backend import Array
 
 # What people and spreadsheets write in place of a number or a date.
-_GAP_WORDS = frozenset(
+GAP_WORDS = frozenset(
     [
         *("?", ".", "..", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "na", "n/a", "n.a.", "nan"),
         *("nat", "<na>", "\\n", "null", "none", "nil", "missing", "unknown", "#n/a", "#div/0!"),
@@ -92,7 +92,7 @@ def text_of(cell: object) -> str | None:
 
 
 def is_gap(text: str | None) -> bool:
-    return text is None or text.lower() in _GAP_WORDS
+    return text is None or text.lower() in GAP_WORDS
 
 
 def normalized(text: str) -> str:

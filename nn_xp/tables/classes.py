@@ -4,12 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from ..activations import SOFTMAX, softplus
-from ..backend import Array, Backend, to_numpy
+from ..backend import Array, Backend, Namespace, to_numpy
 from ..outputs import log_softmax
-from .inputs import Inputs
 from .predictor import Predictor, Rows
 
 
@@ -26,44 +23,55 @@ class Classes:
     is_multilabel: bool
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class ClassPredictor(Predictor):
+    """What `load_predictor` gives for a classifier. `X` has `(rows, columns)`, as in `fit`."""
+
     head: Classes
 
-    def _from_logs(self, inputs: Inputs, finish: Callable[[Array, Array], Array]) -> Array:
-        """Join `finish(logs, odds)`: each output's log-probability and, for sigmoids, log-odds."""
-        home = inputs.home
-
-        def of_block(rows: Rows) -> Array:
-            z = rows.forward.logits
-            if self.result.net.output is SOFTMAX:
-                logs = _log_of_mean(home, log_softmax(rows.forward.work, z))
-                return finish(logs, logs)
-            yes, no = (_log_of_mean(home, -softplus(home.xp, each)) for each in (-z, z))
-            if self.head.is_multilabel:
-                return finish(yes, yes - no)
-            return finish(home.xp.concat([no, yes], axis=1), (yes - no)[:, 0])
-
-        return self._map(inputs, of_block)
-
-    def predict_log_proba(self, X: Any) -> Array:
-        inputs = self.inputs(X)
-        return inputs.table.origin.floats(self._from_logs(inputs, lambda logs, odds: logs))
-
-    def predict_proba(self, X: Any) -> Array:
-        inputs = self.inputs(X)
-        exp = inputs.home.xp.exp
-        return inputs.table.origin.floats(self._from_logs(inputs, lambda logs, odds: exp(logs)))
-
-    def decision_function(self, X: Any) -> Array:
-        inputs = self.inputs(X)
-        return inputs.table.origin.floats(self._from_logs(inputs, lambda logs, odds: odds))
+    @property
+    def classes_(self) -> Array:
+        """The labels, in the order of the probabilities' columns."""
+        return self.head.labels
 
     def predict(self, X: Any) -> Array:
+        """The likeliest label: `(rows,)`, or `(rows, labels)` of 0 and 1 for multi-label data."""
         inputs = self.inputs(X)
-        if self.result.net.output is SOFTMAX:
-            codes = self._from_logs(inputs, lambda logs, odds: logs.argmax(axis=1))
-        else:
-            codes = self._from_logs(inputs, lambda logs, odds: (odds > 0).astype(np.int64))
-        labels = to_numpy(codes) if self.head.is_multilabel else self.head.labels[to_numpy(codes)]
+        xp = inputs.home.xp
+        codes = to_numpy(
+            self._map(inputs, lambda rows: self.codes(xp, self.logs_and_odds(rows)[1]))
+        )
+        labels = codes if self.head.is_multilabel else self.head.labels[codes]
         return inputs.table.origin.move(labels) if labels.dtype.kind in "fiub" else labels
+
+    def predict_proba(self, X: Any) -> Array:
+        """The probabilities, `(rows, classes)`."""
+        return self._from_logs(X, lambda xp, logs, odds: xp.exp(logs))
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """Their logarithms, which stay finite."""
+        return self._from_logs(X, lambda xp, logs, odds: logs)
+
+    def decision_function(self, X: Any) -> Array:
+        """The log-odds for binary and multi-label targets, and otherwise the log-probabilities."""
+        return self._from_logs(X, lambda xp, logs, odds: odds)
+
+    def _from_logs(self, X: Any, finish: Callable[[Namespace, Array, Array], Array]) -> Array:
+        inputs = self.inputs(X)
+        found = self._map(inputs, lambda rows: finish(inputs.home.xp, *self.logs_and_odds(rows)))
+        return inputs.table.origin.floats(found)
+
+    def logs_and_odds(self, rows: Rows) -> tuple[Array, Array]:
+        """Each class's log-probability, and the decision function."""
+        home, z = rows.inputs.home, rows.forward.logits
+        if self.result.net.output is SOFTMAX:
+            logs = _log_of_mean(home, log_softmax(rows.forward.work, z))
+            return logs, logs
+        yes, no = (_log_of_mean(home, -softplus(home.xp, each)) for each in (-z, z))
+        if self.head.is_multilabel:
+            return yes, yes - no
+        return home.xp.concat([no, yes], axis=1), (yes - no)[:, 0]
+
+    def codes(self, xp: Namespace, odds: Array) -> Array:
+        is_softmax = self.result.net.output is SOFTMAX
+        return xp.argmax(odds, axis=1) if is_softmax else xp.astype(odds > 0, xp.int64)

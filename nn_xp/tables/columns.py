@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..backend import Array
+from ..backend import Array, Namespace
 from .amounts import amount_in
 from .calendar import PARTS, SLOTS
 from .cells import Cells, exact_number, folded, is_gap, normalized, unusable
@@ -121,17 +121,26 @@ class Time:
     @property
     def widths(self) -> list[int]:
         """How many numbers each part has."""
-        return [len(PARTS[name].numbers(np.zeros(1))) for name in self.parts]
+        return [len(PARTS[name].numbers(np, np.zeros(1))) for name in self.parts]
+
+    def calendar(self, xp: Namespace, wall: Array) -> tuple[list[Array], list[Array]]:
+        """The numbers of its parts, and the place in each of its slots. A gap's place is -1."""
+        gaps = xp.isnan(wall)
+        wall = xp.where(gaps, 0.0, wall)
+        numbers = [each for name in self.parts for each in PARTS[name].numbers(xp, wall)]
+        places = [xp.astype(SLOTS[name].place(wall), xp.int64) for name in self.slots]
+        return (
+            [xp.where(gaps, math.nan, xp.astype(each, xp.float64)) for each in numbers],
+            [xp.where(gaps, -1, each) for each in places],
+        )
 
     def read(self, raw: Raw) -> Reading:
-        wall = moments_in(raw, self.spelling).wall_in(self.zone)
-        gaps, wall = np.isnan(wall), np.nan_to_num(wall)
-        numbers = [each for name in self.parts for each in PARTS[name].numbers(wall)]
-        levels = [(SLOTS[name].place(wall), SLOTS[name].size) for name in self.slots]
-        return Reading(
-            [np.where(gaps, np.nan, each) for each in numbers],
-            [Terms.of_levels(np.where(gaps, -1, index), count) for index, count in levels],
-        )
+        moments, doubt = moments_in(raw, self.spelling), None
+        if moments.are_unplaceable_in(self.zone):
+            doubt = "fit had other offsets from UTC and no zone, so these may be an hour off"
+        numbers, places = self.calendar(np, moments.wall_in(self.zone))
+        sizes = (SLOTS[name].size for name in self.slots)
+        return Reading(numbers, list(map(Terms.of_levels, places, sizes)), doubt)
 
 
 def _as_float32(text: str) -> float | None:
@@ -151,6 +160,9 @@ class Category:
     levels: list[str | None]
     expects_new: bool = False
     is_literal: bool = False  # As in format 1: a cell matches only as it is, or as a number.
+    # What an ONNX graph needs: whether the cells of fit were numbers, and their other spellings.
+    is_numeric: bool = False
+    spellings: list[str] = field(default_factory=list)
 
     def describe(self) -> str:
         if not self.levels:
@@ -180,7 +192,8 @@ class Category:
             self._indexes[match] = {match(text): place for place, text in backwards if text}
         return self._indexes[match]
 
-    def _place(self, text: str | None) -> int:
+    def place(self, text: str | None) -> int:
+        """A cell's level, or -1 if it is new."""
         if text is None or text in self._exact:
             return self._exact[text]
         for match in [exact_number] if self.is_literal else _MATCHES:
@@ -192,7 +205,7 @@ class Category:
         if not self.levels:
             return Reading()
         cells = raw.cells
-        places = np.array(list(map(self._place, cells.distinct)))
+        places = np.array(list(map(self.place, cells.distinct)))
         if raw.is_numeric and len(cells.filled) > 1 and (places < 0).all() and self._are_words():
             raise unusable(f"text such as {self.levels[0]!r}, as in fit", "numbers")
         doubt = None if self.expects_new else _doubt(cells, places < 0)

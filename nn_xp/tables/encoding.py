@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, is_array, to_numpy
+from ..backend import HOST, Array, Backend, is_array
 from ..checks import unexpected
 from .finite import require_finite_numbers
 from .numbers import FAR, Scaling
@@ -20,6 +20,7 @@ from .schema import Schema, Table
 from .settling import FEW_LEVELS
 from .words import Terms
 
+KINDS = ("robust", "standard", None)
 SOFT_LIMIT = 3.0
 _BINS, _MAX_PIECES, _ROWS_PER_BIN, _ROWS_PER_FINE_BIN = 24, 768, 30, 180
 _WINDOW, _MAX_NUMBERS_FOR_A_WINDOW = 0.15, 192
@@ -56,17 +57,20 @@ class Encoding:
         count = len(self.scaling.centre) + len(self.sparse_column)
         return np.delete(np.arange(count), self.sparse_column)
 
-    @cached_property
-    def roles(self) -> Array:
+    @property
+    def role_counts(self) -> list[int]:
         scaling = self.scaling
-        counts = [
+        return [
             len(scaling.centre),
             len(scaling.piece_column),
             len(scaling.gap_column) + sum(self.flags),
             sum(table.shape[1] for table in self.effects),
             len(self.sparse_column),
         ]
-        return np.repeat(list(Role), counts)
+
+    @cached_property
+    def roles(self) -> Array:
+        return np.repeat(list(Role), self.role_counts)
 
     @cached_property
     def sources(self) -> Array:
@@ -83,21 +87,18 @@ class Encoding:
         """For each input, whether it is neither a piece nor in the sparse block."""
         return ~np.isin(self.roles, (Role.PIECE, Role.SPARSE))
 
-    def dense_numbers(self, table: Table) -> Any:
-        return table.numbers[:, self.dense_column] if len(self.sparse_column) else table.numbers
+    def sparse_entries(self, home: Backend, values: Array, scales: Array) -> Array:
+        """Entries of the sparse block, scaled by their columns' `scales`. A gap counts as empty."""
+        xp = home.xp
+        z = xp.where(xp.isnan(values), 0.0, values)
+        z = xp.clip(z / home.floats(scales), -FAR, FAR) if self.kind else z
+        return z / xp.sqrt(1 + (z / SOFT_LIMIT) ** 2) if self.kind == "robust" else z
 
-    def sparse_block(self, table: Table) -> Any:
-        """Those columns as a CSR matrix, scaled. A gap counts as empty."""
-        from scipy.sparse import csr_array
-
-        numbers = table.numbers
-        block = csr_array(to_numpy(numbers) if is_array(numbers) else numbers, dtype=np.float64)
-        block = block[:, self.sparse_column]
+    def sparse_block(self, numbers: Any) -> Any:
+        """Those columns of a CSR matrix, scaled."""
+        block = numbers.astype(np.float64, copy=False)[:, self.sparse_column]
         block.sum_duplicates()
-        z = np.nan_to_num(block.data)
-        if self.kind:
-            z = (z / self.sparse_scale[block.indices]).clip(-FAR, FAR)
-        block.data = z / np.sqrt(1 + (z / SOFT_LIMIT) ** 2) if self.kind == "robust" else z
+        block.data = self.sparse_entries(HOST, block.data, self.sparse_scale[block.indices])
         return block
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..activations import positive
-from ..backend import Array, Backend, SparseRows, to_numpy
+from ..backend import Array, Backend, SparseRows, is_array, to_numpy
 from ..data import LazyRows
 from .encoding import SOFT_LIMIT, Encoding, sparse_terms
 from .numbers import BLOCK_CELLS, FAR, dense
@@ -21,6 +21,7 @@ class Block(NamedTuple):
     gaps: Array
     held: Array  # The same within the training range, for the robust encoding.
     others: list[Array]  # The gaps' flags, each `Terms`' flags, and the effects.
+    wide: Array = None  # The sparse block, if the table itself is dense.
 
 
 class Inputs(LazyRows):
@@ -35,11 +36,12 @@ class Inputs(LazyRows):
         self.home = home = table.home.at(precision)
         self.copies = 1 if own is None else len(own)
         self.shape = (self.copies * table.length, len(encoding.roles))
-        with home.active():
-            self._numbers, self.terms = encoding.dense_numbers(table), list(table.terms)
-        self._sparse: Any = encoding.sparse_block(table) if len(encoding.sparse_column) else None
-        if self._sparse is not None and encoding.effects:
-            self.terms.append(sparse_terms(self._sparse))
+        self._numbers, self.terms = table.numbers, list(table.terms)
+        self._sparse: Any = None
+        if len(encoding.sparse_column) and not is_array(table.numbers):
+            self._numbers = table.numbers[:, encoding.dense_column]
+            self._sparse = encoding.sparse_block(table.numbers)
+            self.terms += [sparse_terms(self._sparse)] if encoding.effects else []
         self._own = None if own is None else own.reshape(self.shape[0], -1)
 
         scaling = encoding.scaling
@@ -58,33 +60,39 @@ class Inputs(LazyRows):
 
     def blocks(self, width: int = 0) -> Iterator[slice]:
         """Slices of the rows, for work that takes `width` more entries for each."""
-        width += self.shape[1] - len(self.encoding.sparse_column)
+        width += self.shape[1] - len(self.encoding.sparse_column) * self.is_sparse
         step = max(1, BLOCK_CELLS // max(width, 1))
         return (slice(i, min(i + step, self.shape[0])) for i in range(0, self.shape[0], step))
 
     def block(self, rows: Array | slice) -> Block:
-        home, wide, given = self.home, self.home.at("float64"), rows
+        home, double, encoding, given = self.home, self.home.at("float64"), self.encoding, rows
         if self.copies > 1:
             rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else to_numpy(rows)
             rows = home.move(rows % self.table.length)
         # They are centred before any cast to float32.
-        z = wide.floats(dense(self._numbers, rows), copy=True)
+        xp, z, wide = home.xp, double.floats(dense(self._numbers[rows, :]), copy=True), None
+        if len(encoding.sparse_column) and not self.is_sparse:
+            wide = xp.take(z, home.move(encoding.sparse_column), axis=1)
+            wide = home.floats(encoding.sparse_entries(double, wide, encoding.sparse_scale))
+            z = xp.take(z, home.move(encoding.dense_column), axis=1)
         z -= self._centre
         z /= self._scale
-        gaps = wide.xp.isnan(z)
-        z = wide.xp.where(gaps, 0.0, z)
-        z = home.floats(z.clip(-FAR, FAR, out=z) if self.encoding.kind else z)
-        others = [home.floats(gaps[:, self._gap_column])]
+        gaps = xp.isnan(z)
+        z = xp.where(gaps, 0.0, z)
+        z = home.floats(xp.clip(z, -FAR, FAR) if encoding.kind else z)
+        others = [home.floats(xp.take(gaps, self._gap_column, axis=1))]
         if self.terms:
             others += map(home.floats, self._of_terms(_on_host(rows), _on_host(given)))
-        return Block(rows, z, gaps, self._within_range(z), others)
+        if wide is not None and encoding.effects:
+            others.append(home.matmul(wide, home.floats(encoding.effects[-1])))
+        return Block(rows, z, gaps, self._within_range(z), others, wide)
 
     def _of_terms(self, rows: Array | slice, own_rows: Array | slice) -> list[Array]:
         taken, encoding = [each.take(rows) for each in self.terms], self.encoding
         flags = [each.flags(count) for each, count in zip(taken, encoding.flags, strict=False)]
         if self._own is not None:
             return [*flags, self._own[own_rows]]
-        effects = zip(taken, encoding.effects, strict=True)
+        effects = zip(taken, encoding.effects, strict=False)
         return [*flags, *(each.times(table) for each, table in effects if table.shape[1])]
 
     def _within_range(self, z: Array) -> Array:
@@ -104,7 +112,7 @@ class Inputs(LazyRows):
         return ramps
 
     def _of_numbers(self, held: Array) -> list[Array]:
-        pieces = self._ramps(held).clip(0.0, 1.0)
+        pieces = self.home.xp.clip(self._ramps(held), 0.0, 1.0)
         pieces -= self._at_centre
         return [held / self._squeeze(held), pieces]
 
@@ -113,7 +121,8 @@ class Inputs(LazyRows):
         return self.home.xp.concat([block.held / self._squeeze(block.held), *block.others], axis=1)
 
     def _dense(self, block: Block) -> Array:
-        return self.home.xp.concat([*self._of_numbers(block.held), *block.others], axis=1)
+        wide = [] if block.wide is None else [block.wide]
+        return self.home.xp.concat([*self._of_numbers(block.held), *block.others, *wide], axis=1)
 
     def _csr(self, block: Block) -> Any:
         from scipy import sparse
@@ -130,11 +139,11 @@ class Inputs(LazyRows):
     def read(self, rows: Array | slice) -> Array:
         return self.matrix(self.block(rows))
 
-    def with_ones(self, block: Block) -> Any:
+    def with_ones(self, block: Block, may_be_sparse: bool = True) -> Any:
         """`[1, x]`, for the forward pass."""
-        if self.is_sparse:
+        if self.is_sparse and may_be_sparse:
             return SparseRows.of(self._csr(block), self.home)
-        return self.home.with_ones(self._dense(block))
+        return self.home.with_ones(self.matrix(block))
 
     def whole(self, backend: Backend) -> Any:
         """All the rows at once, on `backend`: a dense matrix, or `SparseRows`."""
@@ -197,7 +206,7 @@ class Inputs(LazyRows):
             by_z += home.matmul(by_pieces, home.one_hot(self._piece_column, count))
         result = home.zeros((*by_z.shape[:-1], self.table.numbers.shape[1]))
         result[..., home.move(encoding.dense_column)] = self.per_unit(block, by_z)
-        if self.is_sparse:
+        if len(encoding.sparse_column):
             result[..., home.move(encoding.sparse_column)] = self._by_sparse(block, by_inputs)
         return result
 
@@ -211,7 +220,8 @@ class Inputs(LazyRows):
             table = home.floats(encoding.effects[-1].T)
             by_block = by_block + home.matmul(by_inputs[..., first - width : first], table)
         if encoding.kind == "robust":
-            clipped = home.floats(self._sparse[_on_host(block.rows)].toarray())
+            clipped = self._sparse[_on_host(block.rows)] if self.is_sparse else block.wide
+            clipped = home.floats(dense(clipped))
             by_block = by_block * ((1 - (clipped / SOFT_LIMIT) ** 2).clip(0) ** 1.5)[:, None, :]
         return by_block / home.floats(encoding.sparse_scale) if encoding.kind else by_block
 

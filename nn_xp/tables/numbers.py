@@ -57,9 +57,8 @@ class Scaling:
         return cls(*ends, column.astype(np.int64), start, width, np.flatnonzero(has_gaps))
 
 
-def dense(numbers: Any, rows: Array | slice) -> Array:
-    block = numbers[rows]
-    return block if is_array(block) else block.toarray()
+def dense(matrix: Any) -> Array:
+    return matrix if is_array(matrix) else matrix.toarray()
 
 
 def sample_of(rows: Array, size: int) -> Array:
@@ -77,7 +76,7 @@ def _extremes(numbers: Any, rows: Array) -> tuple[Array, Array, Array]:
     width = numbers.shape[1]
     least, most, has_gaps = np.full(width, np.nan), np.full(width, np.nan), np.zeros(width, bool)
     for part in np.array_split(rows, min(len(rows), 1 + len(rows) * width // BLOCK_CELLS)):
-        block = to_numpy(dense(_some_rows(numbers, part), slice(None)))
+        block = to_numpy(dense(_some_rows(numbers, part)))
         least, most = np.fmin(least, np.fmin.reduce(block)), np.fmax(most, np.fmax.reduce(block))
         has_gaps |= np.isnan(block).any(axis=0)
     return least, most, has_gaps
@@ -91,7 +90,7 @@ def _sampled_columns(numbers: Any, rows: Array) -> Iterator[Array]:
     sample = sample if is_array(sample) else sample.tocsc()
     step = max(1, BLOCK_CELLS // len(rows))
     for start in range(0, width, step):
-        block = to_numpy(dense(sample, np.s_[:, start : start + step]))
+        block = to_numpy(dense(sample[:, start : start + step]))
         block = np.sort(block.T.astype(np.float64, order="C"), axis=1)
         for column, gaps in zip(block, np.isnan(block).sum(axis=1), strict=True):
             yield column[: len(column) - gaps] if gaps < len(column) else np.zeros(1)

@@ -1,12 +1,14 @@
-"""A fitted model, frozen: predicting, saving and pickling all use this one object."""
+"""A fitted model, frozen: predicting, saving, pickling and exporting all use this one object."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backend import Array, precision_of
+from ..backend import Array, Backend, precision_of
+from ..checks import is_tracked, require_untracked
 from ..outputs import outputs
 from ..posterior import Posterior
 from ..result import Result
@@ -26,7 +28,7 @@ class Rows(NamedTuple):
     forward: Pass
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Predictor:
     """Its arrays are NumPy's. Predictions are computed where `X` is, and returned there."""
 
@@ -36,12 +38,28 @@ class Predictor:
     result: Result  # The stack of networks, and how its training went.
     seed: int
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self.schema.width} column(s)>"
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns."""
+        return self.schema.width
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """The names of the columns, if they had names in `fit`."""
+        if self.schema.names is None:
+            raise AttributeError("feature_names_in_: X had no names of columns in fit")
+        return np.array(self.schema.names, dtype=object)
+
     @property
     def is_trend(self) -> Array:
         """For each of the encoding's scaled numbers, whether it is a date's trend."""
         return self.schema.layout.is_trend[self.encoding.dense_column]
 
     def table(self, X: Any) -> Table:
+        require_untracked("X", is_tracked(X))
         table = self.schema.read(X if isinstance(X, Source) else source_of(X))
         with table.home.active():
             require_finite_numbers(self.schema, table, allow_gaps=self.encoding.kind is not None)
@@ -56,8 +74,9 @@ class Predictor:
     def forward(self, inputs: Inputs, block: Block, params: Array) -> Rows:
         """`params` are the result's, where `inputs` are."""
         offset = self.line(inputs, block) if self.line else None
-        forward = run(inputs.home, self.result.net, params, inputs.with_ones(block), offset)
-        return Rows(inputs, block, forward)
+        # A posterior needs each row's own gradient, which is dense.
+        with_ones = inputs.with_ones(block, may_be_sparse=self.result.posterior is None)
+        return Rows(inputs, block, run(inputs.home, self.result.net, params, with_ones, offset))
 
     def outputs(self, rows: Rows) -> Array:
         """The members' outputs: `(members, rows, outputs)`."""
@@ -66,17 +85,30 @@ class Predictor:
     def unknown(self, inputs: Inputs, block: Block) -> Array:
         """1 where a row has a gap in each number; then for each `Terms` a gap, and no flag."""
         home, parts = inputs.home, [block.gaps]
-        for gap, flags in zip(self.schema.gap_terms, block.others[1:], strict=False):
-            is_gap = home.move(np.arange(flags.shape[1]) == gap)
+        of_terms = zip(self.schema.gap_terms, self.encoding.flags, block.others[1:], strict=False)
+        for gap, count, flags in of_terms:
+            is_gap = home.move(np.arange(count) == gap)
             parts.append(home.xp.any((flags > 0) & is_gap, axis=1, keepdims=True))
             parts.append(home.xp.all(flags == 0, axis=1, keepdims=True))
         return home.floats(home.xp.concat(parts, axis=1))
+
+    @cached_property
+    def _casts(self) -> dict[str, Array]:
+        return {}
+
+    def _params_on(self, home: Backend) -> Array:
+        """On the host they are cast once, since for one row that takes longer than the products."""
+        if not home.on_host:
+            return home.floats(self.result.params)
+        if home.precision not in self._casts:
+            self._casts[home.precision] = home.floats(self.result.params)
+        return self._casts[home.precision]
 
     def _map(self, inputs: Inputs, finish: Callable[[Rows], Array], width: int = 0) -> Array:
         """Join `finish` over blocks of rows. It takes about `width` more entries for each."""
         home, result = inputs.home, None
         with home.active():
-            params = home.floats(self.result.params)
+            params = self._params_on(home)
             for rows in inputs.blocks(width + len(params) * sum(self.result.net.sizes[1:])):
                 part = finish(self.forward(inputs, inputs.block(rows), params))
                 if result is None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..backend import HOST, Array, Backend, backend_of, is_array, to_numpy
 from ..checks import unexpected
+from .calendar import SLOTS
 from .cells import Unusable
 from .columns import Category, Column, Number, Text, Time
 from .settling import seems_misread, settle
@@ -26,7 +27,7 @@ class Table(NamedTuple):
 
     @property
     def length(self) -> int:
-        return int(self.numbers.shape[0])
+        return int(self.numbers.shape[0] or 0)  # That of an ONNX graph is not known.
 
     @property
     def home(self) -> Backend:
@@ -42,6 +43,7 @@ class Layout(NamedTuple):
     is_binned: Array
     term_column: list[int]
     term_kinds: list[str]  # "levels", "words" or "calendar".
+    term_sizes: list[int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,7 @@ class Schema:
             return column
 
         indices = range(width) if source.matrix is None else sorted(declared)
-        kinds = dict(zip(indices, _for_each(indices, names, kind), strict=True))
+        kinds = dict(zip(indices, for_each(indices, names, kind), strict=True))
         special = {index: each for index, each in kinds.items() if each != Number()}
         return cls(width, names and list(map(str, names)), list(special), list(special.values()))
 
@@ -84,25 +86,24 @@ class Schema:
     @cached_property
     def layout(self) -> Layout:
         widths, firsts = np.ones(self.width, np.int64), []
-        terms: list[tuple[int, str]] = []
+        terms: list[tuple[int, str, int]] = []
         for index, column in zip(self.special_index, self.special, strict=True):
             if isinstance(column, Time):
                 widths[index] = sum(column.widths)
                 firsts += [(index, place) for place in np.cumsum([0, *column.widths[:-1]])]
-                terms += [(index, "calendar")] * len(column.slots)
+                terms += [(index, "calendar", SLOTS[name].size) for name in column.slots]
             elif isinstance(column, Category | Text):
                 whole = column.whole if isinstance(column, Text) else column
                 widths[index] = 0
-                terms += [(index, "levels")] * bool(whole.levels)
-                terms += [(index, "words")] * isinstance(column, Text)
+                terms += [(index, "levels", len(whole.levels))] * bool(whole.levels)
+                terms += [(index, "words", len(column.terms))] if isinstance(column, Text) else []
         source, starts = np.repeat(np.arange(self.width), widths), np.cumsum(widths) - widths
         is_whole = ~np.isin(source, [index for index, _ in firsts])
         is_binned, is_trend = is_whole.copy(), np.zeros(len(source), bool)
         for index, place in firsts:
             is_binned[starts[index] + place] = is_trend[starts[index]] = True
-        return Layout(
-            source, is_whole, is_trend, is_binned, [i for i, _ in terms], [k for _, k in terms]
-        )
+        columns, kinds, sizes = map(list, zip(*terms, strict=True)) if terms else ([], [], [])
+        return Layout(source, is_whole, is_trend, is_binned, columns, kinds, sizes)
 
     @cached_property
     def gap_terms(self) -> list[int]:
@@ -122,7 +123,7 @@ class Schema:
             return Table(source.matrix, [], source.origin)
         else:
             others = [i for i in self.special_index if not isinstance(self.columns[i], Number)]
-        found = _for_each(
+        found = for_each(
             others, self.names, lambda i: self.columns[i].read(source.column(order[i]))
         )
         for index, reading in zip(others, found, strict=True):
@@ -152,7 +153,7 @@ def _name(names: Sequence[str] | None, index: int) -> str:
     return repr(names[index]) if names else str(index)
 
 
-def _for_each(
+def for_each(
     indices: Iterable[int], names: Sequence[str] | None, work: Callable[[int], T]
 ) -> list[T]:
     """One error names every column that cannot be used."""

@@ -25,7 +25,7 @@ _WORDS = {"y", "n", "t", "f", "m", "no", "ok", "on", "na", "us", "uk", "mr", "ms
 def settle(raw: Raw, is_declared: bool) -> Column:
     """`is_declared` says that the user has named it as codes."""
     if is_declared:
-        return _category(raw.cells)
+        return replace(_category(raw.cells), is_numeric=_are_doubles(raw))
     if raw.is_categorical:
         return _text_or_category(raw.cells)
     if raw.is_numeric:
@@ -53,6 +53,14 @@ def settle(raw: Raw, is_declared: bool) -> Column:
     if spelling := date_spelling(texts):
         return _time(raw, spelling)
     return _amounts(raw.cells) or _text_or_category(raw.cells)
+
+
+def _are_doubles(raw: Raw) -> bool:
+    """Whether its cells are numbers that a double holds."""
+    values = [exact_number(text) for text in raw.cells.distinct if text]
+    has_text = not raw.is_numeric and any(isinstance(cell, str) for cell in raw.values)
+    are_exact = all(value is not None and abs(value) <= 2**53 for value in values)
+    return are_exact and not has_text and not raw.is_categorical
 
 
 def _are_codes(texts: Sequence[str]) -> bool:
@@ -105,7 +113,7 @@ def _time(raw: Raw, spelling: str) -> Time:
         name
         for name, part in PARTS.items()
         if name == "trend"
-        or (span >= part.span and np.var(part.numbers(wall), axis=1).max() > 1e-12)
+        or (span >= part.span and np.var(part.numbers(np, wall), axis=1).max() > 1e-12)
     ]
     slots = [name for name, each in SLOTS.items() if each.part in parts and span >= each.span]
     return Time(spelling, moments.zone, parts, slots)
@@ -142,7 +150,8 @@ def _category(cells: Cells) -> Category:
     if new_share > 0.95 and len(counts) > FEW_LEVELS:
         return Category([])
     levels = sorted(counts, key=lambda text: (-counts[text], folded(text or ""), text))
-    return Category(levels, expects_new=new_share > 0.3)
+    spellings = sorted(text for text in cells.distinct if text and text not in counts)
+    return Category(levels, expects_new=new_share > 0.3, spellings=spellings)
 
 
 def _text_or_category(cells: Cells) -> Text | Category:

@@ -74,21 +74,16 @@ def is_sparse(data: Any) -> bool:
     return hasattr(data, "tocsr") and type(data).__module__.startswith("scipy")
 
 
-def as_frame(data: Any) -> Any:
-    """`data` as a narwhals frame, or None if it is no frame."""
-    frame = nw.from_native(data, pass_through=True)
-    if isinstance(frame, nw.LazyFrame):
-        raise unexpected("X", "a frame in memory", "a lazy one; collect it first")
-    return frame if isinstance(frame, nw.DataFrame) else None
-
-
 def source_of(data: Any) -> Source:
     if isinstance(data, Mapping) and not is_sparse(data):
         return _of_dict(data)
     if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
         names = dict.fromkeys(name for row in data for name in row)
         return _of_dict({name: [row.get(name) for row in data] for name in names})
-    if (frame := as_frame(data)) is None:
+    frame = nw.from_native(data, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise unexpected("X", "a frame in memory", "a lazy one; collect it first")
+    if not isinstance(frame, nw.DataFrame):
         return _of_array(data)
     narrow = all(dtype == nw.Float32 for dtype in frame.schema.dtypes())
     origin = HOST.at("float32" if narrow else "float64")
@@ -106,9 +101,10 @@ def _of_dict(data: Mapping[Any, Any]) -> Source:
 
 
 def _of_sequence(values: Any) -> Raw:
-    if isinstance(
-        series := nw.from_native(values, pass_through=True, allow_series=True), nw.Series
-    ):
+    if type(values) in (float, int, bool, str):  # A row's usual cells, kept quick.
+        return Raw(np.array([values], object if type(values) is str else None))
+    series = nw.from_native(values, pass_through=True, allow_series=True)
+    if isinstance(series, nw.Series):
         return _of_series(series)
     if isinstance(values, np.ndarray) and values.ndim == 1:
         return Raw(_unmasked(values))

@@ -60,7 +60,7 @@ class Helper:
     """A small stack that was fitted to the held-out errors, beside a line in the `Sizes`."""
 
     net: MLP | None
-    params: Array
+    params: Array | None
     line: Array  # (1 + sizes, outputs)
 
     def __call__(self, home: Backend, design: Array) -> Array:
@@ -68,7 +68,8 @@ class Helper:
         logits = home.matmul(with_ones[:, : len(self.line)], home.floats(self.line))
         if self.net is None:
             return logits
-        return logits + run(home, self.net, home.floats(self.params), with_ones).logits.mean(axis=0)
+        members = run(home, self.net, home.floats(self.params), with_ones).logits
+        return logits + home.xp.mean(members, axis=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,8 +84,8 @@ class Spread:
     is_trend: Array  # For each number.
 
     def _design(self, inputs: Inputs, block: Block, outputs: Array) -> Array:
-        parts = [self.sizes(inputs.home, outputs.mean(axis=0)), inputs.plain(block)]
-        return inputs.home.xp.concat(parts, axis=1)
+        home, xp = inputs.home, inputs.home.xp
+        return xp.concat([self.sizes(home, xp.mean(outputs, axis=0)), inputs.plain(block)], axis=1)
 
     def _deviation(
         self, inputs: Inputs, block: Block, outputs: Array, design: Array, stretch: Array = 1.0
@@ -93,7 +94,7 @@ class Spread:
         noise = xp.exp(xp.minimum(self.log_variance(home, design), 60.0)) * stretch**2
         # The noise was learnt from single networks' errors, so it has their usual disagreement in
         # it, which their mean is spared.
-        unusual = xp.maximum(outputs.var(axis=0) - noise / 2, 0.0)
+        unusual = xp.maximum(xp.var(outputs, axis=0) - noise / 2, 0.0)
         variance = noise * home.floats(1 - self.disagreement) + unusual
         # Beyond the training range the networks level off, and so agree for no good reason.
         distance = _distance(inputs, block)
@@ -123,12 +124,11 @@ class Spread:
         widened: Callable[[Array], Array],
     ) -> Array:
         """`(rows, outputs, levels)`. Each step below rises with the level, so they never cross."""
-        home, xp, mean = inputs.home, inputs.home.xp, outputs.mean(axis=0)
-        design, asked = (
-            self._design(inputs, block, outputs),
-            home.floats(np.log(levels / (1 - levels))),
-        )
-        own = xp.sort(self.shape(home, design).reshape(*mean.shape, 1, len(CUTS)), axis=-1)
+        home, xp = inputs.home, inputs.home.xp
+        mean, design = xp.mean(outputs, axis=0), self._design(inputs, block, outputs)
+        asked = home.floats(np.log(levels / (1 - levels)))
+        own = xp.reshape(self.shape(home, design), (-1, len(self.errors), 1, len(CUTS)))
+        own = xp.sort(own, axis=-1)
         # The level among all rows' errors that each level among this row's comes to.
         overall = _interpolated(home, asked, own, home.floats(CUTS))
         overall += xp.minimum(asked - own[..., 0], 0.0) + xp.maximum(asked - own[..., -1], 0.0)
@@ -148,7 +148,8 @@ class ConstantSpread:
     noise: Array
 
     def std(self, inputs: Inputs, block: Block, outputs: Array) -> Array:
-        return inputs.home.xp.sqrt(inputs.home.floats(self.noise**2) + outputs.var(axis=0))
+        home, xp = inputs.home, inputs.home.xp
+        return xp.sqrt(home.floats(self.noise**2) + xp.var(outputs, axis=0))
 
 
 def normal_quantiles(home: Backend, mean: Array, std: Array, levels: Array) -> Array:

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timedelta, timezone, tzinfo
 from itertools import product
 from typing import NamedTuple, TypeAlias
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 
@@ -167,6 +167,13 @@ def _by_span(readings: dict[str, list[datetime]]) -> dict[str, list[datetime]]:
     }
 
 
+def clock_of(zone: Zone) -> tzinfo:
+    try:
+        return ZoneInfo(zone) if isinstance(zone, str) else timezone(timedelta(seconds=zone[0]))
+    except (ZoneInfoNotFoundError, OverflowError):
+        raise unusable("a zone that this machine knows", f"{zone!r}; install tzdata") from None
+
+
 class Moments(NamedTuple):
     """Seconds since 1970 on the clock on the wall, with NaN for gaps."""
 
@@ -187,12 +194,17 @@ class Moments(NamedTuple):
         ahead = [None if offset is None else offset.total_seconds() for offset in offsets]
         return cls.of(np.array(wall, float)[codes], np.array(ahead, float)[codes])
 
+    def are_unplaceable_in(self, zone: Zone) -> bool:
+        """Whether some have none of a clock's several offsets, so that its own is not known."""
+        if isinstance(zone, str) or len(zone) < 2:
+            return False
+        return not np.isin(self.ahead[~np.isnan(self.ahead)].round(), zone).all()
+
     def wall_in(self, zone: Zone) -> Array:
         """The same moments on another zone's clock. Those of no zone stay as they are."""
         if not zone or zone == self.zone:
             return self.wall
-        info = ZoneInfo(zone) if isinstance(zone, str) else timezone(timedelta(seconds=zone[0]))
-        known, wall = ~np.isnan(self.ahead), self.wall.copy()
+        info, known, wall = clock_of(zone), ~np.isnan(self.ahead), self.wall.copy()
         if not isinstance(zone, str):
             known &= ~np.isin(self.ahead.round(), zone)
         utc = (self.wall - self.ahead)[known]

@@ -1,17 +1,21 @@
 """A predictor as a tree of JSON values and arrays, which is what files and pickles hold."""
 
-from collections.abc import Iterable
+import reprlib
+from collections.abc import Callable, Iterable
 from dataclasses import fields
-from typing import Any, get_args
+from functools import cache
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
 
 from ..activations import Activation
+from ..backend import Array
 from ..checks import unexpected
-from ..files.networks import pack, unpack
+from ..files.results import pack, unpack
 from ..network import MLP
 from .classes import Classes, ClassPredictor
 from .columns import Column
+from .consistency import require_consistent
 from .encoding import Encoding
 from .ensemble import Line
 from .numbers import Scaling
@@ -19,6 +23,8 @@ from .schema import Schema
 from .spread import ConstantSpread, Helper, Sizes, Spread
 from .values import Units, ValuePredictor
 
+T = TypeVar("T")
+_WIDEST_LABEL = 1024  # In bytes. Past it, text is as wide as it needs, and not as a header says.
 # The names of these classes and of their fields are a part of the file format.
 _PARTS = {
     part.__name__: part
@@ -40,8 +46,8 @@ def predictor_in(
 ) -> ClassPredictor | ValuePredictor:
     parts = {name: _built(node) for name, node in tree["predictor"].items()}
     kind = ClassPredictor if isinstance(parts["head"], Classes) else ValuePredictor
-    predictor = kind(result=unpack(tree, activations), **parts)
-    _require_consistent(predictor)
+    predictor = _checked(kind(result=unpack(tree, activations), **parts))
+    require_consistent(predictor)
     return predictor
 
 
@@ -67,25 +73,29 @@ def _built(node: Any) -> Any:
     if not isinstance(node, dict):
         return node
     if "dtype" in node:
-        return np.array(node["values"], node["dtype"])
+        dtype = np.dtype(str(node["dtype"]))
+        return np.array(node["values"], dtype if dtype.itemsize <= _WIDEST_LABEL else dtype.kind)
     own = {name: _built(value) for name, value in node.items() if name != "part"}
-    return (MLP if node["part"] == "MLP" else _PARTS[node["part"]])(**own)
+    return MLP(own["sizes"]) if node["part"] == "MLP" else _checked(_PARTS[node["part"]](**own))
 
 
-def _require_consistent(predictor: ClassPredictor | ValuePredictor) -> None:
-    head, encoding, (net, params) = (
-        predictor.head,
-        predictor.encoding,
-        (predictor.result.net, predictor.result.params),
-    )
-    if isinstance(head, Units):
-        outputs = len(head.scale)
-    else:
-        outputs = 1 if len(head.labels) == 2 and not head.is_multilabel else len(head.labels)
-    ends, expected = (len(encoding.roles), outputs), (net.sizes[0], net.sizes[-1])
-    if ends != expected or params.ndim != 2:
-        raise unexpected("the inputs and outputs", f"{expected} for a stack", ends)
-    numbers = len(encoding.scaling.centre) + len(encoding.sparse_column)
-    layout = predictor.schema.layout
-    if (numbers, len(encoding.flags)) != (len(layout.number_column), len(layout.term_column)):
-        raise unexpected("the encoding", "one of the stored columns", "another")
+def _checked(part: T) -> T:
+    for name, annotation in _annotations(type(part)).items():
+        if not _is_a(value := getattr(part, name), annotation):
+            raise unexpected(name, f"a value of type {annotation}", reprlib.repr(value))
+    return part
+
+
+_annotations: Callable[[type], dict[str, Any]] = cache(get_type_hints)
+
+
+def _is_a(value: Any, annotation: Any) -> bool:
+    if get_origin(annotation) is list:
+        return isinstance(value, list) and all(_is_a(v, *get_args(annotation)) for v in value)
+    if options := get_args(annotation):
+        return any(_is_a(value, each) for each in options)
+    if annotation is Array:
+        return isinstance(value, np.ndarray)
+    if annotation is int:
+        return type(value) is int and 0 <= value < 2**63
+    return isinstance(value, int | float if annotation is float else annotation)

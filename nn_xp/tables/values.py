@@ -25,14 +25,60 @@ class Units:
     are_counts: bool  # Then a posterior's noise is Poisson's.
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class ValuePredictor(Predictor):
+    """What `load_predictor` gives for a regressor. Its methods are those of `MLPRegressor`."""
+
     head: Units
     spread: Spread | ConstantSpread | None = None
     # For each column of `unknown` and each output, what it adds to the variance.
-    gap_variance: Array = None
+    gap_variance: Array | None = None
 
-    def _in_units(self, inputs: Inputs, scaled: Array, shifted: bool = False) -> Array:
+    def predict(self, X: Any, return_std: bool = False, noise: bool = True) -> Any:
+        """The mean, `(rows,)` or `(rows, outputs)`, and with `return_std` its deviation too."""
+        inputs = self.inputs(X)
+        if not return_std:
+            return self.in_units(inputs, self._map(inputs, self.mean), shifted=True)
+        self._require_intervals("return_std", noise)
+
+        def mean_and_std(rows: Rows) -> Array:
+            return inputs.home.xp.stack([self.mean(rows), self.std(rows, noise)], axis=1)
+
+        both = self._map(inputs, mean_and_std, self._width_of_std)
+        return self.in_units(inputs, both[:, 0], shifted=True), self.in_units(inputs, both[:, 1])
+
+    def predict_quantiles(self, X: Any, levels: Any, noise: bool = True) -> Array:
+        """A new observation's quantiles: `(rows, levels)` or `(rows, outputs, levels)`."""
+        levels, inputs = self.checked_levels(levels, noise), self.inputs(X)
+        width = self._width_of_std + len(levels) * len(self.head.scale) * len(KNOTS)
+        scaled = self._map(inputs, lambda rows: self.quantiles(rows, levels, noise), width)
+        return self.in_units(inputs, scaled, shifted=True)
+
+    @property
+    def has_intervals(self) -> bool:
+        return self.result.posterior is not None or self.spread is not None
+
+    @property
+    def _width_of_std(self) -> int:
+        return self.result.params.size if self.result.posterior else 0
+
+    def _require_intervals(self, name: str, noise: bool) -> None:
+        if self.result.posterior is None and not noise:
+            expected = "True, as held-out rows do not tell the noise from the model's error"
+            raise unexpected("noise", expected, "False, which is for solver='bayesian'")
+        if not self.has_intervals:
+            expected = "a fit with rows held out, a validation set or solver='bayesian'"
+            found = "under five such rows, and training errors understate the noise"
+            raise unexpected(name, expected, found)
+
+    def checked_levels(self, levels: Any, noise: bool) -> Array:
+        levels = np.atleast_1d(to_numpy(as_array("levels", levels))).astype(np.float64)
+        if levels.ndim > 1 or not levels.size or not ((levels > 0) & (levels < 1)).all():
+            raise unexpected("levels", "a list of numbers between 0 and 1", levels.tolist())
+        self._require_intervals("predict_quantiles", noise)
+        return levels
+
+    def in_units(self, inputs: Inputs, scaled: Array, shifted: bool = False) -> Array:
         """Scaled results, whose axis 1 is the outputs, in the user's units and array library."""
         centre, scale, origin = self.head.centre, self.head.scale, inputs.table.origin
         wide, shape = inputs.home.at("float64"), (-1,) + (1,) * (scaled.ndim - 2)
@@ -41,40 +87,29 @@ class ValuePredictor(Predictor):
             values += wide.floats(centre.reshape(shape) * shifted)
         if shifted and (np.abs(centre) * origin.eps > 1e-3 * scale).any():
             origin = origin.at(origin.widest)  # float32 cannot tell these targets apart.
-        return origin.floats(values[:, 0] if self.head.is_vector else values)
+        return origin.floats(values[:, 0, ...] if self.head.is_vector else values)
 
-    def predict(self, X: Any, return_std: bool = False, noise: bool = True) -> Any:
-        inputs = self.inputs(X)
-        if not return_std:
-            mean = self._map(inputs, lambda rows: self.outputs(rows).mean(axis=0))
-            return self._in_units(inputs, mean, shifted=True)
-        self._require_spread("return_std", noise)
-        both = self._map(
-            inputs, lambda rows: inputs.home.xp.stack(self._mean_and_std(rows, noise), axis=1)
-        )
-        return self._in_units(inputs, both[:, 0], shifted=True), self._in_units(inputs, both[:, 1])
+    # For a block of rows, in scaled units.
 
-    def _require_spread(self, name: str, noise: bool) -> None:
-        if self.result.posterior is None and not noise:
-            expected = "True, as held-out rows do not tell the noise from the model's error"
-            raise unexpected("noise", expected, "False, which is for solver='bayesian'")
-        if self.result.posterior is None and self.spread is None:
-            expected = "a fit with rows held out, a validation set or solver='bayesian'"
-            found = "under five such rows, and training errors understate the noise"
-            raise unexpected(name, expected, found)
+    def mean(self, rows: Rows) -> Array:
+        return rows.inputs.home.xp.mean(self.outputs(rows), axis=0)
 
-    def _mean_and_std(self, rows: Rows, noise: bool) -> tuple[Array, Array]:
-        (inputs, block, _), members = rows, self.outputs(rows)
-        mean, posterior = members.mean(axis=0), self.result.posterior
+    def std(self, rows: Rows, noise: bool) -> Array:
+        (inputs, block, forward), members, xp = rows, self.outputs(rows), rows.inputs.home.xp
         if self.spread:
-            std = self.spread.std(inputs, block, members)
-        else:
-            assert posterior
-            deviations = posterior.moved(inputs.home.move).std(inputs.matrix(block), noise)
-            variance = (deviations**2).mean(axis=0)
-            variance = variance + mean if self.head.are_counts and noise else variance
-            std = inputs.home.xp.sqrt(variance + members.var(axis=0))
-        return mean, self._with_gaps(rows, std)
+            return self._with_gaps(rows, self.spread.std(inputs, block, members))
+        assert self.result.posterior
+        variances = self.result.posterior.variance(*forward, noise)
+        variances = variances + members if self.head.are_counts and noise else variances
+        return self._with_gaps(rows, xp.sqrt(xp.mean(variances, axis=0) + xp.var(members, axis=0)))
+
+    def quantiles(self, rows: Rows, levels: Array, noise: bool) -> Array:
+        if isinstance(self.spread, Spread):
+            members, widened = self.outputs(rows), partial(self._with_gaps, rows)
+            return self.spread.quantiles(rows.inputs, rows.block, members, levels, widened)
+        home = rows.inputs.home
+        found = normal_quantiles(home, self.mean(rows), self.std(rows, noise), levels)
+        return home.xp.maximum(found, 0.0) if self.head.are_counts else found
 
     def _with_gaps(self, rows: Rows, deviation: Array) -> Array:
         if self.gap_variance is None:
@@ -83,23 +118,6 @@ class ValuePredictor(Predictor):
         added = home.matmul(unknown, home.floats(self.gap_variance))
         return home.xp.sqrt(deviation**2 + added)
 
-    def predict_quantiles(self, X: Any, levels: Any, noise: bool = True) -> Array:
-        levels = np.atleast_1d(to_numpy(as_array("levels", levels))).astype(np.float64)
-        if levels.ndim > 1 or not levels.size or not ((levels > 0) & (levels < 1)).all():
-            raise unexpected("levels", "a list of numbers between 0 and 1", levels.tolist())
-        self._require_spread("predict_quantiles", noise)
-        inputs = self.inputs(X)
-
-        def of_block(rows: Rows) -> Array:
-            if isinstance(self.spread, Spread):
-                members, widened = self.outputs(rows), partial(self._with_gaps, rows)
-                return self.spread.quantiles(inputs, rows.block, members, levels, widened)
-            found = normal_quantiles(inputs.home, *self._mean_and_std(rows, noise), levels)
-            return found.clip(0.0) if self.head.are_counts else found
-
-        scaled = self._map(inputs, of_block, len(levels) * len(self.head.scale) * len(KNOTS))
-        return self._in_units(inputs, scaled, shifted=True)
-
     def noise(self) -> Array:
         """A Bayesian fit's noise deviation, in the targets' units."""
         noises = self.posterior("noise_").noise.reshape(len(self.result.params), -1)
@@ -107,8 +125,9 @@ class ValuePredictor(Predictor):
         return noise[0] if self.head.is_vector else noise
 
     def jacobian(self, X: Any) -> Array:
+        """The slopes along the columns: `(rows, columns)` or `(rows, outputs, columns)`."""
         inputs, net, layout = self.inputs(X), self.result.net, self.schema.layout
-        home, is_exact = inputs.home, inputs.is_sparse or not self.encoding.window
+        home, is_exact = inputs.home, len(self.encoding.sparse_column) or not self.encoding.window
         columns, whole = layout.number_column[layout.is_whole], np.flatnonzero(layout.is_whole)
 
         def of_block(rows: Rows) -> Array:
@@ -118,7 +137,7 @@ class ValuePredictor(Predictor):
             return result
 
         width = net.sizes[0] * (len(self.result.params) + net.sizes[-1]) if is_exact else 0
-        return self._in_units(inputs, self._map(inputs, of_block, width))
+        return self.in_units(inputs, self._map(inputs, of_block, width))
 
     def _derivatives(self, rows: Rows) -> Array:
         inputs, block, (work, tape) = rows

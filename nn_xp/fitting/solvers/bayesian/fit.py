@@ -48,10 +48,10 @@ class BayesianFit(Descent):
         self._evidence = Evidence(objective, given)
         if self._evidence.units.counts.sum() < 2:
             raise unexpected("y", "two or more targets with bayesian=True", "one")
-        if "loss" in memory:
+        if memory:
             self._go_to(memory)
         # With other data it must start afresh, or it would take itself to be finished.
-        if "loss" not in memory or not self._is_as_left(memory["loss"]):
+        if not memory or not self._is_as_left(memory["loss"]):
             self._start(self._opening().guesses[-1])
 
     def _is_as_left(self, loss: float) -> bool:

@@ -1,0 +1,124 @@
+"""ndonnx, whose arrays stand for the values of an ONNX graph. Running code on them writes it.
+
+The number of rows is not known, and is None in a shape.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import ndonnx
+import numpy as np
+import onnx
+import spox.opset.ai.onnx.v21 as operators
+
+from .base import Array, Backend, Shape
+
+# ndonnx takes the cosine of a double in float32.
+_NAMESPACE = SimpleNamespace(**vars(ndonnx) | {"cos": lambda x: ndonnx.sin(x + math.pi / 2)})
+
+
+class _Tracer(Backend):
+    place = "an ONNX graph"
+    widest = "float64"
+
+    def move(self, array: Array) -> Array:
+        return array if isinstance(array, ndonnx.Array) else ndonnx.asarray(np.asarray(array))
+
+    def floats(self, array: Array, copy: bool = False) -> Array:
+        # The cast is in the graph, so float32 weights take no more room than they do in a file.
+        return self.move(array).astype(self.dtype, copy=False)
+
+    def zeros(self, shape: Shape) -> Array:
+        """They are for adding to, so one row does for all."""
+        return self.floats(np.zeros([1 if size is None else size for size in shape]))
+
+    def eye(self, rows: int, columns: int, offset: int = 0) -> Array:
+        return self.floats(np.eye(rows, columns, offset))
+
+    def with_ones(self, a: Array, out: Array = None) -> Array:
+        a = self.floats(a)
+        return ndonnx.concat([ndonnx.ones_like(a[..., :1]), a], axis=-1)
+
+    def matmul(self, a: Array, b: Array, out: Array = None) -> Array:
+        # ndonnx's own is a branch, for empty operands, and loses the result's shape.
+        return ndonnx.asarray(operators.matmul(a.unwrap_spox(), b.unwrap_spox()))
+
+    def flatten(self, blocks: Sequence[Array], out: Array = None) -> Array:
+        flat = [ndonnx.reshape(each, _with_last(each.dynamic_shape[:-2], -1)) for each in blocks]
+        return ndonnx.concat(flat, axis=-1)
+
+    def all_finite(self, a: Array) -> bool:
+        return True  # A graph cannot raise.
+
+
+TRACER: Backend = _Tracer(_NAMESPACE, None, "float64")
+
+
+def _with_last(shape: Array, size: int) -> Array:
+    return ndonnx.concat([shape, ndonnx.asarray([size])])
+
+
+def argument(dtype: str, *widths: int) -> Array:
+    """An input with any number of rows. `dtype` is a float type or "utf8"."""
+    return ndonnx.argument(shape=("rows", *widths), dtype=getattr(ndonnx, dtype))
+
+
+def looked_up(keys: Array, table: Mapping[Any, int]) -> Array:
+    """Each key's value in the table, or -1. Text is compared word by word."""
+    if keys.dtype == ndonnx.utf8:
+        # One word more than any entry has, so that a longer text matches none.
+        count = 1 + max((len(_words(text)) for text in table), default=0)
+        words = ndonnx.asarray(operators.string_split(keys.unwrap_spox())[0])
+        blanks = ndonnx.broadcast_to(ndonnx.asarray(""), _with_last(keys.dynamic_shape, count))
+        words = ndonnx.concat([words, blanks], axis=1)
+        keys = reduce(lambda text, word: text + " " + word, (words[:, i] for i in range(count)))
+        table = {" ".join(_words(text, count)): table[text] for text in reversed(list(table))}
+    return ndonnx.extensions.static_map(keys, table, -1)
+
+
+def _words(text: str, least: int = 0) -> list[str]:
+    words = [word for word in text.split(" ") if word]
+    return words + [""] * (least - len(words))
+
+
+class Port(NamedTuple):
+    """An input or an output."""
+
+    array: Array
+    shape: tuple[int | None, ...]  # With None for the rows.
+    meaning: str
+
+
+def model_of(inputs: dict[str, Port], outputs: dict[str, Port]) -> onnx.ModelProto:
+    """The graph between them. An output that has an input's name gets an underscore after it."""
+    names, ports = list(inputs), [*inputs.values(), *outputs.values()]
+    for name in outputs:
+        while name in names:
+            name += "_"
+        names.append(name)
+    # Users' names go in last, so that none can meet a name of the graph's own.
+    stand_ins = {f"port{place}": port.array for place, port in enumerate(ports)}
+    listed = list(stand_ins.items())
+    model = ndonnx.build(dict(listed[: len(inputs)]), dict(listed[len(inputs) :]))
+    prefix = "_" * (1 + max(len(name) - len(name.lstrip("_")) for name in names))
+    model = onnx.compose.add_prefix(model, prefix, inplace=True)
+    _rename(model.graph, {prefix + old: new for old, new in zip(stand_ins, names, strict=True)})
+    ends = [*model.graph.input, *model.graph.output]
+    for value, name, port in zip(ends, names, ports, strict=True):
+        shape = ["rows" if size is None else size for size in port.shape]
+        element = value.type.tensor_type.elem_type
+        value.CopyFrom(onnx.helper.make_tensor_value_info(name, element, shape, port.meaning))
+    del model.metadata_props[:]
+    model.producer_name = model.graph.name = "nn_xp"
+    return model
+
+
+def _rename(graph: onnx.GraphProto, names: dict[str, str]) -> None:
+    for node in graph.node:
+        for edges in node.input, node.output:
+            edges[:] = [names.get(name, name) for name in edges]
+        for attribute in node.attribute:
+            _rename(attribute.g, names)

@@ -1,0 +1,144 @@
+"""A network and its run as a tree of JSON values and arrays."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ..activations import Activation
+from ..backend import Array
+from ..checks import as_array, require_finite, require_params, unexpected
+from ..network import MLP
+from ..posterior import Posterior
+from ..result import Result, Stop
+from .faults import FormatError, require_count, require_number, require_tensor
+
+# What each solver remembers, unless it is nothing yet: vectors, numbers and counts.
+_BELIEFS = ["params", "priors", "noises"]
+_MEMORIES = {
+    "ConjugateGradient": (["gradient", "direction"], ["gain"], []),
+    "Rprop": (["sizes", "signs"], [], []),
+    "LevenbergMarquardt(bayesian=False)": ([], ["damping"], []),
+    "LevenbergMarquardt(bayesian=True)": (
+        _BELIEFS,
+        ["damping", "loss"],
+        ["steps", "rounds", "stale"],
+    ),
+}
+
+
+def custom_activations(net: MLP) -> list[Activation]:
+    """One for each layer that has one."""
+    return [f for f in (*net.activation, net.output) if not f.is_built_in]
+
+
+def require_distinct_names(net: MLP) -> None:
+    """A file knows a custom activation by its name alone."""
+    named: dict[str, Activation] = {}
+    for f in custom_activations(net):
+        if named.setdefault(f.name, f) != f:
+            found = f"two that are called {f.name!r}"
+            raise unexpected("net", "a name of its own for each custom activation", found)
+
+
+def checked_network(net: MLP, params: Array) -> Array:
+    """The parameters as an array, if the two make a model."""
+    if not isinstance(net, MLP):
+        raise unexpected("net", "an MLP", type(net).__name__)
+    params = as_array("params", params)
+    require_params(params, net.n_params)
+    require_finite("params", params)
+    return params
+
+
+def pack(net: MLP, params: Array | Result) -> dict[str, Any]:
+    run = params if isinstance(params, Result) else None
+    params = checked_network(net, run.params if run else params)
+    if run and run.net != net:
+        raise unexpected("params", f"a Result of {net}", f"one of {run.net}")
+    names = [f.name if f.is_built_in else {"custom": f.name} for f in (*net.activation, net.output)]
+    tree = {"net": {"sizes": net.sizes, "activations": names}, "params": params}
+    if run:
+        tree["run"] = {"history": run.history, "stopped": run.stopped.name, "state": run.state}
+    if run and run.posterior:
+        tree["posterior"] = run.posterior.arrays()
+    return tree
+
+
+def unpack(tree: dict[str, Any], activations: Iterable[Activation]) -> Result:
+    *hidden, output = _activations_in(tree["net"]["activations"], list(activations))
+    net, params = MLP(tree["net"]["sizes"], hidden, output), tree["params"]
+    require_tensor("params", params, *params.shape, kinds="fiub")
+    checked_network(net, params)
+    if "run" not in tree:
+        return Result(net, params)
+
+    history, state = tree["run"]["history"], tree["run"]["state"]
+    iterations = len(history["loss"])
+    for name, rows in history.items():
+        is_blank = not iterations and rows.ndim == 1  # A run with no epochs knows no stack yet.
+        require_tensor(name, rows, iterations, *(() if is_blank else params.shape[:-1]))
+    _require_state(state, params.shape)
+    posterior = _posterior_in(tree["posterior"], net, params.shape) if "posterior" in tree else None
+    return Result(net, params, history, Stop[tree["run"]["stopped"]], state, posterior)
+
+
+def _activations_in(entries: list[Any], given: list[Activation]) -> list[Any]:
+    """Several of one name, which a pickle may have, go to the layers of that name in turn."""
+    functions = []
+    for place, entry in enumerate(entries):
+        if not isinstance(entry, dict):
+            functions.append(entry)
+            continue
+        name = entry["custom"]
+        named = [f for f in given if f.name == name and not f.is_built_in]
+        if not named:
+            raise FormatError(
+                f"the file uses the custom activation {name!r}: pass it in activations="
+            )
+        if len(set(named)) > 1 and len(named) != entries.count(entry):
+            raise FormatError(f"several activations are called {name!r}: pass the file's alone")
+        functions.append(named[entries[:place].count(entry) % len(named)])
+    return functions
+
+
+def _require_state(state: dict[str, Any], shape: tuple[int, ...]) -> None:
+    weights = {name: state[name] for name in ("params", "average") if name in state}
+    for name, array in [*weights.items(), *state.get("moments", {}).items()]:
+        require_tensor(name, array, *shape)
+    for name in "steps", "split_seed":
+        require_count(name, state.get(name, 0))
+    if "memories" not in state:
+        return
+    memories, members = state["memories"], shape[0] if len(shape) == 2 else 1
+    if not isinstance(memories, list) or len(memories) != members:
+        raise unexpected("memories", f"a list of {members}", "otherwise")
+    size = shape[-1] if state.get("trainable") is None else None
+    for memory in memories:
+        if memory != {}:
+            _require_memory(state["method"], memory, size)
+
+
+def _require_memory(method: str, memory: dict[str, Any], size: int | None) -> None:
+    if method == "LBFGS":
+        steps = max(1, len(memory["products"]) // 2)
+        require_tensor("vectors", memory["vectors"], 2 * steps, size)
+        require_tensor("products", memory["products"], 2 * steps, steps)
+    parts = [(memory, _MEMORIES.get(method, ([], [], [])))]
+    if "best" in memory:
+        parts.append((memory["best"], (_BELIEFS, ["evidence"], [])))
+    for part, (vectors, numbers, counts) in parts:
+        for name in vectors:
+            require_tensor(name, part[name], None if name == "noises" else size)
+        for name in numbers:
+            require_number(name, part[name])
+        for name in counts:
+            require_count(name, part[name])
+
+
+def _posterior_in(arrays: dict[str, Array], net: MLP, shape: tuple[int, ...]) -> Posterior:
+    stack, (inputs, *_, outputs) = shape[:-1], net.sizes
+    shapes = {"params": shape, "root": (*shape, None), "relevance": (*stack, inputs)}
+    if arrays["noise"].ndim > len(stack):
+        shapes["noise"] = (*stack, outputs)
+    for name, array in arrays.items():
+        require_tensor(name, array, *shapes.get(name, stack))
+    return Posterior(net, **arrays)

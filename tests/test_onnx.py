@@ -1,0 +1,236 @@
+"""ONNX Runtime gives an exported model's own answers."""
+
+import json
+import pickle
+import sys
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pytest
+import scipy.sparse
+from helpers import ACTIVATIONS, ROOT, mixed_table, problem
+from numpy.testing import assert_allclose, assert_array_equal
+
+import nn_xp as nn
+from nn_xp.sklearn import MLPClassifier, MLPRegressor, to_onnx
+
+QUICK = {"max_iter": 4, "n_networks": 3, "hidden_layer_sizes": (8, 8), "random_state": 0}
+SOFTSIGN = nn.Activation(
+    "softsign", lambda xp, z: z / (1 + xp.abs(z)), lambda xp, z, a: (1 - xp.abs(a)) ** 2
+)
+
+
+def session_of(model):
+    onnx.checker.check_model(model, full_check=True)
+    return onnxruntime.InferenceSession(model.SerializeToString())
+
+
+def fed(session, X):
+    """As docs/serving.md does it."""
+    if not isinstance(X, pd.DataFrame):
+        return {"X": np.asarray(X, float)}
+    feed = {}
+    for each in session.get_inputs():
+        column = X[each.name]
+        if each.type == "tensor(string)":
+            feed[each.name] = np.where(column.isna(), "", column.astype(str))
+            continue
+        if column.dtype.kind == "M":
+            column = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")
+        if column.dtype.kind == "m":
+            column = column.dt.total_seconds()
+        feed[each.name] = column.to_numpy(float, na_value=np.nan)
+    return feed
+
+
+def assert_same(model, X, levels=None, given=None):
+    session = session_of(to_onnx(model, levels))
+    if isinstance(model, MLPClassifier):
+        expected = [model.predict(X), model.predict_proba(X)]
+    elif not model.predictor_.has_intervals:
+        expected = [model.predict(X)]
+    else:
+        expected = [*model.predict(X, return_std=True)]
+        expected += [model.predict_quantiles(X, levels)] if levels else []
+    given = X if given is None else given
+    for rows in slice(None), slice(1, 2):
+        found = session.run(None, fed(session, given[rows]))
+        for ours, theirs, port in zip(expected, found, session.get_outputs(), strict=True):
+            assert port.shape == ["rows", *ours.shape[1:]]
+            if port.name.startswith("label"):
+                assert_array_equal(theirs, ours[rows])
+            else:
+                tol = (
+                    1e-9 if ours.dtype == float and not model.encoder_.sparse_column.size else 1e-4
+                )
+                assert_allclose(theirs, ours[rows], tol, tol * np.abs(ours).mean())
+    return session
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("activation", "output"),
+    [*((each, each) for each in [*ACTIVATIONS, SOFTSIGN]), ("relu", "softmax")],
+)
+def test_a_network(activation, output, dtype):
+    net, params, x, *_ = problem(activation, output)
+    params, x = params.astype(dtype), x.astype(dtype)
+    (found,) = session_of(nn.to_onnx(net, params)).run(["y"], {"x": x})
+    tol = 1e-12 if dtype == "float64" else 1e-5
+    assert_allclose(found, net(params, x), tol, tol, strict=True)
+
+
+def test_a_stack_from_any_device(on):
+    net, _, x, *_ = problem(output="softmax")
+    params = on(net.init(0, members=3))
+    session = session_of(nn.to_onnx(net, params))
+    assert session.get_outputs()[0].shape == [3, "rows", 2]
+    on.assert_close(net(params, on(x)), session.run(None, {"x": x.astype(on.precision)})[0])
+
+
+@pytest.mark.parametrize("value", [lambda xp, z: np.tanh(z), lambda xp, z: z if z.max() else -z])
+def test_an_activation_that_cannot_be_traced_is_named(value):
+    net = nn.MLP((2, 3, 1), nn.Activation("odd", value, lambda xp, z, a: 1.0))
+    with pytest.raises(ValueError, match="activation 'odd': expected functions of `xp`"):
+        nn.to_onnx(net, net.init(0))
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.delitem(sys.modules, "nn_xp.backend.onnx", raising=False)
+    monkeypatch.setitem(sys.modules, "ndonnx", None)
+    with pytest.raises(ImportError, match="extra `onnx`"):
+        nn.to_onnx(nn.MLP((1, 1)), [0, 1])
+
+
+@pytest.fixture(scope="module")
+def tables():
+    """Rows to fit on, their targets, and rows with gaps, new values and later dates."""
+    (X, y), (new, _) = mixed_table(1500), mixed_table(300, seed=1)
+    new["city"] = new["city"].astype(object)
+    new.loc[::7, ["city", "shop"]] = "Atlantis"
+    new.loc[::5, "code"] = 77
+    new.loc[::3, "size"] *= 40
+    new.loc[::4, ["day", "moment"]] += pd.Timedelta(days=3000)
+    for place, name in enumerate(new):
+        new[name] = new[name].where(np.arange(len(new)) % 13 != place)
+    return X, y, new
+
+
+@pytest.mark.parametrize(
+    ("settings", "targets"),
+    [
+        ({}, lambda y: y),
+        ({"activation": SOFTSIGN, "loss": "huber"}, lambda y: np.c_[y, 1e6 + y**2]),
+        ({"loss": "poisson"}, lambda y: np.round(np.abs(y))[:, None]),
+        ({"solver": "lbfgs", "early_stopping": False}, lambda y: y),
+    ],
+)
+def test_a_regressor_on_a_raw_table(tables, settings, targets):
+    X, y, new = tables
+    model = MLPRegressor(categorical_features=["code"], **QUICK | settings).fit(X, targets(y))
+    assert model.encoder_.effects[1].any()
+    session = assert_same(model, new, [0.01, 0.5, 0.9] if "solver" not in settings else None)
+    assert [each.name for each in session.get_inputs()] == list(X)
+    strings = [each.name for each in session.get_inputs() if each.type == "tensor(string)"]
+    assert strings == ["city", "shop", "id"]
+
+
+@pytest.mark.parametrize(
+    "targets",
+    [
+        lambda y: y > 0,
+        lambda y: np.array(["low", "mïd", 'hi"gh'])[np.digitize(y, [-1, 1])],
+        lambda y: 10 * np.digitize(y, [-1, 1]) - 3,
+        lambda y: np.c_[y > 0, y > 1].astype(int),
+    ],
+)
+def test_a_classifier_on_a_raw_table(tables, targets):
+    X, y, new = tables
+    model = MLPClassifier(**QUICK).fit(X, targets(y))
+    metadata = assert_same(model, new).get_modelmeta().custom_metadata_map
+    assert json.loads(metadata["classes"]) == model.classes_.tolist()
+
+
+@pytest.mark.parametrize("settings", [{}, {"loss": "poisson"}, {"encoding": "robust"}])
+def test_a_bayesian_fit(tables, settings):
+    X, y, new = tables
+    columns, y = ["size", "city"], np.c_[y, y**2][:60].clip(0).round()
+    model = MLPRegressor(solver="bayesian", **QUICK | settings).fit(X[columns][:60], y)
+    assert_same(model, new[columns], [0.1, 0.9])
+
+
+@pytest.mark.parametrize("columns", [["city"], ["shop"], ["day"], ["size"]])
+def test_one_kind_of_column_alone(tables, columns):
+    X, y, new = tables
+    assert_same(MLPRegressor(**QUICK).fit(X[columns], y), new[columns], [0.2])
+
+
+@pytest.mark.parametrize("settings", [{}, {"encoding": None}, {"categorical_features": [1]}])
+def test_a_matrix_is_one_input(settings):
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=300), rng.integers(4, size=300) / 10].astype(np.float32)
+    model = MLPRegressor(**QUICK | settings).fit(X, rng.normal(X.sum(axis=1)))
+    session = assert_same(model, X)
+    means = session.run(["mean"], {"X": [[np.inf, 0], [np.nan, 0], [0, 0]]})[0]
+    assert np.isnan(means).tolist() == [True, "encoding" in settings, False]
+
+
+def test_a_wide_sparse_model_takes_a_dense_matrix():
+    X = scipy.sparse.random_array((400, 300), density=0.05, format="csr", rng=0)
+    model = MLPRegressor(**QUICK).fit(X, X @ np.arange(300) / 100)
+    assert_same(model, X[:20], given=X[:20].toarray())
+
+
+def test_columns_without_names_are_numbered():
+    rows = [[i / 7, "ab"[i % 2]] for i in range(50)]
+    model = MLPRegressor(**QUICK).fit(rows, np.arange(50))
+    assert_same(model, rows, given=pd.DataFrame(rows, columns=["x0", "x1"]))
+
+
+def test_spellings_of_a_category_match_as_in_python():
+    cities = [" New  York", "nEw york", "\N{FULLWIDTH LATIN CAPITAL LETTER O}slo", "Oslo", None]
+    X = pd.DataFrame({"city": cities * 20, "kind": pd.Categorical([1, 2, 7, 7, None] * 20)})
+    model = MLPRegressor(**QUICK).fit(X, np.arange(100) % 5)
+    cities += ["NEW YORK ", "oslo", "N/A", "New", "New York City", "Oslo Oslo", " "]
+    kinds = ["1", "2.0", "7", "", "nan", "True", "8", "7", "7", "7", "7", "7"]
+    assert_same(model, pd.DataFrame({"city": cities, "kind": kinds}))
+
+
+def test_odd_names_of_columns_stay_as_they_are():
+    names = ["mean", "mean_", "a b/ü:0", '"', "port0", "_port1", "__Add_0_C", "rows", "X", "\n"]
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(60, len(names))), columns=names)
+    session = assert_same(MLPRegressor(**QUICK).fit(X, X["X"]), X)
+    assert [each.name for each in session.get_inputs()] == names
+    assert [each.name for each in session.get_outputs()] == ["mean__", "std"]
+
+
+@pytest.mark.parametrize("zone", ["Australia/Lord_Howe", "UTC", "Asia/Kolkata", "+05:30"])
+def test_zoned_times_are_unix_times(zone):
+    times = pd.date_range("2021-09-20", periods=1500, freq="30min", tz="UTC").tz_convert(zone)
+    X = pd.DataFrame({"t": times})
+    assert_same(MLPRegressor(**QUICK).fit(X, times.hour), X)
+
+
+def test_what_onnx_cannot_express_is_refused_by_name():
+    X = pd.DataFrame(
+        {
+            "review": [f"very {['good', 'bad'][i % 2]} thing {i}" for i in range(60)],
+            "": np.arange(60.0),
+            "sent": [f"2020-03-{1 + i // 2:02}T10:00+0{1 + i // 56}:00" for i in range(60)],
+            "fine": np.arange(60.0),
+        }
+    )
+    with pytest.raises(
+        ValueError, match=r"(?s)'review'.*free text.*''.*name.*'sent'.*zone"
+    ) as caught:
+        to_onnx(MLPRegressor(**QUICK).fit(X, X["fine"]))
+    assert "fine" not in str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["regressor", "classifier", "bayesian"])
+def test_a_model_of_the_first_release(name):
+    model = pickle.loads((ROOT / "tests" / "version_1" / f"{name}.pickle").read_bytes())
+    X = {"size": [1, np.nan, -9, 3], "age": [11, 12, 0, 50.0], "colour": ["red", "RED", None, "x"]}
+    assert_same(model, pd.DataFrame(X))
