@@ -1,7 +1,8 @@
-"""Make a virtual environment, install nn_xp in it, and run the demo or the tests.
+"""Install nn_xp in a virtual environment, and run the demo or the tests, or build the docs.
 
     python3 run.py demo
     python3 run.py test [pytest's arguments]
+    python3 run.py docs
 
 The environment is `.venv` beside this file, or the folder that NN_XP_VENV names.
 """
@@ -15,7 +16,11 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-TASKS = {"demo": ("sklearn", ["examples/digits.py"]), "test": ("test", ["-m", "pytest"])}
+TASKS = {
+    "demo": ("sklearn", ["examples/digits.py"]),
+    "test": ("test", ["-m", "pytest"]),
+    "docs": ("docs,sklearn", ["-m", "mkdocs", "build"]),
+}
 
 
 def output(*command: object) -> str | None:

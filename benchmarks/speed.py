@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 import gpu
 from common import hardware, in_process, print_table
-from contenders import TITLES
+from contenders import TITLES, WORKLOADS
 
 # The label, the function in contenders.py, and the module that it needs.
 OURS, PLAIN, EARLIER = "nn_xp", "nn_xp without `fast`", "the earlier nn_xp"
@@ -20,6 +20,7 @@ CONTENDERS = [
     ("JAX", "jax", "jax"),
     ("floor", "floor", "nn_xp"),
 ]
+COLOURS = {OURS: "#1f6fb4", "JAX": "#9aa5ad", "PyTorch": "#9aa5ad", "scikit-learn": "#9aa5ad"}
 OURS_ALONE = ["stack", "online"]
 
 
@@ -30,6 +31,7 @@ def main() -> None:
     parser.add_argument("--workloads", nargs="+")
     parser.add_argument("--skip", nargs="+", default=[], help="contenders to leave out, by label")
     parser.add_argument("--earlier", help="a checkout of another version, to time as well")
+    parser.add_argument("--picture", help="where to save the chart of a step's time")
     options = parser.parse_args()
     print(hardware())
     if options.device != "cpu":
@@ -71,6 +73,27 @@ def main() -> None:
         )
     header = ["", *workloads, f"geometric mean, {main_ones[0]} to {main_ones[-1]}"]
     print_table(f"Their time over that of {labels[0]}, which is faster above 1", header, rows)
+    if options.picture:
+        drawn = [label for label in COLOURS if label in labels]
+        steps = {label: [median(label, w, "step") for w in main_ones] for label in drawn}
+        draw(steps, main_ones, options.picture)
+
+
+def draw(steps: dict[str, list[float]], workloads: list[str], path: str) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(10, 2.3), layout="constrained")
+    figure.suptitle("Time of a training step, over that of nn_xp. Shorter is faster")
+    for place, ax in enumerate(figure.subplots(1, len(workloads), sharey=True)):
+        work, ours = WORKLOADS[workloads[place]], steps[OURS][place]
+        ratios = [times[place] / ours for times in steps.values()]
+        bars = ax.barh(list(steps), ratios, color=[COLOURS[label] for label in steps])
+        ax.bar_label(bars, fmt="%.1f", padding=3)
+        sizes = "-".join(map(str, work.sizes))
+        ax.set_title(f"{sizes}, batch {work.batch}\nnn_xp: {ours:,.0f} µs", fontsize=10)
+        ax.set(xticks=[], xlim=(0, 1.2 * max(ratios)), ylim=(len(steps) - 0.5, -0.5))
+        ax.spines[["top", "right", "bottom"]].set_visible(False)
+    figure.savefig(path, dpi=100)
 
 
 if __name__ == "__main__":

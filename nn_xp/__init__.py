@@ -1,4 +1,9 @@
-"""Feed-forward networks with hand-derived derivatives, on NumPy and CuPy."""
+"""Feed-forward networks with hand-derived derivatives, on NumPy and CuPy.
+
+An `MLP` and its data make an `Objective`, which `train` or `minimize` turns into a `Result`. For a
+raw table, start with `nn_xp.sklearn`. The examples in these docstrings take `nn` for `nn_xp` and
+`np` for NumPy.
+"""
 
 from .activations import Activation
 from .backend import devices, to_device

@@ -13,9 +13,19 @@ from .checks import choices, unexpected
 class Activation:
     """An elementwise function of the pre-activation `z`, written against the namespace `xp`.
 
-    `value(xp, z)` is the activation `a`. `slope(xp, z, a)` and `curvature(xp, z, a)` are its first
-    and second derivatives by `z`; only `Objective.hvp` needs the second. None may change its
-    arguments. The weights that feed it start with a deviation of `gain / sqrt(fan_in)`.
+    Its functions take and give arrays of any one shape, and must not change their arguments.
+
+    Args:
+        name: What files and messages call it.
+        value: `value(xp, z)` is the activation `a`.
+        slope: `slope(xp, z, a)` is its derivative by `z`.
+        curvature: The second derivative, likewise. Only `Objective.hvp` and `dy_dx` need it.
+        gain: The weights that feed it start with a deviation of `gain / sqrt(fan_in)`.
+
+    Examples:
+        >>> square = nn.Activation("square", lambda xp, z: z * z, lambda xp, z, a: 2 * z)
+        >>> nn.MLP((1, 1), output=square)([0.0, 1.0], [[3.0]])
+        array([[9.]])
     """
 
     name: str

@@ -15,11 +15,21 @@ from .row_costs import GAUSSIAN, Formula, RowCost
 class Cost:
     """An elementwise cost of an output `a` against its target `y`. It is summed over the outputs.
 
-    `value(xp, a, y)` is the cost. `slope` and `curvature` take the same arguments, and are its
-    first and second derivatives by `a`; only `hvp` and Levenberg-Marquardt need the second.
+    Its functions take and give `(rows, outputs)`, behind an axis of members for a stack.
 
-    A cost that names an `output` activation serves that one alone, and its functions take the
-    pre-activation `z` in place of `a`, which keeps them finite. `targets` is the range of `y`.
+    Args:
+        name: What files and messages call it.
+        value: `value(xp, a, y)` is the cost, written against the namespace `xp`.
+        slope: `slope(xp, a, y)` is its derivative by `a`.
+        curvature: The second derivative, likewise. Only `hvp` and Levenberg-Marquardt need it.
+        output: The one output activation that it serves, if any. Its functions then take the
+            pre-activation `z` in place of `a`, which keeps them finite.
+        targets: The range of `y` that it accepts.
+
+    Examples:
+        >>> fourth = nn.Cost("fourth", lambda xp, a, y: (a - y)**4, lambda xp, a, y: 4 * (a - y)**3)
+        >>> float(nn.Objective(nn.MLP((1, 1)), [[1.0]], [2.0], fourth).value([0.0, 0.0]))
+        16.0
     """
 
     name: str
@@ -60,7 +70,15 @@ def _huber_curvature(threshold: float, xp: Namespace, a: Array, y: Array) -> Arr
 
 @cache
 def huber(threshold: float = 1.0) -> Cost:
-    """Squared error for residuals up to `threshold`, and linear beyond."""
+    """Squared error for residuals up to `threshold`, and linear beyond.
+
+    Args:
+        threshold: In the units of the targets.
+
+    Examples:
+        >>> float(nn.Objective(nn.MLP((1, 1)), [[0.0]], [10.0], nn.huber(2)).value([0.0, 0.0]))
+        18.0
+    """
     threshold = number("threshold", threshold, positive=True)
     value, slope, bend = (partial(f, threshold) for f in (_huber, _huber_slope, _huber_curvature))
     return Cost("huber", value, slope, bend)
@@ -76,7 +94,17 @@ def _pinball_slope(level: float, xp: Namespace, a: Array, y: Array) -> Array:
 
 @cache
 def quantile(level: float = 0.5) -> Cost:
-    """The pinball cost, which is least at the quantile `level` of the targets."""
+    """The pinball cost, which is least at the quantile `level` of the targets.
+
+    Args:
+        level: Between 0 and 1. The default fits the median.
+
+    Examples:
+        >>> x, y = np.zeros((101, 1)), np.arange(101)
+        >>> objective = nn.Objective(nn.MLP((1, 1)), x, y, nn.quantile(0.9))
+        >>> round(nn.minimize(objective, [0.0, 0.0], nn.Rprop()).params[0])
+        90
+    """
     level = number("level", level, below=1, positive=True)
     return Cost("quantile", partial(_pinball, level), partial(_pinball_slope, level))
 
@@ -102,7 +130,17 @@ def _tweedie_curvature(power: float, xp: Namespace, z: Array, y: Array) -> Array
 
 @cache
 def tweedie(power: float = 1.5) -> Cost:
-    """For amounts that are often exactly 0, and whose variance grows as `mean**power`."""
+    """For amounts that are often exactly 0, and whose variance grows as `mean**power`.
+
+    Args:
+        power: Between 1, which is "poisson", and 2, which is "gamma". The output must be "exp".
+
+    Examples:
+        >>> net = nn.MLP((1, 1), output="exp")
+        >>> objective = nn.Objective(net, np.zeros((3, 1)), [0, 0, 6], nn.tweedie(1.3))
+        >>> net(nn.minimize(objective, [0.0, 0.0], nn.LBFGS()).params, [[0.0]]).round(3)
+        array([[2.]])
+    """
     if not 1 < number("power", power) < 2:
         raise unexpected("power", "a number between 1 ('poisson') and 2 ('gamma')", power)
     value, slope, bend = (

@@ -32,9 +32,19 @@ def _members(objective: Objective, params: Array) -> list[tuple[Objective, Array
 
 
 def numerical_gradient(objective: Objective, params: Array, step: float | None = None) -> Array:
-    """The flat gradient by central differences, taken in float64 and in chunks of parameters.
+    """The gradient by central differences, taken in float64 and in chunks of parameters.
 
     It costs two evaluations for each parameter. To test a gradient, `check_gradient` is quicker.
+
+    Args:
+        objective: The objective.
+        params: `(n_params,)` or `(members, n_params)`. The result has their shape.
+        step: How far each parameter is moved to either side. By default, 6e-6.
+
+    Examples:
+        >>> objective = nn.Objective(nn.MLP((1, 1)), [[0.0], [1.0]], [1.0, 3.0])
+        >>> nn.numerical_gradient(objective, [0.0, 0.0]).round(6)
+        array([-2. , -1.5])
     """
     step = 6e-6 if step is None else number("step", step, positive=True)
     with objective.evaluating(params) as (evaluator, params):
@@ -62,9 +72,16 @@ def _differences(objective: Objective, backend: Backend, params: Array, step: fl
 
 @dataclass(frozen=True)
 class GradientCheck:
-    """The verdict of `check_gradient`. It is true if the gradient and the curvatures are right."""
+    """The verdict of `check_gradient`. It is true if the gradient and the curvatures are right.
+
+    Examples:
+        >>> report = nn.check_gradient(lambda p: (p @ p, p), [1.0, 2.0])  # It should be 2 * p.
+        >>> print(report)
+        gradient wrong: relative error 5.0e-01
+    """
 
     ok: bool
+    """Whether all is right."""
     error: float
     """The largest of `layer_errors`."""
     layer: int | None
@@ -106,7 +123,16 @@ def check_gradient(
     at the activation that follows it, and for the last layer at the cost too. The `curvature` of
     your own activations and cost is checked as well, if they have one.
 
-    In place of an `Objective`, any `function(params)` that returns `(value, gradient)` will do.
+    Args:
+        objective: An `Objective`, or any `function(params)` that returns `(value, gradient)`.
+        params: Where to check: `(n_params,)` or `(members, n_params)`.
+        tol: The largest error that passes, relative to the size of a layer's gradient.
+        seed: Fixes the random directions.
+
+    Examples:
+        >>> net = nn.MLP((2, 4, 1))
+        >>> nn.check_gradient(nn.Objective(net, [[1.0, 2.0]], [3.0]), net.init(seed=0)).ok
+        True
     """
     tol, rng = number("tol", tol, positive=True), np.random.default_rng(seed)
     checked, found, bends = as_objective(objective), [], set[str]()

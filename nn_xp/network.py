@@ -46,9 +46,22 @@ _FLOATS = {np.dtype(name): HOST.at(name) for name in ("float32", "float64")}
 class MLP:
     """A fully connected network. It holds no arrays: the parameters are passed to each call.
 
-    `sizes` runs from the inputs to the outputs. `activation` is a name, an `Activation`, or one
-    for each hidden layer. Parameters of shape `(members, n_params)` are a stack of independent
-    networks, and add a leading axis of members to every result.
+    In its methods `x` is `(rows, inputs)`, and `params` is a flat vector `(n_params,)`. Parameters
+    of shape `(members, n_params)` are a stack of independent networks, and add a leading axis of
+    members to every result. Results have the library, device and float type of the arguments.
+
+    Args:
+        sizes: The widths, from the inputs to the outputs.
+        activation: A name or an `Activation`, or one for each hidden layer. The names are
+            "relu", "leaky_relu", "elu", "selu", "gelu", "silu", "softplus", "tanh", "sigmoid",
+            "sin", "exp" and "identity".
+        output: The last layer's activation: one of those, or "softmax".
+
+    Examples:
+        >>> net = nn.MLP((4, 16, 3), activation="tanh", output="softmax")
+        >>> params, x = net.init(seed=0), np.ones((10, 4))
+        >>> net(params, x).shape, net.jacobian(params, x).shape
+        ((10, 3), (10, 3, 4))
     """
 
     sizes: tuple[int, ...]
@@ -95,10 +108,18 @@ class MLP:
 
     @cached_property
     def n_params(self) -> int:
+        """The length of the flat parameters."""
         return sum(layer.size for layer in self.chain)
 
     def layers(self, params: Array) -> list[Array]:
-        """The `(1 + fan_in, fan_out)` blocks of `params`, whose row 0 is the bias."""
+        """The `(1 + fan_in, fan_out)` blocks of `params`, as views where the library has those.
+
+        Row 0 of a block is the bias.
+
+        Examples:
+            >>> nn.MLP((2, 1)).layers(np.array([5, 6, 7]))[0].tolist()
+            [[5], [6], [7]]
+        """
         require_untracked("params", is_tracked(params))
         params = as_array("params", params)
         require_params(params, self.n_params)
@@ -109,8 +130,14 @@ class MLP:
     def init(self, seed: int, like: Array = None, members: int | None = None) -> Array:
         """Normal weights scaled to suit each activation, and zero biases.
 
-        The array `like` gives the namespace, device and float type; without it they are NumPy's
-        float64. A seed draws the same numbers everywhere.
+        Args:
+            seed: It draws the same numbers on every device.
+            like: An array whose library, device and float type to use. By default, NumPy's float64.
+            members: The size of a stack, or None for one network.
+
+        Examples:
+            >>> nn.MLP((2, 1)).init(seed=0, members=5).shape
+            (5, 3)
         """
         stack = () if members is None else (whole_number("members", members),)
         rng = np.random.default_rng(whole_number("seed", seed, least=0))
@@ -122,15 +149,33 @@ class MLP:
         return common_precision(backend_of(like), precision_of(like)).floats(params)
 
     def __call__(self, params: Array, x: Array) -> Array:
-        """The outputs, of shape `(rows, outputs)`."""
+        """The outputs for the rows `x` at `params`: `(rows, outputs)`. Memory is bounded.
+
+        Examples:
+            >>> nn.MLP((2, 1))([0.5, 1.0, 2.0], [[1, 1]])
+            array([[3.5]])
+        """
         return self._map(params, x, lambda work, z: (outputs(work, self.output, z),))[0]
 
     def logits(self, params: Array, x: Array) -> Array:
-        """The last layer's values before the output activation, of shape `(rows, outputs)`."""
+        """The outputs for the rows `x` at `params`, before their activation: `(rows, outputs)`.
+
+        Examples:
+            >>> nn.MLP((1, 1), output="sigmoid").logits([0.0, 2.0], [[3]])
+            array([[6.]])
+        """
         return self._map(params, x, lambda work, z: (z,))[0]
 
     def classify(self, params: Array, x: Array) -> tuple[Array, Array]:
-        """The index and value of each row's largest output. One sigmoid output is two classes."""
+        """The index and value of the largest output for the rows `x` at `params`: two `(rows,)`.
+
+        One sigmoid output stands for two classes.
+
+        Examples:
+            >>> index, value = nn.MLP((1, 1), output="sigmoid").classify([0.0, 1.0], [[-2], [3]])
+            >>> index, value.round(2)
+            (array([0, 1]), array([0.88, 0.95]))
+        """
         if self.sizes[-1] == 1 and self.output is not ACTIVATIONS["sigmoid"]:
             expected = "several outputs, or one with 'sigmoid'"
             raise unexpected("classify", expected, f"one with {self.output.name!r}")
@@ -150,7 +195,15 @@ class MLP:
     def jacobian(
         self, params: Array, x: Array, wrt: Literal["inputs", "params"] = "inputs"
     ) -> Array:
-        """The outputs' derivatives: `(rows, outputs, inputs)`, or `(rows, outputs, n_params)`."""
+        """The outputs' derivatives for the rows `x` at `params`.
+
+        With `wrt="inputs"` they are `(rows, outputs, inputs)`, and with `wrt="params"`
+        `(rows, outputs, n_params)`. A result that exceeds the memory raises at once.
+
+        Examples:
+            >>> nn.MLP((2, 1)).jacobian([0.5, 1.0, 2.0], [[7, 8]])
+            array([[[1., 2.]]])
+        """
         if wrt not in ("inputs", "params"):
             raise unexpected("wrt", choices(["inputs", "params"]), repr(wrt))
 
@@ -179,8 +232,13 @@ class MLP:
     def vjp(self, params: Array, x: Array, cotangent: Array) -> tuple[Array, Array]:
         """The gradients of `sum(cotangent * net(params, x))`, by `params` and by `x`.
 
-        With your loss's derivative by the outputs as `cotangent`, they are that loss's gradients.
-        Each member of a stack has its own of both, and may have its own `cotangent`.
+        With your loss's derivative by the outputs as `cotangent`, `(rows, outputs)`, they are that
+        loss's gradients. Each member of a stack has its own of both, and may have its own
+        `cotangent`.
+
+        Examples:
+            >>> nn.MLP((2, 1)).vjp([0.5, 1.0, 2.0], [[7, 8]], cotangent=[[1.0]])
+            (array([1., 7., 8.]), array([[1., 2.]]))
         """
         backend, params, x = self.checked(params, x)
         require_untracked("cotangent", is_tracked(cotangent))

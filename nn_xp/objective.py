@@ -35,7 +35,15 @@ GradientFunction: TypeAlias = Callable[["Objective", Array], Array]
 
 
 def backpropagation(objective: "Objective", params: Array) -> Array:
-    """The flat gradient of the objective, by the backward pass."""
+    """The gradient of `objective` by the backward pass, in the shape of `params`.
+
+    It is the default `gradient` of an `Objective`, and one of your own can build on it.
+
+    Examples:
+        >>> objective = nn.Objective(nn.MLP((1, 1)), [[0.0], [1.0]], [1.0, 3.0])
+        >>> nn.backpropagation(objective, [0.0, 0.0])
+        array([-2. , -1.5])
+    """
     with objective.evaluating(params) as (evaluator, params):
         return evaluator.value_and_gradient(params)[1]
 
@@ -43,16 +51,33 @@ def backpropagation(objective: "Objective", params: Array) -> Array:
 class Objective(Terms):
     """`(sum_i w_i cost_i + l2 / 2 * sum(params**2)) / sum_i w_i`, as a function of `params`.
 
-    `y` is a matrix of targets, a vector for one output, or integer labels. The default `cost`
-    suits the network's output. `gradient` is `backpropagation`, `numerical_gradient` or a function
-    like them. With a `device`, the work is done there, and the rows are sent in batches.
+    The arrays are checked once and not copied, so leave them unchanged while it is in use. In its
+    methods `params` is `(n_params,)`, or `(members, n_params)` for a stack.
 
-    `sample_weight` is a vector, or a matrix with a weight for each target, whose mean along a row
-    is `w_i`. A target of weight 0 may be NaN. `dy_dx`, of shape `(rows, outputs, inputs)`, holds
-    targets for the Jacobian: they add `dy_dx_weight / 2` times their squared misses to a row's
-    cost. That weight is a number, or an array that broadcasts to their shape.
+    Args:
+        net: The network.
+        x: The inputs, `(rows, inputs)`, of about unit size. Their device is where the work runs.
+        y: The targets: `(rows, outputs)`, or `(rows,)` for one output or for integer labels.
+        cost: A name, a `Cost` or a `RowCost`. The default is "cross_entropy" for the output
+            "softmax", "binary_cross_entropy" for "sigmoid", "poisson" for "exp", and otherwise
+            "squared_error". The other names are "absolute_error", "huber", "quantile", "gamma",
+            "tweedie" and "gaussian".
+        l2: The strength of the penalty.
+        penalize_bias: Whether the penalty covers the biases.
+        sample_weight: `(rows,)`, where 2 counts like two copies of the row. Or a weight for each
+            target, whose mean along a row is `w_i`, except with "cross_entropy" or your own
+            `RowCost`. A target of weight 0 may be NaN.
+        gradient: `backpropagation`, `numerical_gradient`, or your own `f(objective, params)`.
+        device: A GPU to work on, such as "cuda", while the rows stay on the host.
+        dy_dx: Targets for the Jacobian: `(rows, outputs, inputs)`, or `(rows, inputs)` for one
+            output. An output's `sample_weight` applies to them too. Not for `dropout` or `hvp`.
+        dy_dx_weight: Half of it times their squared misses is added to a row's cost. It is a
+            number, or an array that broadcasts to them. Where it is 0, they may be NaN.
 
-    The arrays are checked once and not copied, so leave them unchanged while it is in use.
+    Examples:
+        >>> objective = nn.Objective(nn.MLP((1, 1)), [[0.0], [1.0]], [1.0, 3.0])
+        >>> objective.value_and_gradient([0.0, 0.0])
+        (np.float64(2.5), array([-2. , -1.5]))
     """
 
     backend: Backend  # Where the work is done.
@@ -94,7 +119,13 @@ class Objective(Terms):
         """The same objective over batches of `(x, y)` or `(x, y, sample_weight)`.
 
         `batches` is a re-iterable, or a function that returns an iterator. It is read once here,
-        to check and count the rows, and once for each epoch or evaluation.
+        to check and count the rows, and once for each epoch or evaluation. The other arguments are
+        the constructor's.
+
+        Examples:
+            >>> batches = [([[0.0]], [1.0]), ([[1.0]], [3.0])]
+            >>> float(nn.Objective.from_batches(nn.MLP((1, 1)), batches).value([0.0, 0.0]))
+            2.5
         """
         self = cls.__new__(cls)
         self._define(net, cost, l2, penalize_bias, gradient)
@@ -140,6 +171,11 @@ class Objective(Terms):
 
         With `rows` of shape `(members, count)` each member of a stack has its own, which makes
         folds and bootstrap samples.
+
+        Examples:
+            >>> objective = nn.Objective(nn.MLP((1, 1)), [[0.0], [1.0]], [1.0, 3.0])
+            >>> objective.subset([[0], [1]]).value(np.zeros((2, 2)))
+            array([0.5, 4.5])
         """
         return self.over(self.data.subset(rows))
 
@@ -185,7 +221,7 @@ class Objective(Terms):
                 yield Evaluator(self, backend, tuple(params.shape[:-1])), params
 
     def value(self, params: Array) -> Array:
-        """The objective: a scalar, or one for each member of a stack."""
+        """The objective at `params`: a scalar, or `(members,)` for a stack."""
         self._require_untracked(params)
         with self.evaluating(params) as (evaluator, params):
             return evaluator.value(params)
@@ -212,7 +248,13 @@ class Objective(Terms):
         require_untracked("the objective's arrays", self._is_tracked)
 
     def hvp(self, params: Array, v: Array) -> Array:
-        """The exact Hessian times `v`, as `scipy.optimize.minimize(..., hessp=)` takes it."""
+        """The exact Hessian at `params` times `v`, of their shape. SciPy's `hessp=` takes it.
+
+        Examples:
+            >>> objective = nn.Objective(nn.MLP((1, 1)), [[0.0], [1.0]], [1.0, 3.0])
+            >>> objective.hvp([0.0, 0.0], [1.0, 0.0])
+            array([1. , 0.5])
+        """
         if self.data.has_slopes:
             raise unexpected("dy_dx", "None for hvp", "targets, which would take third derivatives")
         with self.evaluating(params) as (evaluator, params):

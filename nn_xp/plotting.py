@@ -11,7 +11,17 @@ if TYPE_CHECKING:
 
 
 def plot_history(result: Result, ax: "Axes | None" = None) -> "Axes":
-    """Draw the loss and the validation loss of each member, on `ax` or in a new figure."""
+    """Draw each member's loss and validation loss. It needs the extra `plot`.
+
+    Args:
+        result: What `train` or `minimize` returned.
+        ax: The matplotlib axes to draw on. By default, those of a new figure.
+
+    Examples:
+        >>> objective = nn.Objective(nn.MLP((1, 1)), [[0.0], [1.0]], [1.0, 3.0])
+        >>> result = nn.train(objective, [0.0, 0.0], nn.SGD(0.5), epochs=20)
+        >>> nn.plot_history(result).figure.savefig("curves.png")
+    """
     if ax is None:
         from matplotlib import pyplot
 

@@ -11,12 +11,23 @@ from .outputs import output_cotangents
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """The uncertainty of a fit. For a stack, every array has a leading axis of members."""
+    """The uncertainty of a fit by `LevenbergMarquardt(bayesian=True)`, as `result.posterior`.
+
+    For a stack, every array has a leading axis of members.
+
+    Examples:
+        >>> x = np.linspace(-1, 1, 200)[:, None]
+        >>> y = np.random.default_rng(0).normal(np.sin(2 * x), 0.1)
+        >>> net, solver = nn.MLP((1, 4, 1), "tanh"), nn.LevenbergMarquardt(bayesian=True)
+        >>> posterior = nn.minimize(nn.Objective(net, x, y), net.init(seed=0), solver).posterior
+        >>> float(posterior.noise.round(1)), posterior.std([[0.0]]).round(1)
+        (0.1, array([[0.1]]))
+    """
 
     net: MLP
     params: Array = field(repr=False)
     root: Array = field(repr=False)
-    """The parameters' covariance is `root @ root.T`."""
+    """The parameters' covariance is `root @ root.T`, of shape `(n_params, n_params)`."""
     l2: Array
     """The one L2 strength that would give the prior's penalty, on standardised data."""
     noise: Array
@@ -25,16 +36,18 @@ class Posterior:
     It is a number for one output, and a vector for several.
     """
     effective_parameters: Array
-    """How many parameters the data determine."""
+    """How many parameters the data determine. Near `net.n_params`, try a wider network."""
     relevance: Array = None
     """For each input, the outputs' root mean square slope along it, in standard deviations."""
     log_evidence: Array = None
     """Up to a constant of the data. Of two fits to the same data, prefer the higher."""
 
     def std(self, x: Array, noise: bool = True) -> Array:
-        """The predictive standard deviation, in the shape of `net(params, x)`.
+        """The predictive standard deviation, `(rows, outputs)`.
 
-        It is that of a new observation, or with `noise=False` that of the fitted function.
+        Args:
+            x: The inputs, `(rows, inputs)`.
+            noise: True for that of a new observation, and False for that of the fitted function.
         """
         (backend, params, x), width = self.net.checked(self.params, x), 2 * self.net.n_params
         with backend.active():

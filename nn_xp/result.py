@@ -13,7 +13,13 @@ from .posterior import Posterior
 
 
 class Stop(StrEnum):
-    """Why a run ended."""
+    """Why a run ended.
+
+    Examples:
+        >>> objective = nn.Objective(nn.MLP((1, 1)), [[0.0], [1.0]], [1.0, 3.0])
+        >>> nn.minimize(objective, [0.0, 0.0], nn.LBFGS(), max_steps=1).stopped is nn.Stop.LIMIT
+        True
+    """
 
     RUNNING = "it has not stopped"
     LIMIT = "it ran all the epochs or steps that were asked for"
@@ -35,17 +41,31 @@ def map_arrays(function: Callable[[Array], Array], tree: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """A run so far. Pass it in place of the parameters to go on from exactly where it ended."""
+    """A run so far. Pass it in place of the parameters to go on from exactly where it ended.
+
+    Examples:
+        >>> objective = nn.Objective(nn.MLP((1, 1)), [[0.0], [1.0]], [1.0, 3.0])
+        >>> result = nn.train(objective, [0.0, 0.0], nn.SGD(0.5), epochs=3)
+        >>> result.params.shape, result.history["loss"].shape
+        ((2,), (3,))
+        >>> nn.train(objective, result, nn.SGD(0.5), epochs=2).iterations
+        5
+    """
 
     net: MLP
-    """None after `minimize` on a function."""
+    """The network, or None after `minimize` on a function."""
     params: Array
     """The last parameters, or with a validation set each member's best."""
     history: dict[str, Array] = field(default_factory=lambda: {"loss": np.zeros(0)})
-    """NumPy arrays with a row for each iteration: "loss", and "validation_loss" if there is one."""
+    """NumPy arrays, `(iterations,)` or `(iterations, members)`.
+
+    An epoch's "loss" is the mean cost of its steps plus the penalty at its end. With a validation
+    set there is also "validation_loss", which has no penalty.
+    """
     stopped: Stop = Stop.RUNNING
+    """Why the run ended."""
     state: dict[str, Any] = field(default_factory=dict)
-    """What is needed to go on: the last parameters, and the optimizer's or solver's memory."""
+    """What is needed to go on: the last "params", and the optimizer's or solver's memory."""
     posterior: Posterior | None = None
     """The error bars, after `LevenbergMarquardt(bayesian=True)`."""
     engine: str | None = None

@@ -16,9 +16,20 @@ class RowCost:
     """A cost in which a row's outputs work together, such as a mixture's likelihood.
 
     Its functions take `(xp, a, y)`: the outputs `(rows, outputs)` and the targets `(rows, width)`,
-    of any width. They are always matrices, also for a stack. `value` gives `(rows,)`, and `slope`
-    its derivative by `a`, in the shape of `a`. `curvature` gives the second derivatives,
-    `(rows, outputs, outputs)`; only `hvp` and Levenberg-Marquardt need it.
+    of any width. They are always matrices, also for a stack.
+
+    Args:
+        name: What messages call it.
+        value: Gives each row's cost, `(rows,)`.
+        slope: Gives its derivative by `a`, in the shape of `a`.
+        curvature: Gives the second derivatives, `(rows, outputs, outputs)`. Only `hvp` and
+            Levenberg-Marquardt need it.
+
+    Examples:
+        >>> dot = nn.RowCost("dot", lambda xp, a, y: xp.sum(a * y, axis=1), lambda xp, a, y: y)
+        >>> net = nn.MLP((1, 2))
+        >>> nn.check_gradient(nn.Objective(net, [[1.0]], [[2.0, 3.0]], dot), net.init(seed=0)).ok
+        True
     """
 
     name: str

@@ -284,3 +284,26 @@ def test_the_two_modes_do_not_go_on_from_each_other():
     plain = nn.minimize(nn.Objective(net, x, y), net.init(0), nn.LevenbergMarquardt(), max_steps=2)
     with pytest.raises(ValueError, match=r"bayesian=False\); pass its \.params"):
         nn.minimize(nn.Objective(net, x, y), plain, BAYESIAN)
+
+
+def test_a_fit_goes_on_when_slopes_are_added():
+    x, net = np.linspace(-2, 2, 12)[:, None], nn.MLP((1, 6, 1), "tanh")
+    solver = nn.LevenbergMarquardt(bayesian=True)
+    first = nn.minimize(nn.Objective(net, x, np.sin(x)), net.init(0), solver, max_steps=2)
+    later = nn.minimize(nn.Objective(net, x, np.sin(x), dy_dx=np.cos(x)), first, solver)
+    np.testing.assert_allclose(net.jacobian(later.params, x)[:, 0], np.cos(x), atol=0.02)
+
+
+def test_one_networks_intervals_hold_with_fewer_rows_than_inputs():
+    net, covered, widths = nn.MLP((16, 6, 1), "tanh"), [], []
+    for draw in range(5):
+        rng = np.random.default_rng([SEED, draw])
+        x = rng.normal(size=(308, 16))
+        y = rng.normal(x @ rng.normal(size=16) / 4, 0.2)
+        solver = nn.LevenbergMarquardt(bayesian=True)
+        fit = nn.minimize(nn.Objective(net, x[:8], y[:8]), net.init(draw), solver)
+        std = fit.posterior.std(x[8:])[:, 0]
+        covered.append(np.abs(net(fit.params, x[8:])[:, 0] - y[8:]) < 1.96 * std)
+        widths.append(std.mean() / y.std())
+    assert np.mean(covered) > 0.8
+    assert np.median(widths) < 3

@@ -45,6 +45,17 @@ def test_an_example(name, expected, tmp_path):
     )
 
 
+@pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md"])
+def test_the_links_of_a_page_outside_the_site_lead_somewhere(name):
+    links = re.findall(r"]\(([^)#]+)#?([^)]*)\)", (ROOT / name).read_text("utf-8"))
+    assert links
+    for path, anchor in links:
+        assert (ROOT / path).exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", (ROOT / path).read_text("utf-8"), re.MULTILINE)
+            assert anchor in [each.lower().replace(" ", "-") for each in headings]
+
+
 def test_the_idx_example(tmp_path):
     digits = load_digits()
     for kind, values in ("images-idx3", 15 * digits.images), ("labels-idx1", digits.target):

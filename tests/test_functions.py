@@ -255,3 +255,27 @@ def test_a_jacobian_takes_little_more_memory_than_its_result(monkeypatch):
     net, params, x, _, _ = problem(sizes=(3, 40, 2), rows=10_000)
     monkeypatch.setattr(HOST, "chunk_size", 2**12)
     assert peak_bytes(lambda: net.jacobian(params, x, "params")) < 1.2 * 20_000 * net.n_params * 8
+
+
+@pytest.mark.parametrize("solver", [nn.LBFGS(), nn.ConjugateGradient()])
+@pytest.mark.parametrize("start", [0.0, 0.5])
+@pytest.mark.parametrize("units", [[1e-9, 1, 1e5], [1e-6, 1e-3, 1, 1e3, 1e6], [1e-20, 1]])
+def test_parameters_of_any_sizes_reach_the_minimum(solver, start, units):
+    units = np.array(units)
+    mixing = np.eye(len(units)) + 0.1
+
+    def function(params):
+        misses = mixing @ (params / units - 1.5)
+        return 1 + misses @ misses / 2, mixing.T @ misses / units
+
+    whole = nn.minimize(function, start * units, solver)
+    np.testing.assert_allclose(whole.params, 1.5 * units, rtol=1e-5)
+    first = nn.minimize(function, start * units, solver, max_steps=whole.iterations - 2)
+    np.testing.assert_array_equal(nn.minimize(function, first, solver).params, whole.params)
+
+
+def test_a_huge_parameters_tiny_slope_is_no_convergence():
+    found = nn.minimize(
+        lambda p: ((p[0] / 2e11 - 1) ** 2, (p / 2e11 - 1) / 1e11), [1e11], nn.LBFGS()
+    )
+    np.testing.assert_allclose(found.params, [2e11])

@@ -232,6 +232,33 @@ def test_a_function_that_the_callback_makes_unrecordable_is_called_from_then_on(
         np.testing.assert_allclose(found.state["average"], run().state["average"])
 
 
+@pytest.mark.libraries("numpy", "cupy")
+@pytest.mark.parametrize("by", ["stream", "schedule"])
+def test_a_constant_that_changes_within_an_epoch_is_honoured_or_refused(on, by):
+    leaks = [0.01]
+
+    def changing(value):
+        leaks.append(0.5)
+        return value
+
+    leaky = nn.Activation(
+        "leaky",
+        lambda xp, z: xp.maximum(z, leaks[-1] * z),
+        lambda xp, z, a: xp.maximum(xp.astype(z > 0, z.dtype), leaks[-1]),
+    )
+    net, params, x, y, _ = problem(leaky)
+    stream = nn.Objective.from_batches(net, lambda: [changing((on(x), on(y)))])
+    objective = stream if by == "stream" else nn.Objective(net, on(x), on(y))
+    optimizer = nn.SGD(0.1 if by == "stream" else lambda epoch: changing(0.1))
+    expected = nn.train(objective, on(params), optimizer, epochs=1).params
+    leaks.append(0.01)
+    if on.is_plain:
+        on.assert_close(nn.train(objective, on(params), optimizer, epochs=1).params, expected)
+    else:
+        with pytest.raises(ValueError, match="make it in the callback"):
+            nn.train(objective, on(params), optimizer, epochs=1)
+
+
 def test_an_own_gradient_is_called():
     net, params, x, y, _ = problem()
     objective = nn.Objective(net, x, y, gradient=nn.numerical_gradient)

@@ -294,8 +294,8 @@ class Backend:
         """What a table holds for the current step. This is the only use of a step's counter."""
         return table[counter, ...]
 
-    def may_be_stale(self) -> bool:
-        """Whether kernels of a user's functions may have missed a change in what those read."""
+    def is_stale(self) -> bool | None:
+        """Whether a user's function has changed since it became a kernel; None if none can tell."""
         return False
 
     def record(self, step: Callable[[Any], None], stack: Shape, rows: int) -> Replay:

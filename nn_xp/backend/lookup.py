@@ -81,7 +81,12 @@ def _cause_named(name: str) -> Iterator[None]:
 
 
 def devices() -> list[str]:
-    """The names of the devices: "cpu", then "cuda:0" and so on. Listing a GPU does not touch it."""
+    """The names of the devices: "cpu", then "cuda:0" and so on. Listing a GPU does not touch it.
+
+    Examples:
+        >>> nn.devices()[0]
+        'cpu'
+    """
     count = 0
     with suppress(RuntimeError), _cause_named("cuda"):
         from .cuda import gpu_count
@@ -96,7 +101,19 @@ def has_masked_entries(value: object) -> bool:
 
 
 def to_device(array: Array, name: str) -> Array:
-    """`array` as a NumPy array ("cpu") or a CuPy array ("cuda", "cuda:1"), copied if it moves."""
+    """An array on a device, with its own shape and type of element. It is copied if it moves.
+
+    Args:
+        array: An array of any library, or a list.
+        name: "cpu" for NumPy, or "cuda" or the like of "cuda:1" for CuPy.
+
+    Raises:
+        RuntimeError: The GPU is not usable. The message has the cause.
+
+    Examples:
+        >>> nn.to_device([1.0, 2.0], "cpu")
+        array([1., 2.])
+    """
     if has_masked_entries(array):
         raise ValueError("array: expected no missing values, found masked entries; fill them first")
     return backend_named(name).move(array if is_array(array) else np.asarray(array))

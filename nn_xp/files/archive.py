@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..backend import Array, is_array, to_numpy
+from ..checks import unexpected
 from .faults import FormatError, interpreting
 from .migrations import FORMAT_VERSION, require_known, upgrade
 from .writing import write_bytes
@@ -80,9 +81,14 @@ def _header_and_tensors(path: FilePath) -> tuple[dict[str, str], dict[str, Array
             if header.get("format") != "nn_xp":
                 raise FormatError(f"{path} is foreign: a safetensors file, but not one of nn_xp")
             require_known(path, int(header["format_version"]))
-            return header, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except SafetensorError as error:
         raise FormatError(f"{path} {_why_unreadable(path, error)}") from None
+    size = os.path.getsize(path)
+    for name, tensor in tensors.items():  # An empty one takes no room, whatever its other sizes.
+        if max(tensor.shape, default=0) > size:
+            raise unexpected(name, "sizes that the file can back", f"shape {tensor.shape}")
+    return header, tensors
 
 
 @contextmanager

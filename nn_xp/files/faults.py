@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,12 @@ class FormatError(ValueError):
     """A file or a pickled estimator is cut short, foreign, inconsistent or from a newer format.
 
     Examples:
-        >>> _ = Path("notes.txt").write_text("This is no model.")
+        >>> np.savetxt("table.txt", np.eye(2))
         >>> try:
-        ...     nn.load("notes.txt")
+        ...     nn.load("table.txt")
         ... except nn.FormatError as error:
         ...     print(error)
-        notes.txt is foreign: it is not a safetensors file
+        table.txt is foreign: it is not a safetensors file
     """
 
 
@@ -48,7 +48,7 @@ def require_tensor(name: str, node: Any, *shape: int | None, kinds: str = "f") -
 
 
 def require_number(name: str, node: Any) -> None:
-    if not isinstance(node, Real):
+    if not isinstance(node, float):
         require_tensor(name, node)
 
 

@@ -61,7 +61,7 @@ def load_result(
 ) -> Result:
     """Read all that a file holds, as a `Result` that `train` or `minimize` can go on from.
 
-    The arguments are those of `load`.
+    `path`, `device` and `activations` are as in `load`.
 
     Examples:
         >>> net = nn.MLP((1, 4, 1))

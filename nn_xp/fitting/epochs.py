@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..backend import Array, Backend, Namespace, on_fastest_engine, to_numpy
+from ..checks import unexpected
+from ..data import StreamData
 from ..dropout import random_odd
 from ..evaluation import Evaluator
 from ..objective import Objective, backpropagation
@@ -19,6 +21,7 @@ from .batches import Batches
 from .driver import resumed_state
 from .rates import Rates
 from .record import Iteration, Judge, evaluating_judge
+from .schedules import CosineDecay, StepDecay
 from .step import Recipe, State, Step
 from .stepping import Backpropagating, OwnGradient
 from .trainable import Trainable
@@ -34,7 +37,18 @@ _SPENT_SCHEDULE = (
 
 
 class DivergenceError(FloatingPointError):
-    """Training blew up."""
+    """An epoch's loss was not finite, or a million times both 1 and its starting value.
+
+    Its attribute `result` has the epochs before that one.
+
+    Examples:
+        >>> objective = nn.Objective(nn.MLP((1, 1)), [[0.0], [1.0]], [1.0, 3.0])
+        >>> try:
+        ...     nn.train(objective, [0.0, 0.0], nn.SGD(10.0), epochs=50)
+        ... except nn.DivergenceError as error:
+        ...     print(error.result.iterations)
+        3
+    """
 
 
 def _flush(xp: Namespace, array: Array, threshold: float) -> tuple[Array]:
@@ -118,7 +132,16 @@ class Epochs:
 
     def _is_stale(self, objective: Objective, engine: Backend) -> bool:
         """Whether the callback may have changed what a user's function reads."""
-        return self.has_callback and not objective.is_built_in and engine.may_be_stale()
+        return self.has_callback and not objective.is_built_in and engine.is_stale() is not False
+
+    def _require_unchanged(self) -> None:
+        """A stream or a schedule of the user's may change it too, but within an epoch."""
+        objective, rate = self.objective, self.recipe.optimizer.rate
+        is_users_rate = callable(rate) and not isinstance(rate, CosineDecay | StepDecay)
+        runs_users_code = is_users_rate or isinstance(objective.data, StreamData)
+        if runs_users_code and not objective.is_built_in and self.step.work.backend.is_stale():
+            expected = "functions that stay the same within an epoch, whose steps are recorded"
+            raise unexpected("activation or cost", expected, "a change; make it in the callback")
 
     def iterate(self, done: int, report: Callable[[float], None]) -> Iteration:
         if self._is_stale(self.objective, self.step.work.backend):
@@ -140,6 +163,7 @@ class Epochs:
                     self._flush_subnormals()
                 report((self.count - first_count) / steps)
 
+        self._require_unchanged()
         (cost,) = team.sum(backend, step.tally.take())
         loss = to_numpy(cost) / self.objective.data.whole.rows
         if self.objective.l2:

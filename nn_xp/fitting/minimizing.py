@@ -16,6 +16,7 @@ from ..result import Result, Stop
 from .driver import Callback, Run, Saver, Validation, resumed_state
 from .record import Iteration, Judge, evaluating_judge
 from .solvers.base import Problem, Solver
+from .solvers.rescaling import Rescaling
 from .trainable import Trainable
 
 
@@ -34,14 +35,31 @@ def minimize(
     checkpoint: Saver | None = None,
     progress: bool | None = None,
 ) -> Result:
-    """Minimize from `params`, or go on from a `Result` for up to `max_steps` more.
+    """Minimize over all the rows at once, which is far more precise than `train`.
 
-    It stops early once no entry of the gradient exceeds `tol`, or no step lowers the loss at this
-    precision; `result.stopped` says which. The members of a stack are independent restarts. The
-    other arguments, and Ctrl-C, work as in `train`, with steps for epochs.
+    Args:
+        objective: An `Objective`, or any `function(params)` that returns `(value, gradient)`. A
+            function gets a copy of one member's vector, and has no `validation` or `checkpoint`.
+        params: The start, `(n_params,)`, or `(members, n_params)` for independent restarts. Or a
+            `Result` to go on from.
+        solver: `LevenbergMarquardt()`, `LBFGS()`, `ConjugateGradient()` or `Rprop()`.
+        max_steps: The most steps in this call. It also ends where no step lowers the loss.
+        tol: It ends once no entry of the gradient exceeds this.
+        trainable: Booleans, `(n_params,)`. Where they are false, parameters keep their bits.
+        seed: Fixes the validation split.
+        validation: As in `train`, with steps for epochs.
+        patience: Stop after this many steps without a lower validation cost.
+        callback: Called with the `Result` after each step. It returns True to stop.
+        checkpoint: A `Checkpoint`, to keep the run in a file.
+        progress: Whether to show a bar. None shows one on a terminal when the run is long.
 
-    In place of an `Objective`, any `function(params)` that returns `(value, gradient)` will do. It
-    is called with one member's vector at a time.
+    Returns:
+        The run. An exception that ends it, Ctrl-C included, has the finished steps as `result`.
+
+    Examples:
+        >>> objective = nn.Objective(nn.MLP((1, 1)), [[0.0], [1.0]], [1.0, 3.0])
+        >>> nn.minimize(objective, [0.0, 0.0], nn.LBFGS()).params.round(6)
+        array([1., 2.])
     """
     run = Run(
         as_objective(objective),
@@ -90,8 +108,10 @@ class _Steps:
             ]
         else:
             problems = list(map(Problem(objective, backend, trainable, None).starting_at, starts))
+        solver.require_suitable(problems[0])
+        begin = partial(Rescaling, solver) if isinstance(objective, Function) else solver.begin
         self.members = [
-            solver.begin(problem, memory, tol)
+            begin(problem, memory, tol)
             for problem, memory in zip(problems, memories or [{}] * len(starts), strict=True)
         ]
         if any(member.point.loss == math.inf for member in self.members):

@@ -68,7 +68,17 @@ def _descend_with_momentum(
 
 @dataclass(frozen=True)
 class SGD(Optimizer):
-    """Gradient descent, with optional momentum. `rate` is a number or a schedule."""
+    """Gradient descent, with optional momentum. It follows PyTorch's step for step.
+
+    Args:
+        rate: A number, or a schedule: any function of the epochs so far, fractions included.
+        momentum: The share of the velocity that is kept from step to step.
+        nesterov: Whether a step looks ahead along the velocity.
+
+    Examples:
+        >>> nn.Stepper(nn.SGD(0.1), [1.0]).step([2.0])
+        array([0.8])
+    """
 
     rate: float | Schedule
     momentum: float = 0.0
@@ -126,7 +136,19 @@ def _adam(
 
 @dataclass(frozen=True)
 class Adam(Optimizer):
-    """Adam, with decoupled weight decay (AdamW). `rate` is a number or a schedule."""
+    """Adam, with decoupled weight decay. It follows PyTorch's `AdamW` step for step.
+
+    Args:
+        rate: A number, or a schedule: any function of the epochs so far, fractions included.
+        beta1: The decay of the gradient's mean, for each step.
+        beta2: The decay of its mean square.
+        eps: What is added to the root of that.
+        weight_decay: Each step shrinks the parameters by this share, times the rate.
+
+    Examples:
+        >>> nn.Stepper(nn.Adam(0.1), [1.0]).step([50.0]).round(6)
+        array([0.9])
+    """
 
     rate: float | Schedule = 1e-3
     beta1: float = 0.9

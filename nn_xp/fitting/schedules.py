@@ -12,7 +12,19 @@ Schedule: TypeAlias = Callable[[float], float]
 
 @dataclass(frozen=True)
 class CosineDecay:
-    """Rise from 0 to `rate` in `warmup` epochs, then fall along a cosine to `final` at `epochs`."""
+    """A schedule that rises in a straight line, and then falls along a cosine.
+
+    Args:
+        rate: The peak.
+        epochs: Where the fall ends, counted from the run's first epoch.
+        warmup: The epochs of the rise, from 0.
+        final: The rate from `epochs` on.
+
+    Examples:
+        >>> schedule = nn.CosineDecay(0.1, epochs=10, warmup=2)
+        >>> [schedule(epoch) for epoch in (1, 2, 6, 10)]
+        [0.05, 0.1, 0.05, 0.0]
+    """
 
     rate: float
     epochs: float
@@ -33,7 +45,17 @@ class CosineDecay:
 
 @dataclass(frozen=True)
 class StepDecay:
-    """Start at `rate`, and multiply it by `factor` after each `every` epochs."""
+    """A schedule that falls in steps.
+
+    Args:
+        rate: The first rate.
+        factor: What each step multiplies it by.
+        every: The epochs between two steps.
+
+    Examples:
+        >>> nn.StepDecay(0.1, factor=0.5, every=10)(25)
+        0.025
+    """
 
     rate: float
     factor: float

@@ -9,10 +9,20 @@ from .trainable import Trainable, checked_mask
 
 
 class Stepper:
-    """Holds `params` and the optimizer's moments, and moves them by each gradient that it is given.
+    """An optimizer for a loop of your own. It holds the parameters and the moments.
 
-    `params` is a vector or a stack. A schedule is called with the steps so far over
-    `steps_per_epoch`. Where `trainable` is false, parameters keep their bits.
+    Args:
+        optimizer: `Adam(...)` or `SGD(...)`.
+        params: The start, `(n_params,)` or `(members, n_params)`. It is copied.
+        steps_per_epoch: A schedule is called with the steps so far over this.
+        trainable: Booleans, `(n_params,)`. Where they are false, parameters keep their bits.
+
+    Examples:
+        >>> stepper = nn.Stepper(nn.SGD(0.25), [4.0])
+        >>> for _ in range(2):
+        ...     params = stepper.step(2 * stepper.params)
+        >>> params
+        array([1.])
     """
 
     def __init__(
@@ -47,7 +57,7 @@ class Stepper:
         self._params = params
 
     def step(self, gradient: Array) -> Array:
-        """The parameters after one more step. A gradient that is refused changes nothing."""
+        """The parameters after a step by `gradient`, of their shape. A refusal changes nothing."""
         backend, optimizer, start = self._backend, self.optimizer, self._params
         with backend.active():
             gradient = checked_copy("gradient", gradient, backend, start)

@@ -31,9 +31,14 @@ def train(
     checkpoint: Saver | None = None,
     progress: bool | None = None,
 ) -> Result:
-    """Train from `params` for `epochs`, or go on from a `Result` for that many more.
+    """Train by minibatches.
 
     Args:
+        objective: The network, its data and its cost.
+        params: The start, `(n_params,)` or `(members, n_params)`. Or a `Result`, to go on bit for
+            bit as if that run had never stopped.
+        optimizer: `Adam(...)` or `SGD(...)`.
+        epochs: How many to run in this call.
         batch_size: The rows in a step. None means all of them, or each batch of a stream.
         shuffle: Whether each epoch has a new order. A stream keeps its own.
         seed: Fixes the order, the dropout masks and the validation split.
@@ -41,15 +46,21 @@ def train(
         clip_norm: The most that a step's gradient may measure, for each member.
         average: The decay per step, such as 0.99, of a moving average of the parameters, which is
             then what is validated and returned.
-        trainable: A boolean for each parameter. Where it is false, they keep their bits.
-        validation: `(x, y)`, an `Objective`, or the fraction of the rows to hold out. The result
-            then has the parameters with the lowest validation cost.
+        trainable: Booleans, `(n_params,)`. Where they are false, parameters keep their bits.
+        validation: `(x, y)`, `(x, y, sample_weight)`, an `Objective`, or the fraction of the rows
+            to hold out. The result then has each member's parameters of the lowest cost there.
         patience: Stop after this many epochs without a lower validation cost.
         callback: Called with the `Result` after each epoch. It returns True to stop.
         checkpoint: A `Checkpoint`, to keep the run in a file.
         progress: Whether to show a bar. None shows one on a terminal when the run is long.
 
-    An exception that ends the run, Ctrl-C included, has the finished epochs as its `result`.
+    Returns:
+        The run. An exception that ends it, Ctrl-C included, has the finished epochs as `result`.
+
+    Examples:
+        >>> objective = nn.Objective(nn.MLP((1, 1)), [[0.0], [1.0]], [1.0, 3.0])
+        >>> nn.train(objective, [0.0, 0.0], nn.Adam(0.1), epochs=300, batch_size=1).params.round(2)
+        array([1., 2.])
     """
     if not isinstance(objective, Objective):
         found = "a function; use minimize or a Stepper" if callable(objective) else None

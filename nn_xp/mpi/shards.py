@@ -12,10 +12,18 @@ from .team import Ranks
 
 
 class ShardedObjective(Objective):
-    """The objective over the rows of all ranks. Each rank wraps an objective over its own.
+    """The objective over the rows of all ranks. Every rank must make the same calls.
 
-    Every rank must make the same calls. `comm` defaults to `MPI.COMM_WORLD`. Sums on a GPU pass
-    through the host, unless `cuda_aware` says that the MPI library can read GPU memory.
+    Args:
+        objective: An `Objective` over this rank's own rows.
+        comm: The communicator. By default, `MPI.COMM_WORLD`.
+        cuda_aware: Whether the MPI library can read GPU memory. If not, sums pass through the host.
+
+    Examples:
+        >>> from nn_xp.mpi import ShardedObjective
+        >>> own = nn.Objective(nn.MLP((1, 1)), [[0.0], [1.0]], [1.0, 3.0])
+        >>> nn.minimize(ShardedObjective(own), [0.0, 0.0], nn.LBFGS()).params.round(6)
+        array([1., 2.])
     """
 
     def __init__(self, objective: Objective, comm: Any = None, cuda_aware: bool = False) -> None:

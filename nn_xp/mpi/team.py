@@ -63,6 +63,10 @@ def local_device() -> str:
     """This rank's GPU, such as "cuda:1", by its rank on its own machine. Without one it raises.
 
     That GPU becomes CuPy's current one, and no other is touched.
+
+    Examples:
+        >>> from nn_xp.mpi import local_device
+        >>> x = nn.to_device([[1.0]], local_device() if len(nn.devices()) > 1 else "cpu")
     """
     return claim_gpu(int(_node.rank))
 

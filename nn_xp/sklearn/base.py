@@ -58,7 +58,17 @@ class MLPEstimator(Settings, Fitted[P], ABC):
         y_val: Any = None,
         sample_weight_val: Any = None,
     ) -> Self:
-        """Train. With `X_val` and `y_val`, those choose the best epoch and no rows are held out."""
+        """Settle how each column is read, and train.
+
+        Args:
+            X: The table, `(rows, columns)`.
+            y: The targets, `(rows,)` or `(rows, outputs)`.
+            sample_weight: `(rows,)`. Only the proportions matter, except that a Bayesian
+                "poisson" fit takes them as exposures.
+            X_val: A validation set of your own. It chooses the epoch, and no rows are held out.
+            y_val: Its targets.
+            sample_weight_val: Its weights.
+        """
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise unexpected("X_val and y_val", "both, for a validation set", "one missing")
         if X_val is not None and self.early_stopping is False:

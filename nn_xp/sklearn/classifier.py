@@ -14,18 +14,30 @@ from ..checks import number, require_finite, unexpected
 from ..tables.classes import Classes, ClassPredictor
 from .base import MLPEstimator
 from .goal import Goal, on_host
+from .settings import with_settings
 
 MAX_CLASSES = 10_000
 _RARE = 0.1
 
 
+@with_settings
 @dataclass(repr=False, eq=False, kw_only=True)
 class MLPClassifier(ClassifierMixin, MLPEstimator[ClassPredictor]):  # type: ignore[misc]
     """A small ensemble of networks for binary, multi-class or multi-label targets.
 
-    It takes arrays, sparse matrices and data frames, with gaps, text and any units. The defaults
-    need no tuning; `docs/estimators.md` lists the settings. `class_weight` is None, "balanced" or
-    a dict from label to weight.
+    `X` is `(rows, columns)`: an array, a sparse matrix, a frame, a dict or a list of dicts, with
+    gaps, text, dates and any units. The defaults need no tuning. A setting that is None is chosen
+    from the solver and the size of the data, and one that the solver cannot honour raises.
+
+    Args:
+        class_weight: None, "balanced", or a dict from label to weight.
+
+    Examples:
+        >>> from nn_xp.sklearn import MLPClassifier
+        >>> table = {"size": [1, 2, 8, None] * 10, "colour": ["red", "red", "red", "blue"] * 10}
+        >>> model = MLPClassifier(random_state=0).fit(table, ["small", "small", "big", "big"] * 10)
+        >>> model.predict({"size": 1.5, "colour": "red"}).tolist()
+        ['small']
     """
 
     class_weight: str | dict[Any, float] | None = None
@@ -38,10 +50,15 @@ class MLPClassifier(ClassifierMixin, MLPEstimator[ClassPredictor]):  # type: ign
 
     @property
     def classes_(self) -> Array:
+        """The labels, in the order of the probabilities' columns."""
         return self.predictor_.head.labels
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """One epoch over these rows. The first call fixes the encoding, and needs `classes`."""
+        """One epoch over these rows, at a constant rate and with none held out.
+
+        `X`, `y` and `sample_weight` are as in `fit`. The first call fixes the encoding, so give it
+        a representative batch, and all the labels as `classes`.
+        """
         if self.class_weight == "balanced":
             expected = "a dict, since a batch hides the balance"
             raise unexpected("class_weight", expected, "'balanced'")
@@ -106,24 +123,30 @@ class MLPClassifier(ClassifierMixin, MLPEstimator[ClassPredictor]):  # type: ign
         return np.array([number("class_weight", self.class_weight.get(each, 1)) for each in labels])
 
     def predict_log_proba(self, X: Any) -> Array:
+        """The log-probabilities for the rows `X`, `(rows, classes)`. They stay finite."""
         predictor, table = self._ready(X, "predict_log_proba")
         return predictor.predict_log_proba(table)
 
     def predict_proba(self, X: Any) -> Array:
+        """The networks' mean probabilities for the rows `X`, `(rows, classes)`."""
         predictor, table = self._ready(X, "predict_proba")
         return predictor.predict_proba(table)
 
     def decision_function(self, X: Any) -> Array:
-        """Logits: the log-odds for binary and multi-label targets, else log-probabilities."""
+        """The log-odds for the rows `X`, or with three or more classes the log-probabilities.
+
+        The shape is `(rows,)` for two classes, and otherwise `(rows, classes)`.
+        """
         predictor, table = self._ready(X, "decision_function")
         return predictor.decision_function(table)
 
     def predict(self, X: Any) -> Array:
+        """The likeliest label for the rows `X`: `(rows,)`, or `(rows, labels)` of 0 and 1."""
         predictor, table = self._ready(X, "predict")
         return predictor.predict(table)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy."""
+        """The accuracy on `X` and `y`, with the rows weighted by `sample_weight`."""
         weights = None if sample_weight is None else on_host("sample_weight", sample_weight)
         y, found = _typed(on_host("y", y)), on_host("y", self.predict(X))
         return float(accuracy_score(y, found, sample_weight=weights))

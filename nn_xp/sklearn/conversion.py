@@ -18,7 +18,19 @@ from .regressor import MLPRegressor
 
 
 def from_sklearn(model: Any) -> MLPClassifier | MLPRegressor:
-    """A fitted estimator with the same weights, which predicts the same and can train on."""
+    """A fitted estimator with the same weights, which predicts the same and can train on.
+
+    Args:
+        model: A fitted `MLPClassifier` or `MLPRegressor` of scikit-learn's.
+
+    Examples:
+        >>> from sklearn import neural_network
+        >>> from nn_xp.sklearn import from_sklearn
+        >>> X = [[0.0], [1.0]]
+        >>> theirs = neural_network.MLPRegressor(solver="lbfgs", random_state=0).fit(X, [0, 1])
+        >>> np.allclose(from_sklearn(theirs).predict(X), theirs.predict(X))
+        True
+    """
     if not isinstance(model, neural_network.MLPClassifier | neural_network.MLPRegressor):
         raise unexpected(
             "model", "scikit-learn's MLPClassifier or MLPRegressor", type(model).__name__

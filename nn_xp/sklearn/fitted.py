@@ -47,19 +47,22 @@ class Fitted(BaseEstimator, Generic[P]):  # type: ignore[misc]
 
     @property
     def result_(self) -> Result:
+        """The stack's parameters, and how its training went."""
         return self.predictor_.result
 
     @property
     def net_(self) -> MLP:
+        """The shape of the networks. With the default encoding, a line is added to their logits."""
         return self.result_.net
 
     @property
     def encoder_(self) -> Encoding:
+        """What was learnt of the columns: their scaling, flags and effects."""
         return self.predictor_.encoding
 
     @property
     def columns_(self) -> Columns:
-        """How each column was read, and how many inputs it gives."""
+        """How each column was read, and its number of inputs. `pandas.DataFrame` takes it."""
         return Columns(self.predictor_.columns())
 
     @property
@@ -72,14 +75,17 @@ class Fitted(BaseEstimator, Generic[P]):  # type: ignore[misc]
 
     @property
     def n_features_in_(self) -> int:
+        """The number of columns."""
         return self.predictor_.n_features_in_
 
     @property
     def feature_names_in_(self) -> Array:
+        """The names of the columns, if they had names in `fit`."""
         return self.predictor_.feature_names_in_
 
     @property
     def n_iter_(self) -> int:
+        """The epochs, or a full-batch solver's steps."""
         return self.result_.iterations
 
     @property

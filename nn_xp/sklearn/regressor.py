@@ -22,6 +22,7 @@ from .goal import Goal, on_host
 from .held_out import Held
 from .noise import MIN_ROWS, fit_spread
 from .outliers import warn_of_far_targets
+from .settings import with_settings
 
 _ROBUST, _POSITIVE = ("absolute_error", "huber", "quantile"), ("poisson", "gamma", "tweedie")
 _LOSSES = ("squared_error", *_ROBUST, *_POSITIVE)
@@ -32,14 +33,29 @@ _LOSSES_FOR = {  # Every one of these losses accepts the output "exp".
 _FAR = 1e4
 
 
+@with_settings
 @dataclass(repr=False, eq=False, kw_only=True)
 class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignore[misc]
-    """A small ensemble of networks for one or several numeric targets, in any units.
+    """A small ensemble of networks for one or several numeric targets, with intervals.
 
-    It takes arrays, sparse matrices and data frames, with gaps and text. The defaults need no
-    tuning; `docs/estimators.md` lists the settings. `loss` is "squared_error", "absolute_error",
-    "huber", "quantile" (at the level `quantile`), "poisson", "gamma", "tweedie" (of the `power`
-    1.5 by default) or a `Cost` of the scaled targets.
+    `X` is `(rows, columns)`: an array, a sparse matrix, a frame, a dict or a list of dicts, with
+    gaps, text, dates and any units. The defaults need no tuning. A setting that is None is chosen
+    from the solver and the size of the data, and one that the solver cannot honour raises.
+
+    Args:
+        loss: "squared_error"; the robust "absolute_error" and "huber"; "quantile"; "poisson",
+            "gamma" and "tweedie" for counts and amounts; or a `Cost` of the scaled targets.
+        quantile: The level of `loss="quantile"`. By default 0.5.
+        power: That of `loss="tweedie"`, between 1 and 2. By default 1.5.
+
+    Examples:
+        >>> from nn_xp.sklearn import MLPRegressor
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.uniform(0, 100, (1000, 1))
+        >>> model = MLPRegressor(random_state=0).fit(X, rng.normal(3 * X[:, 0], 10))
+        >>> mean, std = model.predict([[50]], return_std=True)
+        >>> mean.round(-1), std.round(-1)
+        (array([150.]), array([10.]))
     """
 
     loss: str | Cost = "squared_error"
@@ -54,7 +70,11 @@ class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignor
         return tags
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """One epoch over these rows. The first call fixes the encoding and the targets' scale."""
+        """One epoch over these rows, at a constant rate and with none held out.
+
+        `X`, `y` and `sample_weight` are as in `fit`. The first call fixes the encoding and the
+        targets' scale, so give it a representative batch. Afterwards there are no intervals.
+        """
         return self._partial_fit(X, y, sample_weight)
 
     def _check_settings(self) -> None:
@@ -145,18 +165,23 @@ class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignor
         return self.predictor_.noise()
 
     def predict(self, X: Any, return_std: bool = False, noise: bool = True) -> Any:
-        """The networks' mean, and with `return_std` a new observation's standard deviation.
+        """The networks' mean: `(rows,)`, or `(rows, outputs)` for a matrix of targets.
 
-        With `noise=False` it is that of the function itself, which needs `solver="bayesian"`.
+        Args:
+            X: The rows, with the columns of `fit`.
+            return_std: Whether to return `(mean, std)`, with a new observation's deviation.
+            noise: False gives that of the function itself, which needs `solver="bayesian"`.
         """
         predictor, table = self._ready(X, "predict")
         return predictor.predict(table, return_std, noise)
 
     def predict_quantiles(self, X: Any, levels: Any, noise: bool = True) -> Array:
-        """Quantiles of a new observation, which never cross, at any `levels` between 0 and 1.
+        """A new observation's quantiles: `(rows, levels)`, or `(rows, outputs, levels)`.
 
-        The shape is `(rows, levels)`, or `(rows, outputs, levels)` for a matrix of targets.
-        `noise` is as in `predict`.
+        Args:
+            X: The rows, with the columns of `fit`.
+            levels: Numbers between 0 and 1. Their quantiles never cross.
+            noise: As in `predict`.
         """
         predictor, table = self._ready(X, "predict_quantiles")
         return predictor.predict_quantiles(table, levels, noise)
@@ -171,7 +196,7 @@ class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignor
         return predictor.jacobian(table)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The coefficient of determination, R²."""
+        """R² on `X` and `y`, with the rows weighted by `sample_weight`."""
         weights = None if sample_weight is None else on_host("sample_weight", sample_weight)
         y, found = on_host("y", y), on_host("y", self.predict(X))
         return float(r2_score(y, found, sample_weight=weights))

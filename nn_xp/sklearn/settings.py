@@ -1,7 +1,9 @@
 """The estimators' settings, as scikit-learn's `get_params` sees them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from textwrap import indent
 from typing import Any, TypeVar
 
 import numpy as np
@@ -32,6 +34,56 @@ _ONLY_FOR = {
     "momentum": ("sgd",),
     "tol": tuple(FULL_BATCH),
 }
+
+
+# The part of the estimators' docstrings that they share.
+_SETTINGS = """
+hidden_layer_sizes: The widths of the hidden layers. By default three of 96, and more for
+    large data or many outputs. Full-batch solvers have smaller ones.
+activation: A name that `nn_xp.MLP` takes, "logistic", or an `Activation`. By default "relu"
+    in the first layer and then "silu", or smooth ones for full-batch solvers.
+solver: "adam" suits most tables, and "bayesian" a few hundred rows of a smooth function. The
+    others are "sgd", and the full-batch "lbfgs", "cg", "rprop" and "lm".
+alpha: The L2 strength on the weights, which is divided by the number of rows. By default 0,
+    or 1e-4 for "lbfgs", "cg" and "rprop".
+batch_size: The rows in a step of "adam" or "sgd". By default about 96, and up to 512.
+learning_rate_init: The peak of a warm-up and cosine schedule; by default about 0.02. A rate
+    that you set is used as it is by `partial_fit` and by a warm start, so lower it first.
+max_iter: The epochs, which the schedule spans, or a full-batch solver's most steps. By
+    default about 1,750 steps of "adam" or "sgd", and 300 of the others.
+tol: A full-batch solver ends once no entry of the gradient exceeds this. By default 1e-10.
+momentum: Nesterov's, for "sgd". By default 0.9.
+weight_decay: The decoupled decay of "adam". By default 0.04.
+dropout: The share of hidden units that "adam" or "sgd" drops for each row. By default 0.
+shuffle: Whether each epoch takes the rows in a new order.
+early_stopping: Whether each network holds out rows of its own, which choose the epoch and
+    give a regressor its intervals. By default it does from six rows on, unless "bayesian".
+validation_fraction: The share of the rows that a network holds out, up to 20,000 rows.
+n_iter_no_change: End the run after this many epochs with no gain on those rows. Without it
+    and `max_iter`, the run ends once it overfits.
+n_networks: How many networks are trained as one stack, and averaged. By default 8; 3 from
+    30,000 rows or for "bayesian"; 1 for wide sparse data or above two million parameters.
+encoding: "robust" scales by quantiles, clips softly, and adds pieces and a linear model.
+    "standard" scales by the mean and deviation alone. None leaves `X` and `y` as they are.
+    "auto" is "robust" for "adam" and "sgd", and otherwise "standard".
+categorical_features: The columns whose numbers are codes, as names, places or a mask. Text
+    and categorical types are found without it.
+warm_start: Whether the next `fit` starts from the weights, at a tenth of the default rate. It
+    keeps the scaling and the levels, and keeps the weights if no epoch validates better.
+device: A GPU to train on, such as "cuda". By default, where `X` is.
+random_state: An integer or a `RandomState`, which fixes the whole fit.
+verbose: Whether to show a progress bar.
+"""
+
+
+def with_settings(estimator: type[T]) -> type[T]:
+    """Put the shared settings into a class's docstring, where it says `Args:`."""
+    estimator.__doc__ = re.sub(
+        r"(?m)^( *)Args:\n",
+        lambda found: found[0] + indent(_SETTINGS.lstrip(), found[1] + "    "),
+        estimator.__doc__ or "",
+    )
+    return estimator
 
 
 def chosen(setting: T | None, default: T) -> T:
@@ -76,12 +128,11 @@ class Settings:
             if value not in (None, 0, "auto") and self.solver not in solvers:
                 expected = f"None with solver={self.solver!r} (it is for {', '.join(solvers)})"
                 raise unexpected(name, expected, repr(value))
-        for name in "max_iter", "n_iter_no_change", "n_networks", "batch_size":
-            if (value := getattr(self, name)) is not None and (name, value) != (
-                "batch_size",
-                "auto",
-            ):
-                whole_number(name, value)
+        for name in "max_iter", "n_iter_no_change", "n_networks":
+            if getattr(self, name) is not None:
+                whole_number(name, getattr(self, name))
+        if self.batch_size not in (None, "auto"):
+            whole_number("batch_size", self.batch_size)
         if self.alpha is not None:
             number("alpha", self.alpha)
         if self.learning_rate_init is not None:

@@ -25,7 +25,7 @@ class Classes:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ClassPredictor(Predictor):
-    """What `load_predictor` gives for a classifier. `X` has `(rows, columns)`, as in `fit`."""
+    """What `load_predictor` gives for a classifier. `X` is `(rows, columns)`, as in `fit`."""
 
     head: Classes
 

@@ -148,8 +148,8 @@ class CuPyBackend(GpuBackend, InPlaceBackend):
     def gather(self, matrix: Array, rows: Array, out: Array) -> Array:
         return cupy.take(matrix, rows, axis=matrix.ndim - 2, out=out)
 
-    def may_be_stale(self) -> bool:
-        return True
+    def is_stale(self) -> bool | None:
+        return None
 
     def fuse(self, function: Kernel, *constants: Hashable) -> Kernel:
         return fusion.fuse(function, *constants)

@@ -92,10 +92,12 @@ class UsersKernel(_FusedKernel):
             raise RuntimeError("a function reads other numbers on each call, such as random ones")
         return super().__call__(*arguments)
 
-    def may_be_stale(self) -> bool:
+    def is_stale(self) -> bool | None:
         if self._varies or not self._arguments:  # Nothing of it is frozen.
             return False
-        return self._transcript is None or self._transcribe(self._arguments) != self._transcript
+        if self._transcript is None:
+            return None
+        return self._transcribe(self._arguments) != self._transcript
 
 
 _lasting_kernel = lru_cache(maxsize=256)(_FusedKernel)

@@ -77,8 +77,9 @@ class Capturer(CuPyBackend):
             self._users_kernels.append(kernel)
         return kernel
 
-    def may_be_stale(self) -> bool:
-        return any(kernel.may_be_stale() for kernel in self._users_kernels)
+    def is_stale(self) -> bool | None:
+        verdicts = {kernel.is_stale() for kernel in self._users_kernels}
+        return True in verdicts or (None if None in verdicts else False)
 
     def entry(self, table: Array, counter: Any) -> Array:
         """A graph's addresses are fixed, so the entry is copied to a buffer of its own."""

@@ -188,7 +188,7 @@ class Recorder(NumPyBackend):
         function = self.unfused(request.function, *request.constants)
         trials.require_same(function, inputs, own[:written])
 
-    def may_be_stale(self) -> bool:
+    def is_stale(self) -> bool:
         try:
             return any(_trace(request) != code for request, code in self._users_code.items())
         except Unrecordable:

@@ -35,7 +35,7 @@ class Problem:
         self, objective: Objective | Function, backend: Backend, trainable: Trainable, start: Array
     ) -> None:
         self.objective, self.backend = objective, backend
-        self.trainable, self.start = trainable, start
+        self.trainable, self.start, self._scale = trainable, start, None
 
     @cached_property
     def evaluator(self) -> Evaluator:
@@ -50,12 +50,21 @@ class Problem:
             other.evaluator = self.evaluator
         return other
 
+    def in_units_of(self, scale: Array) -> "Problem":
+        """The same as a function of `params / scale`."""
+        other = copy.copy(self)
+        other._scale = scale
+        return other
+
     def whole(self, params: Array) -> Array:
-        return self.trainable.whole(params, self.start)
+        return self.trainable.whole(self._scaled(params), self.start)
+
+    def _scaled(self, vector: Array) -> Array:
+        return vector if self._scale is None else vector * self._scale
 
     def at(self, params: Array) -> Point:
         xp, (loss, gradient) = self.backend.xp, self._value_and_gradient(self.whole(params))
-        gradient = self.trainable.part(gradient)
+        gradient = self._scaled(self.trainable.part(gradient))
         loss, steepest = float(loss), float(xp.max(xp.abs(gradient)))
         is_finite = math.isfinite(loss) and math.isfinite(steepest)
         return Point(params, loss if is_finite else math.inf, gradient, steepest)
@@ -103,6 +112,9 @@ class Solver(ABC):
     def name(self) -> str:
         """Solvers of one name can go on from each other's memory."""
         return type(self).__name__
+
+    def require_suitable(self, problem: Problem) -> None:  # noqa: B027
+        """Raise if it cannot solve this problem."""
 
     def begin(self, problem: Problem, memory: Memory, tol: float) -> Descent:
         """The run from the problem's start. `memory` is empty unless it is resumed."""

@@ -14,6 +14,11 @@ class ConjugateGradient(Solver):
     """Polak-Ribière+ directions, with a line search.
 
     It keeps two vectors where `LBFGS` keeps forty, and needs more evaluations.
+
+    Examples:
+        >>> objective = nn.Objective(nn.MLP((1, 1)), [[0.0], [1.0]], [1.0, 3.0])
+        >>> nn.minimize(objective, [0.0, 0.0], nn.ConjugateGradient()).params.round(4)
+        array([1., 2.])
     """
 
     def step(self, problem: Problem, point: Point, memory: Memory) -> tuple[Point, Memory] | None:

@@ -19,9 +19,17 @@ _FLATNESS = 0.9
 
 @dataclass(frozen=True)
 class LBFGS(Solver):
-    """Quasi-Newton steps from the last `memory` changes of the gradient, with a line search.
+    """Quasi-Newton steps from the last changes of the gradient, with a line search.
 
     The first choice for a smooth network that is too large for `LevenbergMarquardt`.
+
+    Args:
+        memory: How many steps it remembers. Each takes two vectors like the parameters.
+
+    Examples:
+        >>> objective = nn.Objective(nn.MLP((1, 1)), [[0.0], [1.0]], [1.0, 3.0])
+        >>> nn.minimize(objective, [0.0, 0.0], nn.LBFGS(memory=5)).params.round(4)
+        array([1., 2.])
     """
 
     memory: int = 20

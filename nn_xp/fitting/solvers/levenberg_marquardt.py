@@ -18,9 +18,16 @@ class LevenbergMarquardt(Solver):
     """Damped Gauss-Newton steps: the most precise solver for a small smooth network.
 
     A step takes time `rows * outputs * P**2 + P**3` for `P` trainable parameters, of which there
-    may be 5,000. With `bayesian=True` the evidence sets a prior for each input's weights and a
-    noise level for each output, the data may be in any units, and the result has a `posterior`
-    with error bars.
+    may be 5,000.
+
+    Args:
+        bayesian: Whether the evidence sets a prior for each input's weights and a noise level for
+            each output. The data may then be in any units, and the result has a `Posterior`.
+
+    Examples:
+        >>> objective = nn.Objective(nn.MLP((1, 1)), [[0.0], [1.0]], [1.0, 3.0])
+        >>> nn.minimize(objective, [0.0, 0.0], nn.LevenbergMarquardt()).params.round(4)
+        array([1., 2.])
     """
 
     bayesian: bool = False
@@ -29,7 +36,7 @@ class LevenbergMarquardt(Solver):
     def name(self) -> str:
         return f"LevenbergMarquardt(bayesian={bool(self.bayesian)})"
 
-    def begin(self, problem: Problem, memory: Memory, tol: float) -> Descent:
+    def require_suitable(self, problem: Problem) -> None:
         objective, count = problem.objective, problem.trainable.count
         if not isinstance(objective, Objective):
             expected = "an Objective for LevenbergMarquardt, which needs each row's Jacobian"
@@ -42,8 +49,10 @@ class LevenbergMarquardt(Solver):
             expected = f"at most {MAX_PARAMETERS:,} parameters for LevenbergMarquardt"
             raise unexpected("net", expected, f"{count:,}; use L-BFGS, LBFGS()")
         curvature_of(objective.cost, "LevenbergMarquardt (LBFGS and Rprop do not)")
-        if self.bayesian:
-            return BayesianFit(objective, problem, memory, tol)
+
+    def begin(self, problem: Problem, memory: Memory, tol: float) -> Descent:
+        if self.bayesian and isinstance(problem.objective, Objective):
+            return BayesianFit(problem.objective, problem, memory, tol)
         return super().begin(problem, memory, tol)
 
     def step(self, problem: Problem, point: Point, memory: Memory) -> tuple[Point, Memory] | None:

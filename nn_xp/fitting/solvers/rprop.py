@@ -16,6 +16,15 @@ class Rprop(Solver):
     """iRprop-: each parameter has a step size, which grows while its gradient keeps its sign.
 
     It uses signs alone, so it copes with kinks and bad scaling. Its loss may rise in a step.
+
+    Args:
+        first_step: Every parameter's step size at the start.
+        max_step: The most that a step size grows to.
+
+    Examples:
+        >>> objective = nn.Objective(nn.MLP((1, 1)), [[0.0], [1.0]], [1.0, 3.0])
+        >>> nn.minimize(objective, [0.0, 0.0], nn.Rprop()).params.round(4)
+        array([1., 2.])
     """
 
     first_step: float = 0.01

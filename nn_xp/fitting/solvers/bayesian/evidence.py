@@ -86,6 +86,21 @@ class Evidence:
         learnt = self._groups.count + self._is_learnt.sum()
         return min(1 + 3 * (learnt / self.targets) ** 2, _MOST_WIDENING)
 
+    def cautious(
+        self, model: Linearised, optimum: Optimum, beliefs: Beliefs, deviation: float
+    ) -> Optimum:
+        """For error bars. Under two rows for each input cannot show that one does nothing.
+
+        So the inputs' priors get a floor, at which they could explain a share of the variance.
+        """
+        is_input, rows = self._groups.is_of_an_input, self.targets / self._outputs
+        share = 1 - rows / (2 * self._objective.net.sizes[0])
+        sensitivity = model.diagonal[is_input].sum() / self.targets
+        if share <= 0 or not sensitivity:
+            return optimum
+        floor = share / sensitivity * optimum.strength / deviation**2
+        return model.optimum(np.maximum(beliefs.priors, floor * is_input), optimum.strength)
+
     def tuned(
         self, model: Linearised, optimum: Optimum, beliefs: Beliefs, is_shared: bool = False
     ) -> Beliefs:

@@ -48,10 +48,11 @@ class BayesianFit(Descent):
         self._evidence = Evidence(objective, given)
         if self._evidence.units.counts.sum() < 2:
             raise unexpected("y", "two or more targets with bayesian=True", "one")
-        if memory:
-            self._go_to(memory)
         # With other data it must start afresh, or it would take itself to be finished.
-        if not memory or not self._is_as_left(memory["loss"]):
+        has_same_channels = memory and memory["noises"].shape == self._evidence.units.counts.shape
+        if has_same_channels:
+            self._go_to(memory)
+        if not has_same_channels or not self._is_as_left(memory["loss"]):
             self._start(self._opening().guesses[-1])
 
     def _is_as_left(self, loss: float) -> bool:
@@ -173,13 +174,15 @@ class BayesianFit(Descent):
         units, outputs = evidence.units, self._net.sizes[-1]
         model, optimum = evidence.around(trainable.part(units.standardised(params)), beliefs)
         determined, deviation, noises = optimum.determined.sum(), 1.0, np.zeros(outputs)
+        root = optimum.root
         if evidence.has_noise:
             guess = (model.misfit + optimum.penalty) / evidence.targets
             variance = float(evidence.noise(model.misfit, evidence.targets, determined, guess))
             noises = beliefs.noises[:outputs] * variance / evidence.strength(beliefs)
             noises = np.where(units.counts[:outputs] > 0, noises, np.nan)
             deviation = float(variance**0.5 * evidence.widening)
-        root = units.in_user_units(trainable.whole(optimum.root.mT, 0.0), is_change=True).mT
+            root = evidence.cautious(model, optimum, beliefs, deviation).root
+        root = units.in_user_units(trainable.whole(root.mT, 0.0), is_change=True).mT
         on_host = {
             "l2": optimum.penalty / (optimum.params @ optimum.params or 1.0),
             "noise": np.squeeze(np.sqrt(noises) * units.y.spread),

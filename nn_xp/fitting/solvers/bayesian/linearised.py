@@ -32,14 +32,14 @@ class Linearised:
         self.params, self.misfit = HOST.floats(params), 2 * rows * float(cost)
         self._gradient = rows * HOST.floats(part(gradient))
         self._matrix = rows * evaluator.gauss_newton(self.whole, part)
-        self._diagonal = HOST.floats(self._backend.xp.linalg.diagonal(self._matrix))
+        self.diagonal = HOST.floats(self._backend.xp.linalg.diagonal(self._matrix))
 
     def optimum(self, variances: Array, strength: float) -> Optimum:
         """Where the misfit plus the penalty `strength * sum(params**2 / variances)` is least."""
         backend, deviations = self._backend, np.sqrt(variances)
         scale = backend.floats(deviations)  # The work is in units of these.
         matrix, identity = self._matrix * (scale * scale[:, None]), backend.eye(*self._matrix.shape)
-        strength = max(float(strength), backend.eps / 2 * float(self._diagonal @ variances))
+        strength = max(float(strength), backend.eps / 2 * float(self.diagonal @ variances))
         while (root := backend.inverse_root(matrix + strength * identity)) is None:
             if not math.isfinite(strength := 10 * strength):
                 raise FloatingPointError(f"the Jacobian overflows {backend.precision}")

@@ -1,0 +1,62 @@
+"""A run on a user's function, whose parameters may be lengths in nanometres beside pascals.
+
+A solver stalls on those far from the minimum, since no one step suits both. So a stalled run
+measures each parameter's own scale, and goes on in those units if that gains anything.
+"""
+
+import math
+
+import numpy as np
+
+from ...backend import HOST, Array
+from ...result import Stop
+from .base import Descent, Memory, Problem, Solver
+
+_MOST_PARAMETERS, _MOST_RESCALINGS = 1000, 10  # Each takes an evaluation for each parameter.
+_PROBES, _GAIN = 8, 100
+
+
+class Rescaling(Descent):
+    def __init__(self, solver: Solver, problem: Problem, memory: Memory, tol: float) -> None:
+        self._solver, self._given, self._tol = solver, problem, tol
+        self.memory = memory or {"scale": 1.0, "rescalings": 0, "solver": {}}
+        self.problem = problem.in_units_of(self.memory["scale"])
+        self.point = self.problem.at(problem.trainable.part(problem.start) / self.memory["scale"])
+
+    def step(self) -> Stop | None:
+        xp, point, memory = self.problem.backend.xp, self.point, self.memory
+        # A huge parameter has a tiny slope, however far off it is.
+        sizes = xp.maximum(xp.abs(point.params * memory["scale"]), 1.0)
+        if float(xp.max(xp.abs(point.gradient / memory["scale"]) * sizes)) <= self._tol:
+            return Stop.CONVERGED
+        if found := self._solver.step(self.problem, point, memory["solver"]):
+            self.point, self.memory = found[0], memory | {"solver": found[1]}
+            return None
+        if memory["rescalings"] == _MOST_RESCALINGS or sizes.shape[0] > _MOST_PARAMETERS:
+            return Stop.PRECISION
+        params = point.params * memory["scale"]
+        problem = self._given.in_units_of(scale := _scales(self._given, params))
+        found = self._solver.step(problem, problem.at(params / scale), {})
+        if not found or point.loss - found[0].loss <= _GAIN * problem.resolution(point.loss):
+            return Stop.PRECISION
+        self.problem, self.point = problem, found[0]
+        self.memory = {"scale": scale, "rescalings": memory["rescalings"] + 1, "solver": found[1]}
+        return None
+
+
+def _scales(problem: Problem, params: Array) -> Array:
+    """The units in which each parameter's curvature is about 1. Powers of 2 lose no bits."""
+    backend, start = problem.backend, HOST.floats(params)
+    slopes, scales = HOST.floats(problem.at(params).gradient), np.ones(len(start))
+    for i, value in enumerate(start):
+        step = backend.eps ** (1 / 3) * (abs(value) or 1.0)
+        for _ in range(_PROBES):
+            moved = problem.at(backend.floats(start + step * (np.arange(len(start)) == i)))
+            change = abs(float(moved.gradient[i]) - slopes[i])
+            if moved.loss < math.inf and change > backend.eps**0.5 * abs(slopes[i]):
+                scales[i] = 2.0 ** np.round(np.log2(step / change) / 2)
+                break
+            if moved.loss == math.inf or not slopes[i]:
+                break
+            step /= backend.eps**0.5  # The change was lost in rounding.
+    return backend.floats(scales)
