@@ -36,7 +36,10 @@ theme:
   name: readthedocs
   highlightjs: false # It would be fetched from the network.
 
-markdown_extensions: [pymdownx.highlight, pymdownx.superfences]
+markdown_extensions:
+  - pymdownx.highlight:
+      noclasses: true
+  - pymdownx.superfences
 
 plugins:
   - search

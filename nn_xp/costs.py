@@ -149,6 +149,16 @@ def tweedie(power: float = 1.5) -> Cost:
     return Cost("tweedie", value, slope, bend, output="exp", targets=(0.0, math.inf))
 
 
+FAMILIES = {"huber": huber, "quantile": quantile, "tweedie": tweedie}
+
+
+def constant_of(cost: AnyCost) -> float | None:
+    """The argument with which one of the `FAMILIES` made it, if one did."""
+    if isinstance(cost.value, partial) and cost.value.func in (_huber, _pinball, _tweedie):
+        return float(cost.value.args[0])
+    return None
+
+
 # Below this, log(softplus(z)) equals z to the last bit.
 _SOFTPLUS_TAIL = -40.0
 

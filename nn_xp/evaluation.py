@@ -9,7 +9,7 @@ import numpy as np
 
 from .backend import Array, Backend, Workspace, are_built_in
 from .backprop import Tape, forward, jvp, jvp_of_gradient, vjp
-from .costs import AnyCost
+from .costs import AnyCost, constant_of
 from .data import Batch, Data
 from .losses import Loss, loss_for
 from .network import MLP
@@ -35,8 +35,8 @@ class Terms:
     @property
     def terms(self) -> dict[str, object]:
         """What tells it from another objective over the same rows."""
-        arguments = getattr(self.cost.value, "args", ())  # Such as a quantile's level.
-        cost = (self.cost.name, *arguments) if arguments else self.cost.name
+        constant = constant_of(self.cost)
+        cost = self.cost.name if constant is None else (self.cost.name, constant)
         return {"cost": cost, "l2": self.l2, "penalize_bias": self.penalize_bias}
 
     @property

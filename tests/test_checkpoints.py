@@ -243,3 +243,10 @@ def test_a_checkpoint_of_the_first_release_goes_on(tmp_path):
     start = checkpoint.resume(net, net.init(0))
     nn.minimize(nn.Objective(net, x, x**2), start, nn.LBFGS(), max_steps=2, checkpoint=checkpoint)
     assert nn.load_result(checkpoint.path).iterations == 5
+
+
+def test_a_saved_result_is_no_checkpoint(tmp_path):
+    other = nn.train(nn.Objective(NET, X, -Y), PARAMS, nn.Adam(), epochs=1)
+    nn.save(tmp_path / "run", NET, other)
+    with pytest.raises(FileExistsError, match="is no checkpoint"):
+        recipe(tmp_path / "run")

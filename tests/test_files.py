@@ -253,3 +253,9 @@ def test_a_named_pipe_is_written_to(saved):
         saved.write_bytes(reader.read())
     assert pipe.is_fifo()
     assert nn.load(saved)[0] == NEW
+
+
+def test_a_name_that_ends_in_a_slash_is_no_file(saved):
+    with pytest.raises(IsADirectoryError):
+        nn.save(f"{saved}/", NEW, NEW.init(0))
+    assert nn.load(saved)[0] != NEW

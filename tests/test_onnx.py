@@ -28,7 +28,7 @@ def session_of(model):
 
 
 def fed(session, X):
-    """As docs/serving.md does it."""
+    """As a service would, from the table of inputs in docs/serving.md."""
     if not isinstance(X, pd.DataFrame):
         return {"X": np.asarray(X, float)}
     feed = {}
@@ -45,7 +45,7 @@ def fed(session, X):
     return feed
 
 
-def assert_same(model, X, levels=None, given=None):
+def assert_same(model, X, levels=None, given=None, is_plain=True):
     session = session_of(to_onnx(model, levels))
     if isinstance(model, MLPClassifier):
         expected = [model.predict(X), model.predict_proba(X)]
@@ -55,8 +55,10 @@ def assert_same(model, X, levels=None, given=None):
         expected = [*model.predict(X, return_std=True)]
         expected += [model.predict_quantiles(X, levels)] if levels else []
     given = X if given is None else given
-    for rows in slice(None), slice(1, 2):
-        found = session.run(None, fed(session, given[rows]))
+    feeds = [(slice(None), model.onnx_inputs(X))]
+    feeds += [(rows, fed(session, given[rows])) for rows in (slice(None), slice(1, 2)) if is_plain]
+    for rows, feed in feeds:
+        found = session.run(None, feed)
         for ours, theirs, port in zip(expected, found, session.get_outputs(), strict=True):
             assert port.shape == ["rows", *ours.shape[1:]]
             if port.name.startswith("label"):
@@ -206,11 +208,32 @@ def test_odd_names_of_columns_stay_as_they_are():
     assert [each.name for each in session.get_outputs()] == ["mean__", "std"]
 
 
-@pytest.mark.parametrize("zone", ["Australia/Lord_Howe", "UTC", "Asia/Kolkata", "+05:30"])
+@pytest.mark.parametrize("zone", ["Australia/Lord_Howe", "UTC", "Etc/GMT+3", "+05:30", "CET"])
 def test_zoned_times_are_unix_times(zone):
     times = pd.date_range("2021-09-20", periods=1500, freq="30min", tz="UTC").tz_convert(zone)
     X = pd.DataFrame({"t": times})
     assert_same(MLPRegressor(**QUICK).fit(X, times.hour), X)
+
+
+def test_a_decomposed_accent_is_its_level():
+    X = pd.DataFrame({"city": ["Málaga", "Oslo"] * 20})
+    model = MLPRegressor(**QUICK).fit(X, np.arange(40) % 2)
+    assert_same(model, pd.DataFrame({"city": ["Ma\u0301laga", "MA\u0301LAGA", "Malaga"]}))
+
+
+def test_onnx_inputs_reads_cells_as_predict_does():
+    times = pd.date_range("2021-03-20", periods=500, freq="h", tz="dateutil/Europe/Oslo")
+    X = pd.DataFrame({"price": [f"${i},100.50" for i in range(1, 501)], "zoned": times})
+    X = X.assign(day=times.strftime("%m/%d/%Y"), city=["Oslo", "Rome"] * 250, code=[1, 5] * 250)
+    model = MLPRegressor(categorical_features=["code"], **QUICK).fit(X, times.hour)
+    in_utc = X.assign(zoned=times.tz_convert("UTC"))
+    assert_allclose(model.predict(in_utc), model.predict(X))
+    new = X.assign(
+        zoned=times.tz_localize(None), city=["oSLO", None] * 250, code=["5", "?", "x", None] * 125
+    )
+    new.loc[3, ["price", "zoned", "day"]] = None
+    for each in X, in_utc, new:
+        assert_same(model, each, is_plain=False)
 
 
 def test_what_onnx_cannot_express_is_refused_by_name():

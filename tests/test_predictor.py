@@ -29,10 +29,11 @@ def test_a_regressor_takes_rows_in_any_container(tmp_path):
     predictor, expected = served(model, tmp_path), model.predict(rows, return_std=True)
     records = rows.to_dict("records")
     shuffled = rows[list(X)[::-1]].assign(other=1)
-    for given in rows, shuffled, records, rows.to_dict("list"), rows.to_numpy():
+    named = list(shuffled.itertuples()), [row for _, row in shuffled.iterrows()]
+    for given in *named, rows, shuffled, records, rows.to_dict("list"), rows.to_numpy():
         assert_allclose(predictor.predict(given, return_std=True), expected)
     assert_allclose([predictor.predict(row)[0] for row in records], expected[0])
-    as_json = json.loads(rows.astype({"wait": str}).to_json(orient="records", date_format="iso"))
+    as_json = json.loads(rows.to_json(orient="records", date_format="iso"))
     assert_allclose(predictor.predict(as_json), expected[0], atol=1e-7)
     assert_allclose(predictor.predict_quantiles(rows, [0.1]), model.predict_quantiles(rows, [0.1]))
     assert_allclose(predictor.jacobian(rows), model.jacobian(rows))
@@ -55,7 +56,7 @@ def test_it_needs_no_optional_package(tmp_path):
     models = MLPRegressor(**QUICK).fit(X, Y), MLPRegressor(**QUICK).fit(wide, Y[:200])
     for name, model in zip("ab", models, strict=True):
         save(tmp_path / name, model)
-    row = json.loads(X[:1].astype({"wait": str}).to_json(orient="records", date_format="iso"))[0]
+    row = json.loads(X[:1].to_json(orient="records", date_format="iso"))[0]
     script = f"""
 import sys
 sys.modules.update(dict.fromkeys(["sklearn", "scipy", "pandas", "polars", "llvmlite", "onnx"]))
@@ -89,6 +90,20 @@ def test_custom_functions_of_one_name_are_told_apart(tmp_path):
     assert (loaded.activation, loaded.loss) == (activation, cost)
     with pytest.raises(nn.FormatError, match="custom activation 'mine'"):
         nn.load_predictor(tmp_path / "model")
+
+
+def test_a_built_in_cost_keeps_its_constant(tmp_path):
+    save(tmp_path / "model", MLPRegressor(loss=nn.quantile(0.9), **QUICK).fit(X, Y))
+    assert load(tmp_path / "model", [nn.quantile(0.1)]).loss is nn.quantile(0.9)
+
+
+def test_categories_of_dates_and_durations_match_in_any_spelling():
+    days, waits = pd.date_range("2020", periods=4), pd.to_timedelta([1, 2, 30, 4], "h")
+    rows = pd.DataFrame({"day": days.repeat(10), "wait": np.tile(waits, 10)}).astype("category")
+    model = MLPRegressor(**QUICK).fit(rows, np.arange(40) // 10 + np.arange(40) % 4)
+    as_json = json.loads(rows.to_json(orient="records", date_format="iso"))
+    for given in as_json, rows.assign(day=days.repeat(10).date):
+        assert_allclose(model.predict(given), model.predict(rows))
 
 
 def test_a_network_is_no_estimator(tmp_path):

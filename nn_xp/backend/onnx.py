@@ -16,8 +16,15 @@ import spox.opset.ai.onnx.v21 as operators
 
 from .base import Array, Backend, Shape
 
-# ndonnx takes the cosine of a double in float32.
-_NAMESPACE = SimpleNamespace(**vars(ndonnx) | {"cos": lambda x: ndonnx.sin(x + math.pi / 2)})
+
+def _cos(x: Array) -> Array:
+    return ndonnx.sin(x + math.pi / 2)
+
+
+# ndonnx takes these two in float32, also of doubles.
+_NAMESPACE = SimpleNamespace(
+    **vars(ndonnx) | {"cos": _cos, "tan": lambda x: ndonnx.sin(x) / _cos(x)}
+)
 
 
 class _Tracer(Backend):

@@ -5,7 +5,6 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -39,7 +38,7 @@ def write(path: FilePath, tree: dict[str, Any]) -> None:
     contents = json.dumps(detach(tree, ""))
     header = {"format": "nn_xp", "format_version": str(FORMAT_VERSION), "contents": contents}
     header["checksum"] = _checksum(header, tensors)
-    write_bytes(Path(path), save(tensors, header))
+    write_bytes(os.fspath(path), save(tensors, header))
 
 
 def _checksum(header: dict[str, str], tensors: dict[str, Array]) -> str:

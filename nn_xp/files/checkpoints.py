@@ -71,7 +71,7 @@ class Checkpoint:
         require_distinct_names(start.net)
         require_folder(target := self.path.resolve())
         # The system frees it when a process dies. The checkpoint itself is replaced by each write.
-        lock = FileLock(target.with_name(f".{target.name}.lock"))
+        lock = FileLock(target.with_name(f".{target.name[-200:]}.lock"))
         try:
             lock.acquire(blocking=False)
         except Timeout:
@@ -90,7 +90,12 @@ class Checkpoint:
                     f"this run would overwrite another in {self.path}: start from "
                     "checkpoint.resume(net, params), or delete the file"
                 )
-            return dict(tree.get("identity", {}).items())
+            if "identity" not in tree:
+                raise FileExistsError(
+                    f"{self.path} was saved, and is no checkpoint: to go on from it, pass "
+                    "nn.load_result(path) as the start, and give the Checkpoint another path"
+                )
+            return dict(tree["identity"].items())
 
     def offer(self, result: Result, identity: dict[str, str]) -> None:
         """Take the result of an iteration, or the last one if it says why the run stopped."""

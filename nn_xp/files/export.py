@@ -56,5 +56,5 @@ def require_traceable(net: MLP) -> None:
             if not f.is_built_in:
                 f.value(TRACER.xp, argument("float64", width)).unwrap_spox()
         except Exception as error:  # A user's function can do anything.
-            expected = "functions of `xp` alone, and no branch on a value, for ONNX"
+            expected = "functions of `xp` that the array API has, and no branch, for ONNX"
             raise unexpected(f"activation {f.name!r}", expected, repr(error)) from error

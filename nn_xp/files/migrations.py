@@ -23,6 +23,8 @@ def upgrade(tree: dict[str, Any], version: int) -> None:
     """Change a tree of this format version in place."""
     if version < 2:
         _memories(tree)
+        if "run" in tree:
+            tree["identity"] = {}  # It may be a checkpoint, which did not know its data.
         if "estimator" in tree:
             _estimator(tree)
 

@@ -18,8 +18,10 @@ def require_folder(path: Path) -> None:
         raise FileNotFoundError(f"cannot save {path.name}: there is no folder {path.parent}")
 
 
-def write_bytes(path: Path, payload: bytes) -> None:
-    require_folder(path)
+def write_bytes(name: str, payload: bytes) -> None:
+    if not os.path.basename(name):  # A `Path` would drop the slash.
+        raise IsADirectoryError(f"cannot save to {name!r}: it names a folder")
+    require_folder(path := Path(name))
     if not path.exists():
         _replace(path.resolve(), payload, None)
     elif not path.is_file():  # A pipe or a device.

@@ -21,7 +21,7 @@ def identity_of(
     for name, own in ("training", objective), ("validation", held_out):
         if own is not None:
             of_targets, of_rows = _digests(own)
-            identity |= {f"{name} targets": of_targets, f"{name} rows": of_rows}
+            identity |= {f"{name} targets or weights": of_targets, f"{name} rows": of_rows}
     return identity
 
 
@@ -34,7 +34,7 @@ def other_run(
 ) -> FileExistsError:
     listed = [
         f"other {name}"
-        if name.endswith(("targets", "rows"))
+        if name.endswith(("weights", "rows"))
         else f"{name} {saved[name]}, not {found[name]}"
         for name in changed
     ]

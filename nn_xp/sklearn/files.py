@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..activations import Activation
 from ..checks import unexpected
-from ..costs import Cost
+from ..costs import FAMILIES, Cost, constant_of
 from ..files import FormatError, archive
 from ..files.archive import FilePath
 from ..files.export import require_traceable
@@ -46,7 +46,7 @@ def load(path: FilePath, custom: Iterable[Activation | Cost] = ()) -> MLPClassif
 
     Args:
         path: A file that `save` wrote, in this release or an earlier one.
-        custom: The `Activation` and `Cost` objects in its settings, since a file holds no code.
+        custom: Your own `Activation` and `Cost` objects in its settings, since a file holds no code.
 
     Raises:
         FormatError: The file is damaged, foreign or from a newer format.
@@ -112,6 +112,8 @@ def _predictor_of(model: MLPClassifier | MLPRegressor) -> ClassPredictor | Value
 
 
 def _to_json(value: Any) -> Any:
+    if isinstance(value, Cost) and (constant := constant_of(value)) is not None:
+        return {"cost": value.name, "constant": constant}
     if isinstance(value, Activation | Cost):
         return {"custom": value.name}
     if isinstance(value, dict):  # JSON would turn its keys into text.
@@ -128,6 +130,8 @@ def _from_json(value: Any, custom: Iterable[Activation | Cost]) -> Any:
         return (
             tuple(_from_json(each, custom) for each in value) if isinstance(value, list) else value
         )
+    if "cost" in value:
+        return FAMILIES[value["cost"]](value["constant"])
     if "pairs" in value:
         return dict(value["pairs"])
     for each in custom:

@@ -98,6 +98,11 @@ class Fitted(BaseEstimator, Generic[P]):  # type: ignore[misc]
         """Likewise on the rows held out. It is empty if there were none."""
         return self._curve("validation_loss")
 
+    def onnx_inputs(self, X: Any) -> dict[str, Array]:
+        """The rows `X`, read as `predict` reads them, as the inputs of `to_onnx`'s model."""
+        check_is_fitted(self)
+        return self.predictor_.onnx_inputs(X)
+
     def _curve(self, name: str) -> list[float]:
         return [float(row.mean()) for row in self.result_.history.get(name, [])]
 

@@ -6,5 +6,5 @@
 - An `encoding`, with the scaling of `numbers`, turns that into a network's `inputs`.
 - A `predictor` of `classes` or `values` is all of this, the `ensemble` and the `spread`, frozen.
   `trees` stores it, `consistency` checks what is read, `loading` opens it, and `export` makes it
-  an ONNX model.
+  an ONNX model, whose inputs are its `ports`.
 """

@@ -13,7 +13,7 @@ from .amounts import amount_in
 from .calendar import PARTS, SLOTS
 from .cells import Cells, exact_number, folded, is_gap, normalized, unusable
 from .sources import Raw
-from .times import ISO, DateReader, Moments, Zone, seconds_in
+from .times import ISO, DateReader, Moments, Zone, iso_moment, seconds_in
 from .words import Terms
 
 Match: TypeAlias = Callable[[str], Hashable]
@@ -102,7 +102,10 @@ def moments_in(raw: Raw, spelling: str) -> Moments:
         moments.append(None if text is None or is_gap(text) else read(text))
         if moments[-1] is None and not is_gap(text):
             raise unusable(f"dates ({spelling}), as in fit", repr(text))
-    return Moments.of_datetimes(moments, raw.cells.codes)
+    # Cells that are `datetime` objects have lost their zone's name on becoming text.
+    has_offsets = any(each and each.tzinfo for each in moments)
+    zones = {str(getattr(cell, "tzinfo", None)) for cell in raw.values if has_offsets} - {"None"}
+    return Moments.of_datetimes(moments, raw.cells.codes, zones.pop() if len(zones) == 1 else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +153,7 @@ def _as_float32(text: str) -> float | None:
 
 # Ever looser ways for a cell to match a level. A file's reader turns `007` into 7 and `True` into
 # a boolean where a column allows it.
-_MATCHES: list[Match] = [normalized, folded, exact_number, _as_float32]
+_MATCHES: list[Match] = [normalized, folded, exact_number, _as_float32, iso_moment, seconds_in]
 
 
 @dataclass(frozen=True, eq=False)

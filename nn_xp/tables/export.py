@@ -5,6 +5,7 @@ that predicts.
 """
 
 import json
+import unicodedata
 from bisect import bisect
 from datetime import datetime, timedelta
 from itertools import pairwise
@@ -17,16 +18,18 @@ from ..backend import Array
 from ..backend.onnx import TRACER, Port, argument, looked_up, model_of
 from ..checks import unexpected
 from .calendar import DAY
-from .cells import GAP_WORDS, TRUTHS, exact_number, unusable
+from .cells import GAP_WORDS, TRUTHS, exact_number
 from .classes import ClassPredictor
-from .columns import Category, Column, Duration, Text, Time
+from .columns import Category, Time
 from .inputs import Inputs
+from .ports import MATRIX, inputs_of, takes_a_matrix
 from .predictor import Rows
-from .schema import Schema, Table, for_each
+from .schema import Schema, Table
 from .times import clock_of
 from .values import ValuePredictor
 
 xp = TRACER.xp
+_CASES = str.lower, str.upper, str.title, str.capitalize
 _ZONE_YEARS = 1900, 2100  # In which a graph knows when clocks change.
 
 
@@ -99,21 +102,19 @@ class _Levels(NamedTuple):
 
 def _table(schema: Schema) -> tuple[dict[str, Port], Table]:
     """The graph's inputs, and the table that they are read as."""
-    columns, names = schema.columns, schema.names
-    meanings = for_each(
-        range(schema.width), names, lambda i: _meaning(columns[i], names and names[i])
-    )
-    is_text = [isinstance(each, Category) and not each.is_numeric for each in columns]
-    if names is None and not any(is_text):
+    columns, inputs = schema.columns, inputs_of(schema)
+    if takes_a_matrix(schema, inputs):
         matrix = argument("float64", schema.width)
-        ports = {"X": Port(matrix, (None, schema.width), "The columns of fit, with NaN for a gap")}
+        ports = {
+            MATRIX: Port(matrix, (None, schema.width), "The columns of fit, with NaN for a gap")
+        }
         if not schema.special:
             return ports, Table(matrix, [], TRACER)
         vectors = [matrix[:, index] for index in range(schema.width)]
     else:
-        vectors = [argument("utf8" if each else "float64") for each in is_text]
-        named = zip(names or (f"x{i}" for i in range(schema.width)), vectors, meanings, strict=True)
-        ports = {name: Port(vector, (None,), meaning) for name, vector, meaning in named}
+        vectors = [argument("utf8" if each.is_text else "float64") for each in inputs]
+        pairs = zip(inputs, vectors, strict=True)
+        ports = {each.name: Port(vector, (None,), each.meaning) for each, vector in pairs}
 
     numbers: list[Array] = []
     terms: list[Any] = []
@@ -129,23 +130,6 @@ def _table(schema: Schema) -> tuple[dict[str, Port], Table]:
     return ports, Table(matrix if numbers else matrix[:, :0], terms, TRACER)
 
 
-def _meaning(column: Column, name: object) -> str:
-    """What a column's input holds. One that can have none is refused."""
-    if name == "":
-        raise unusable("a name, which an ONNX input needs", "none; rename it and fit again")
-    if isinstance(column, Text):
-        advice = "drop it, or name it in categorical_features, and fit again"
-        raise unusable("a column that ONNX can express", f"free text; {advice}")
-    if isinstance(column, Category):
-        return "A code, or NaN" if column.is_numeric else 'A category as text, or "" for a gap'
-    if isinstance(column, Time):
-        if not isinstance(column.zone, str) and len(column.zone) > 1:
-            found = "several offsets from UTC; convert it to a named zone, and fit again"
-            raise unusable("dates of a zone whose rules ONNX can be given", found)
-        return f"Seconds since 1970-01-01 00:00{' UTC' if column.zone else ''}, or NaN"
-    return "Seconds, or NaN" if isinstance(column, Duration) else f"A {column.describe()}, or NaN"
-
-
 def _places(column: Category, cells: Array) -> Array:
     """A graph looks cells up, so it is given the spellings of fit, and the usual others."""
     known = [text for text in (*column.levels, *column.spellings) if text]
@@ -155,9 +139,8 @@ def _places(column: Category, cells: Array) -> Array:
         table = {float(cast(v)): column.place(text) for cast in casts for text, v in values.items()}
         return xp.where(xp.isnan(cells), column.gap_place, looked_up(cells, table))
     words = [*known, *sorted(GAP_WORDS), "NaN", "NaT", *TRUTHS]
-    others = [
-        case(text) for text in words for case in (str.lower, str.upper, str.title, str.capitalize)
-    ]
+    words += [unicodedata.normalize(form, text) for text in known for form in ("NFC", "NFD")]
+    others = [case(text) for text in words for case in _CASES]
     numerals = [text for v in values.values() for text in (f"{float(v):.17g}", repr(float(v)))]
     places = {text: column.place(text or None) for text in ("", *words, *others, *numerals)}
     return looked_up(cells, {text: place for text, place in places.items() if place >= 0})

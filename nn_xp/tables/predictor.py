@@ -16,6 +16,7 @@ from .encoding import Encoding, Role
 from .ensemble import Line, Pass, run
 from .finite import require_finite_numbers
 from .inputs import Block, Inputs
+from .ports import feed
 from .schema import Schema, Table
 from .sources import Source, source_of
 
@@ -52,6 +53,10 @@ class Predictor:
         if self.schema.names is None:
             raise AttributeError("feature_names_in_: X had no names of columns in fit")
         return np.array(self.schema.names, dtype=object)
+
+    def onnx_inputs(self, X: Any) -> dict[str, Array]:
+        """The rows `X`, read as `predict` reads them, as the inputs of the ONNX model, by name."""
+        return feed(self.schema, source_of(X))
 
     @property
     def is_trend(self) -> Array:

@@ -116,7 +116,7 @@ class Schema:
 
     def read(self, source: Source) -> Table:
         """A table's columns are found by name where both it and the training table have names."""
-        order = self._order(source)
+        order = self.order_in(source)
         if source.matrix is None:
             others: Iterable[int] = range(self.width)
         elif all(isinstance(column, Number) for column in self.special):
@@ -138,7 +138,7 @@ class Schema:
             numbers[:, place] = values
         return Table(numbers, terms, source.origin)
 
-    def _order(self, source: Source) -> Sequence[int]:
+    def order_in(self, source: Source) -> Sequence[int]:
         if self.names and source.names and all(isinstance(each, str) for each in source.names):
             places = {name: place for place, name in enumerate(source.names)}
             if missing := [name for name in self.names if name not in places]:

@@ -44,7 +44,8 @@ def settle(raw: Raw, is_declared: bool) -> Column:
         if has_point and all(re.fullmatch(r"-?\d{1,3}(\.\d{3})?", text) for text in texts):
             return _amounts(raw.cells) or Number(".")  # The points may set off thousands.
         return Number("." if has_point else None, may_be_codes=are_whole)
-    if all(seconds_in(text) is not None for text in texts) and any(":" in text for text in texts):
+    has_clock = any(":" in text or "T" in text for text in texts)
+    if has_clock and all(seconds_in(text) is not None for text in texts):
         short = [text for text in texts if re.fullmatch(r"(2[4-9]|[3-5]\d):\d\d", text)]
         if short and any(text.count(":") == 2 for text in texts):
             found = f"{short[0]!r} beside them, which may be minutes; give every cell its hours"

@@ -77,9 +77,10 @@ def is_sparse(data: Any) -> bool:
 def source_of(data: Any) -> Source:
     if isinstance(data, Mapping) and not is_sparse(data):
         return _of_dict(data)
-    if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
-        names = dict.fromkeys(name for row in data for name in row)
-        return _of_dict({name: [row.get(name) for row in data] for name in names})
+    if isinstance(data, list | tuple) and data and all(map(_has_names, data)):
+        rows = [row._asdict() if isinstance(row, tuple) else dict(row.items()) for row in data]
+        names = dict.fromkeys(name for row in rows for name in row)
+        return _of_dict({name: [row.get(name) for row in rows] for name in names})
     frame = nw.from_native(data, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise unexpected("X", "a frame in memory", "a lazy one; collect it first")
@@ -89,6 +90,13 @@ def source_of(data: Any) -> Source:
     origin = HOST.at("float32" if narrow else "float64")
     columns = [_of_series(frame.get_column(name)) for name in frame.columns]
     return Source(_checked(frame.shape), frame.columns, origin, columns=columns)
+
+
+def _has_names(row: Any) -> bool:
+    """Whether it is a dict, a named tuple, or a row of a pandas frame with names of columns."""
+    if isinstance(row, Mapping) or hasattr(row, "_asdict"):
+        return isinstance(row, Mapping | tuple)
+    return hasattr(row, "keys") and all(isinstance(name, str) for name in row.keys())  # noqa: SIM118
 
 
 def _of_dict(data: Mapping[Any, Any]) -> Source:

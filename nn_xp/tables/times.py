@@ -46,8 +46,13 @@ _CLOCKS = [
 ]
 _ISO_START = re.compile(r"\d{4}-\d\d-\d\d($|[T ])|\d{8}T")
 _ZONE_LETTERS = re.compile(r" (UTC|[A-Z]{2,3}T)$")
+# As `zoneinfo`, pytz and dateutil write one. Those of a fixed offset need no name.
+_ZONE_NAME = re.compile(
+    r"(?:.*zoneinfo/|dateutil/)?([A-Za-z_]+(?:/[\w+-]+)+|[CEMW]ET|[CEMP]ST\d[CEMP]DT)(?:'\))?"
+)
 _TWO_NUMBERS = re.compile(r"\d+\D+\d{2}|[A-Za-z]{3}[ -]\d{4}")
 _VERSION = re.compile(r"(?!\d\d\.\d\d\.\d\d$)\d{1,3}\.\d+\.\d{1,3}")
+_ISO_DURATION = re.compile(r"P(?:(-?\d+)D)?T(?=\d)(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?")
 _DURATION = re.compile(
     r"(?:(?P<days>-?\d+) days?,? \+?|(?P<minus>-))?"
     r"(?P<hours>\d+):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:\.\d+)?))?(?: ?(?P<half>[AP])M)?"
@@ -57,7 +62,10 @@ _DURATION = re.compile(
 
 
 def seconds_in(text: str) -> float | None:
-    """A duration, or a time of day, such as `2 days 03:00:00`, `7:05` or `7:05 PM`."""
+    """A duration, or a time of day, such as `2 days 03:00:00`, `P2DT3H`, `7:05` or `7:05 PM`."""
+    if found := _ISO_DURATION.fullmatch(text):
+        parts = zip(found.groups(), (DAY, HOUR, 60, 1), strict=True)
+        return sum(float(count or 0) * unit for count, unit in parts)
     if not (found := _DURATION.fullmatch(normalized(text))):
         return None
     hours, minutes, seconds = (float(found[part] or 0) for part in ("hours", "minutes", "seconds"))
@@ -75,6 +83,10 @@ def _parsed(text: str, spelling: str) -> datetime | None:
         return datetime.strptime(_ZONE_LETTERS.sub("", normalized(text)), spelling)
     except ValueError:
         return None
+
+
+def iso_moment(text: str) -> datetime | None:
+    return _parsed(text, ISO)
 
 
 class DateReader:
@@ -183,16 +195,18 @@ class Moments(NamedTuple):
 
     @classmethod
     def of(cls, wall: Array, ahead: Array, name: str | None = None) -> "Moments":
-        if name and re.fullmatch(r"[A-Za-z_]+(/[\w+-]+)+", name) and "dateutil" not in name:
-            return cls(wall, ahead, name)
+        if found := _ZONE_NAME.fullmatch(name or ""):
+            return cls(wall, ahead, found[1])
         return cls(wall, ahead, np.unique(ahead[~np.isnan(ahead)].round()).tolist())
 
     @classmethod
-    def of_datetimes(cls, moments: Sequence[datetime | None], codes: Array) -> "Moments":
+    def of_datetimes(
+        cls, moments: Sequence[datetime | None], codes: Array, name: str | None
+    ) -> "Moments":
         wall = [m and (m.replace(tzinfo=None) - _EPOCH).total_seconds() for m in moments]
         offsets = (m.utcoffset() if m else None for m in moments)
         ahead = [None if offset is None else offset.total_seconds() for offset in offsets]
-        return cls.of(np.array(wall, float)[codes], np.array(ahead, float)[codes])
+        return cls.of(np.array(wall, float)[codes], np.array(ahead, float)[codes], name)
 
     def are_unplaceable_in(self, zone: Zone) -> bool:
         """Whether some have none of a clock's several offsets, so that its own is not known."""
