@@ -9,6 +9,8 @@ import numpy as np
 
 from ..checks import unexpected
 
+_OF_A_WRONG_TREE = ValueError, TypeError, IndexError, AttributeError, OverflowError, RecursionError
+
 
 class FormatError(ValueError):
     """A file or a pickled estimator is cut short, foreign, inconsistent or from a newer format.
@@ -32,8 +34,8 @@ def interpreting(name: object) -> Iterator[None]:
         raise
     except KeyError as error:
         raise FormatError(f"{name} is inconsistent: it lacks {error}") from None
-    except (ValueError, TypeError, IndexError, AttributeError, OverflowError, RecursionError) as e:
-        raise FormatError(f"{name} is inconsistent: {e}") from None
+    except _OF_A_WRONG_TREE as error:
+        raise FormatError(f"{name} is inconsistent: {error}") from None
 
 
 def require_tensor(name: str, node: Any, *shape: int | None, kinds: str = "f") -> None:

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 # Why a file that may be written cannot be replaced: its folder is read-only, its owner is another,
 # or it is mounted by itself, as in a container.
-_IRREPLACEABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EINVAL, errno.EBUSY)
+_IRREPLACEABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EINVAL, errno.ENOTSUP, errno.EBUSY)
 
 
 def require_folder(path: Path) -> None:

@@ -1,10 +1,9 @@
 """The loop that `train` and `minimize` share: history, validation, stopping and progress."""
 
 import reprlib
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -12,26 +11,17 @@ import numpy as np
 from ..backend import Array, Backend, to_numpy
 from ..checks import number, unexpected, whole_number
 from ..data import ArrayData
+from ..files import Checkpoint
 from ..functions import Function
 from ..objective import Objective
 from ..result import Result, Stop
-from .identity import differences, has_stream, identity_of, other_run
+from .keeping import keeping
 from .progress import Progress
 from .record import Iteration, Judge, Record
 from .trainable import Trainable, checked_mask
 
 Validation: TypeAlias = Objective | tuple[Array, ...] | float | None
 Callback: TypeAlias = Callable[[Result], object]
-
-
-class Saver(Protocol):
-    """What a run asks of a `files.Checkpoint`."""
-
-    path: Path
-
-    def held(self, start: Result) -> AbstractContextManager[dict[str, str]]: ...
-
-    def offer(self, result: Result, identity: dict[str, str]) -> None: ...
 
 
 class Method(Protocol):
@@ -58,7 +48,7 @@ class Run:
     validation: Validation
     patience: int | None
     callback: Callback | None
-    checkpoint: Saver | None
+    checkpoint: Checkpoint | None
     progress: bool | None
 
     def go(
@@ -85,7 +75,9 @@ class Run:
             split = {"split_seed": result.state.get("split_seed", int(self.seed))}
             objective, held_out = self._split(tuple(members), split["split_seed"])
             try:
-                keep = contexts.enter_context(self._keeping(result, objective, held_out, settings))
+                keep = contexts.enter_context(
+                    keeping(self.checkpoint, result, objective, held_out, settings)
+                )
                 method = begin(objective, backend, result, trainable)
                 judge = method.judge(held_out) if held_out else None
             except KeyboardInterrupt as error:  # Compiling takes long enough to be caught in.
@@ -102,30 +94,6 @@ class Run:
             "validation": self.validation if is_fraction else self.validation is not None,
         }
 
-    @contextmanager
-    def _keeping(
-        self,
-        start: Result,
-        objective: Objective | Function,
-        held_out: Objective | None,
-        settings: dict[str, object],
-    ) -> Iterator[Callable[[Result], None]]:
-        """Hold the checkpoint, and give the function that offers it a result."""
-        team = objective.team
-        checkpoint = self.checkpoint if team.rank == 0 else None  # One process writes for all.
-        if isinstance(objective, Function) or not team.any(checkpoint is not None):
-            yield lambda result: None
-            return
-        with checkpoint.held(start) if checkpoint else nullcontext({}) as saved:
-            identity = identity_of(objective, held_out, settings)
-            changed = differences(team.from_first(saved), identity)
-            if changed and has_stream(objective, held_out):  # It may be random, as augmented data.
-                varying = differences(identity, identity_of(objective, held_out, settings))
-                changed = [name for name in changed if name not in varying]
-            if checkpoint and changed:
-                raise other_run(checkpoint.path, changed, saved, identity)
-            yield lambda result: checkpoint.offer(result, identity) if checkpoint else None
-
     def _check(self) -> None:
         whole_number("seed", self.seed, least=0)
         for name in ("validation", "checkpoint") * isinstance(self.objective, Function):
@@ -139,7 +107,7 @@ class Run:
                 raise unexpected("validation", "a validation set, which patience needs", None)
         if self.callback is not None and not callable(self.callback):
             raise unexpected("callback", "a function of the Result", repr(self.callback))
-        if self.checkpoint is not None and not hasattr(self.checkpoint, "offer"):
+        if self.checkpoint is not None and not isinstance(self.checkpoint, Checkpoint):
             raise unexpected("checkpoint", "a Checkpoint", repr(self.checkpoint))
 
     def _starting_point(self) -> tuple[Backend, Result]:

@@ -9,11 +9,12 @@ import numpy as np
 
 from ..backend import Array, Backend
 from ..checks import number, unexpected, whole_number
+from ..files import Checkpoint
 from ..functions import Function, ValueAndGradient, as_objective
 from ..objective import Objective
 from ..posterior import Posterior
 from ..result import Result, Stop
-from .driver import Callback, Run, Saver, Validation, resumed_state
+from .driver import Callback, Run, Validation, resumed_state
 from .record import Iteration, Judge, evaluating_judge
 from .solvers.base import Problem, Solver
 from .solvers.rescaling import Rescaling
@@ -32,7 +33,7 @@ def minimize(
     validation: Validation = None,
     patience: int | None = None,
     callback: Callback | None = None,
-    checkpoint: Saver | None = None,
+    checkpoint: Checkpoint | None = None,
     progress: bool | None = None,
 ) -> Result:
     """Minimize over all the rows at once, which is far more precise than `train`.

@@ -4,9 +4,10 @@ from functools import partial
 
 from ..backend import Array
 from ..checks import number, unexpected, whole_number
+from ..files import Checkpoint
 from ..objective import Objective, backpropagation
 from ..result import Result
-from .driver import Callback, Run, Saver, Validation
+from .driver import Callback, Run, Validation
 from .epochs import Epochs
 from .optimizers import Optimizer
 from .step import Recipe
@@ -28,7 +29,7 @@ def train(
     validation: Validation = None,
     patience: int | None = None,
     callback: Callback | None = None,
-    checkpoint: Saver | None = None,
+    checkpoint: Checkpoint | None = None,
     progress: bool | None = None,
 ) -> Result:
     """Train by minibatches.

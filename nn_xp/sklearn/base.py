@@ -18,7 +18,7 @@ from ..tables.schema import Schema, Table
 from ..tables.sources import source_of
 from . import fitting, recipe
 from .fitted import Fitted, P
-from .fitting import Data
+from .fitting import Examples
 from .goal import Goal, on_host
 from .held_out import Held
 from .settings import FULL_BATCH, Settings
@@ -38,7 +38,7 @@ class MLPEstimator(Settings, Fitted[P], ABC):
     @abstractmethod
     def _goal(self, head: Any, y: Array, weights: Array) -> Goal: ...
 
-    def _finished(self, model: P, data: Data, held: Held | None) -> P:
+    def _finished(self, model: P, data: Examples, held: Held | None) -> P:
         """The same with what is learnt after training, such as from rows that were held out."""
         return model
 
@@ -82,7 +82,7 @@ class MLPEstimator(Settings, Fitted[P], ABC):
             try:
                 table = _as_in_fit(model, model.table(X_val))
                 targets = self._targets(y_val, sample_weight_val, table.length)
-                given = Data(table, self._goal(model.head, *targets))
+                given = Examples(table, self._goal(model.head, *targets))
             except ValueError as error:
                 raise ValueError(f"in X_val or y_val: {error}") from None
         with _advice():
@@ -101,14 +101,14 @@ class MLPEstimator(Settings, Fitted[P], ABC):
             model = fitting.fit_one_epoch(self, model, data)
         return self._adopt(self._finished(model, data, None), data)
 
-    def _adopt(self, model: P, data: Data) -> Self:
+    def _adopt(self, model: P, data: Examples) -> Self:
         """Until this one step, a failure or another thread finds the estimator as it was."""
         self.predictor_, self._fitted_on = model, data.table.origin.place
         return self
 
     def _begin(
         self, X: Any, y: Any, sample_weight: Any, classes: Any = None, is_stream: bool = False
-    ) -> tuple[P, Data]:
+    ) -> tuple[P, Examples]:
         """An untrained predictor for this data, and the data as it reads it."""
         source = source_of(X)
         y, weights = self._targets(y, sample_weight, source.shape[0])
@@ -116,12 +116,12 @@ class MLPEstimator(Settings, Fitted[P], ABC):
         goal = self._goal(head, y, weights)
         if not len(goal.used):
             raise unexpected("class_weight", "a weight above zero for some row", "only zeros")
-        schema = Schema.settled(source, goal.used, self._declared(source.names, source.shape[1]))
-        data = Data(schema.read(source), goal)
+        schema = Schema.inferred(source, goal.used, self._declared(source.names, source.shape[1]))
+        data = Examples(schema.read(source), goal)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         return self._kind(*fitting.blank(self, schema, data, seed, is_stream), head), data
 
-    def _go_on(self, X: Any, y: Any, sample_weight: Any) -> tuple[P, Data]:
+    def _go_on(self, X: Any, y: Any, sample_weight: Any) -> tuple[P, Examples]:
         model = self.predictor_
         table = _as_in_fit(model, self._table(model, X))
         goal = self._goal(model.head, *self._targets(y, sample_weight, table.length))
@@ -138,7 +138,7 @@ class MLPEstimator(Settings, Fitted[P], ABC):
         for name, (wanted, found) in fitted_and_asked.items():
             if getattr(self, name) is not None and wanted != found:
                 raise unexpected(name, f"{wanted}, to go on from the fitted weights", found)
-        return model, Data(table, goal._replace(output=net.output.name))
+        return model, Examples(table, goal._replace(output=net.output.name))
 
     def _targets(self, y: Any, sample_weight: Any, count: int) -> tuple[Array, Array]:
         if y is None:

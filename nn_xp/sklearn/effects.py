@@ -20,7 +20,7 @@ from ..tables.inputs import Inputs
 from ..tables.numbers import BLOCK_CELLS
 from ..tables.words import Terms
 from .goal import Goal
-from .line import Columns, blank_line, design_of
+from .line import DesignColumns, blank_line, design_of
 from .ridge import effective, fit_ridge
 
 MAX_OUTPUTS = 24
@@ -49,7 +49,7 @@ def _response(goal: Goal) -> Array:
 
 def _unexplained(inputs: Inputs, response: Array, goal: Goal, rows: Array) -> Array:
     """What a line in the other columns leaves of the response, on `rows`."""
-    line, columns = blank_line(inputs), Columns(inputs, with_effects=False)
+    line, columns = blank_line(inputs), DesignColumns(inputs, with_effects=False)
     some, used = columns.sample(rows), columns.used
     design, y = design_of(inputs, line, some)[:, used], response[some]
     start, least = y.mean(axis=0), columns.least_scale[used]

@@ -46,7 +46,7 @@ def load(path: FilePath, custom: Iterable[Activation | Cost] = ()) -> MLPClassif
 
     Args:
         path: A file that `save` wrote, in this release or an earlier one.
-        custom: Your own `Activation` and `Cost` objects in its settings, since a file holds no code.
+        custom: Your own `Activation` and `Cost` objects, since a file holds no code.
 
     Raises:
         FormatError: The file is damaged, foreign or from a newer format.

@@ -26,13 +26,15 @@ P = TypeVar("P", bound=Predictor)
 _MOSTLY_LINE = 0.85
 
 
-class Data(NamedTuple):
+class Examples(NamedTuple):
+    """A table with its targets."""
+
     table: Table
     goal: Goal
 
 
 def blank(
-    settings: Settings, schema: Schema, data: Data, seed: int, is_stream: bool
+    settings: Settings, schema: Schema, data: Examples, seed: int, is_stream: bool
 ) -> tuple[Schema, Encoding, None, Result, int]:
     """The first fields of a predictor that has learnt nothing from the targets but their mean."""
     (table, goal), kind = data, recipe.encoding_kind(settings)
@@ -55,12 +57,12 @@ class _Job(NamedTuple):
     inputs: Inputs
     goal: Goal
     folds: Folds | None
-    given: Data | None
+    given: Examples | None
     is_warm: bool
 
 
 def fit(
-    settings: Settings, model: P, data: Data, given: Data | None, is_warm: bool
+    settings: Settings, model: P, data: Examples, given: Examples | None, is_warm: bool
 ) -> tuple[P, Held | None]:
     """`given` is the user's validation set."""
     (table, goal), members, used = data, len(model.result.params), data.goal.used
@@ -138,7 +140,7 @@ def _placed(objective: Objective, params: Array) -> Array:
     return objective.backend.at(objective.data.precision or "float64").floats(params)
 
 
-def fit_one_epoch(settings: Settings, model: P, data: Data) -> P:
+def fit_one_epoch(settings: Settings, model: P, data: Examples) -> P:
     inputs = Inputs(model.encoding, data.table, "float32")
     objective = Objectives(settings, model, inputs, data.goal).over_all()
     start = replace(model.result, params=_placed(objective, model.result.params))

@@ -47,7 +47,7 @@ def design_of(inputs: Inputs, line: Line, rows: Array) -> Array:
         return np.concat([to_numpy(line.design(inputs, block)) for block in blocks], dtype=float)
 
 
-class Columns:
+class DesignColumns:
     """Which columns of a line's design are used, and how."""
 
     def __init__(self, inputs: Inputs, with_effects: bool) -> None:
@@ -77,7 +77,11 @@ def fit_lines(
     inputs: Inputs, goal: Goal, train: Sequence[Array], is_trend: Array, l2: float
 ) -> Lines:
     """`train` has each member's rows, and `is_trend` an entry for each number."""
-    blank, columns, count = blank_line(inputs), Columns(inputs, with_effects=True), len(is_trend)
+    blank, columns, count = (
+        blank_line(inputs),
+        DesignColumns(inputs, with_effects=True),
+        len(is_trend),
+    )
     if columns.is_heavy.any():
         # Wild cells must not be followed. There may be only one, so all rows decide for everyone.
         rows = columns.sample(goal.used)
@@ -115,7 +119,7 @@ def _bends(z: Array, residuals: Array) -> float:
     return float(np.mean(explained) - freedom - math.sqrt(2 * max(freedom, 0)))
 
 
-def _fit(design: Array, goal: Goal, rows: Array, columns: Columns, l2: float) -> Ridge:
+def _fit(design: Array, goal: Goal, rows: Array, columns: DesignColumns, l2: float) -> Ridge:
     used = columns.used
     y, weights, start = goal.matrix(rows), goal.weights_of(rows), goal.constant(rows)
     found = fit_ridge(design[:, used], y, weights, goal.loss, start, columns.least_scale[used], l2)

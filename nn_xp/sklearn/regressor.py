@@ -17,7 +17,7 @@ from ..tables.values import Units, ValuePredictor
 from . import held_out, sensitivity
 from .base import MLPEstimator
 from .encoding import TargetScale  # noqa: F401 (Pickles of 0.1.0 look for it here.)
-from .fitting import Data
+from .fitting import Examples
 from .goal import Goal, on_host
 from .held_out import Held
 from .noise import MIN_ROWS, fit_spread
@@ -146,7 +146,7 @@ class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignor
         cost = self._cost()
         return Goal(y, weights, y.shape[1], self._output() or "identity", cost, cost)
 
-    def _finished(self, model: ValuePredictor, data: Data, held: Held | None) -> ValuePredictor:
+    def _finished(self, model: ValuePredictor, data: Examples, held: Held | None) -> ValuePredictor:
         (table, goal), spread = data, None
         if held and not model.result.posterior and len(sample := held.sample()[0]) >= MIN_ROWS:
             zero = (0 - model.head.centre) / model.head.scale

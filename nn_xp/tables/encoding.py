@@ -15,9 +15,9 @@ import numpy as np
 from ..backend import HOST, Array, Backend, is_array
 from ..checks import unexpected
 from .finite import require_finite_numbers
+from .inference import FEW_LEVELS
 from .numbers import FAR, Scaling
 from .schema import Schema, Table
-from .settling import FEW_LEVELS
 from .words import Terms
 
 KINDS = ("robust", "standard", None)

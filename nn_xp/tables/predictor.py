@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backend import Array, Backend, precision_of
+from ..backend import Array, precision_of
 from ..checks import is_tracked, require_untracked
 from ..outputs import outputs
 from ..posterior import Posterior
@@ -64,13 +63,13 @@ class Predictor:
         return self.schema.layout.is_trend[self.encoding.dense_column]
 
     def table(self, X: Any) -> Table:
-        require_untracked("X", is_tracked(X))
         table = self.schema.read(X if isinstance(X, Source) else source_of(X))
         with table.home.active():
             require_finite_numbers(self.schema, table, allow_gaps=self.encoding.kind is not None)
         return table
 
     def inputs(self, X: Any) -> Inputs:
+        require_untracked("X", is_tracked(X))
         table = X if isinstance(X, Table) else self.table(X)
         # A cast of a wide first layer would take longer than its sparse product.
         own = precision_of(self.result.params) if len(self.encoding.sparse_column) else None
@@ -97,23 +96,11 @@ class Predictor:
             parts.append(home.xp.all(flags == 0, axis=1, keepdims=True))
         return home.floats(home.xp.concat(parts, axis=1))
 
-    @cached_property
-    def _casts(self) -> dict[str, Array]:
-        return {}
-
-    def _params_on(self, home: Backend) -> Array:
-        """On the host they are cast once, since for one row that takes longer than the products."""
-        if not home.on_host:
-            return home.floats(self.result.params)
-        if home.precision not in self._casts:
-            self._casts[home.precision] = home.floats(self.result.params)
-        return self._casts[home.precision]
-
     def _map(self, inputs: Inputs, finish: Callable[[Rows], Array], width: int = 0) -> Array:
         """Join `finish` over blocks of rows. It takes about `width` more entries for each."""
         home, result = inputs.home, None
         with home.active():
-            params = self._params_on(home)
+            params = home.floats(self.result.params)
             for rows in inputs.blocks(width + len(params) * sum(self.result.net.sizes[1:])):
                 part = finish(self.forward(inputs, inputs.block(rows), params))
                 if result is None:

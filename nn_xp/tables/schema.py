@@ -13,7 +13,7 @@ from ..checks import unexpected
 from .calendar import SLOTS
 from .cells import Unusable
 from .columns import Category, Column, Number, Text, Time
-from .settling import seems_misread, settle
+from .inference import infer_column, seems_misread
 from .sources import Source, is_sparse
 from .words import Terms
 
@@ -56,7 +56,7 @@ class Schema:
     special: list[Column]
 
     @classmethod
-    def settled(cls, source: Source, rows: Array, declared: Collection[int]) -> "Schema":
+    def inferred(cls, source: Source, rows: Array, declared: Collection[int]) -> "Schema":
         """`rows` are those to learn from, and `declared` the columns of codes."""
         names = source.names
         if names is not None and not all(isinstance(name, str) for name in names):
@@ -65,7 +65,7 @@ class Schema:
 
         def kind(index: int) -> Column:
             raw = source.column(index)
-            column = settle(raw if is_all else raw.take(rows), index in declared)
+            column = infer_column(raw if is_all else raw.take(rows), index in declared)
             if seems_misread(raw, column):
                 doubt = f"{raw.cells.filled[0]!r} is no known spelling of a number or a date"
                 warnings.warn(f"X, column {_name(names, index)} is ignored: {doubt}", stacklevel=6)

@@ -78,7 +78,7 @@ def source_of(data: Any) -> Source:
     if isinstance(data, Mapping) and not is_sparse(data):
         return _of_dict(data)
     if isinstance(data, list | tuple) and data and all(map(_has_names, data)):
-        rows = [row._asdict() if isinstance(row, tuple) else dict(row.items()) for row in data]
+        rows = [row._asdict() if hasattr(row, "_asdict") else dict(row.items()) for row in data]
         names = dict.fromkeys(name for row in rows for name in row)
         return _of_dict({name: [row.get(name) for row in rows] for name in names})
     frame = nw.from_native(data, pass_through=True)
@@ -95,7 +95,7 @@ def source_of(data: Any) -> Source:
 def _has_names(row: Any) -> bool:
     """Whether it is a dict, a named tuple, or a row of a pandas frame with names of columns."""
     if isinstance(row, Mapping) or hasattr(row, "_asdict"):
-        return isinstance(row, Mapping | tuple)
+        return True
     return hasattr(row, "keys") and all(isinstance(name, str) for name in row.keys())  # noqa: SIM118
 
 

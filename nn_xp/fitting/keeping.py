@@ -1,18 +1,51 @@
-"""What makes a run the same run, so that a checkpoint goes on only with its own."""
+"""Keep a run in its checkpoint, which goes on only with the same data and settings."""
 
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from ..backend import HOST, Array
 from ..data import Data, StreamData
+from ..files import Checkpoint
+from ..functions import Function
 from ..objective import Objective
+from ..result import Result
 from ..team import Team, described
 
 _WORD, _ENTRIES = 2**64, 2**16
 
 
-def identity_of(
+@contextmanager
+def keeping(
+    checkpoint: Checkpoint | None,
+    start: Result,
+    objective: Objective | Function,
+    held_out: Objective | None,
+    settings: dict[str, object],
+) -> Iterator[Callable[[Result], None]]:
+    """Hold the checkpoint, and give the function that offers it a result."""
+    team = objective.team
+    checkpoint = checkpoint if team.rank == 0 else None  # One process writes for all.
+    if isinstance(objective, Function) or not team.any(checkpoint is not None):
+        yield lambda result: None
+        return
+    with ExitStack() as holding:
+        saved = holding.enter_context(checkpoint.held(start)) if checkpoint else {}
+        identity = _identity_of(objective, held_out, settings)
+        changed = _differences(team.from_first(saved), identity)
+        parts = filter(None, (objective, held_out))
+        if changed and any(isinstance(each.data, StreamData) for each in parts):
+            # It may be random, as augmented data are.
+            varying = _differences(identity, _identity_of(objective, held_out, settings))
+            changed = [name for name in changed if name not in varying]
+        if checkpoint and changed:
+            raise _other_run(checkpoint.path, changed, saved, identity)
+        yield lambda result: checkpoint.offer(result, identity) if checkpoint else None
+
+
+def _identity_of(
     objective: Objective, held_out: Objective | None, settings: dict[str, object]
 ) -> dict[str, str]:
     """The settings as text, and digests of the data. Every process of a team must call it."""
@@ -25,11 +58,11 @@ def identity_of(
     return identity
 
 
-def differences(saved: dict[str, str], found: dict[str, str]) -> list[str]:
+def _differences(saved: dict[str, str], found: dict[str, str]) -> list[str]:
     return [name for name, value in found.items() if saved.get(name, value) != value]
 
 
-def other_run(
+def _other_run(
     path: Path, changed: list[str], saved: dict[str, str], found: dict[str, str]
 ) -> FileExistsError:
     listed = [
@@ -42,10 +75,6 @@ def other_run(
         f"{path} holds a run with other data or settings: {'; '.join(listed)}. To go on from it "
         "with these, give this run a Checkpoint of its own. To start afresh, delete the file"
     )
-
-
-def has_stream(*objectives: Objective | None) -> bool:
-    return any(each is not None and isinstance(each.data, StreamData) for each in objectives)
 
 
 def _digests(objective: Objective) -> tuple[str, str]:

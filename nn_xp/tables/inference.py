@@ -22,7 +22,7 @@ _CONVERT = "convert such cells or leave them empty, or name the column in catego
 _WORDS = {"y", "n", "t", "f", "m", "no", "ok", "on", "na", "us", "uk", "mr", "ms", "dr"}
 
 
-def settle(raw: Raw, is_declared: bool) -> Column:
+def infer_column(raw: Raw, is_declared: bool) -> Column:
     """`is_declared` says that the user has named it as codes."""
     if is_declared:
         return replace(_category(raw.cells), is_numeric=_are_doubles(raw))
