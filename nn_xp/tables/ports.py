@@ -79,9 +79,8 @@ def _values(column: Column, raw: Raw) -> Array:
             return wall
         clock, (distinct, codes) = clock_of(column.zone), np.unique(wall, return_inverse=True)
         known = (datetime.fromtimestamp(each, UTC) for each in distinct[~np.isnan(distinct)])
-        return np.array([*(each.replace(tzinfo=clock).timestamp() for each in known), math.nan])[
-            codes
-        ]
+        in_utc = [each.replace(tzinfo=clock).timestamp() for each in known]
+        return np.array([*in_utc, math.nan])[codes]  # A gap sorts last.
     if not isinstance(column, Category):
         return column.read(raw).numbers[0].astype(np.float64)
     # Each cell gets its level's own spelling, which the graph is sure to know.
