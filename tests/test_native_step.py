@@ -235,28 +235,35 @@ def test_a_function_that_the_callback_makes_unrecordable_is_called_from_then_on(
 @pytest.mark.libraries("numpy", "cupy")
 @pytest.mark.parametrize("by", ["stream", "schedule"])
 def test_a_constant_that_changes_within_an_epoch_is_honoured_or_refused(on, by):
-    leaks = [0.01]
+    leak, readings = 0.01, 0
 
-    def changing(value):
-        leaks.append(0.5)
-        return value
+    def batches():
+        nonlocal leak, readings
+        readings += 1  # The first reading counts the rows, and the third is the second epoch.
+        leak = 0.5 if by == "stream" and readings == 3 else leak
+        yield on(x), on(y)
+
+    def rate(epoch):
+        nonlocal leak
+        leak = 0.5 if epoch >= 1 else leak
+        return 0.1
 
     leaky = nn.Activation(
         "leaky",
-        lambda xp, z: xp.maximum(z, leaks[-1] * z),
-        lambda xp, z, a: xp.maximum(xp.astype(z > 0, z.dtype), leaks[-1]),
+        lambda xp, z: xp.maximum(z, leak * z),
+        lambda xp, z, a: xp.maximum(xp.astype(z > 0, z.dtype), leak),
     )
     net, params, x, y, _ = problem(leaky)
-    stream = nn.Objective.from_batches(net, lambda: [changing((on(x), on(y)))])
-    objective = stream if by == "stream" else nn.Objective(net, on(x), on(y))
-    optimizer = nn.SGD(0.1 if by == "stream" else lambda epoch: changing(0.1))
-    expected = nn.train(objective, on(params), optimizer, epochs=1).params
-    leaks.append(0.01)
+    plain = nn.Objective(net, on(x), on(y))
+    objective = nn.Objective.from_batches(net, batches) if by == "stream" else plain
+    optimizer = nn.SGD(0.1 if by == "stream" else rate)
+    first = nn.train(plain, on(params), nn.SGD(0.1), epochs=1)
     if on.is_plain:
-        on.assert_close(nn.train(objective, on(params), optimizer, epochs=1).params, expected)
+        found = nn.train(objective, on(params), optimizer, epochs=2)
+        on.assert_close(found.params, nn.train(plain, first, nn.SGD(0.1), epochs=1).params)
     else:
         with pytest.raises(ValueError, match="make it in the callback"):
-            nn.train(objective, on(params), optimizer, epochs=1)
+            nn.train(objective, on(params), optimizer, epochs=2)
 
 
 def test_an_own_gradient_is_called():
