@@ -168,11 +168,12 @@ def test_a_saved_or_pickled_estimator_is_whole(model, y, tmp_path):
 
 
 def test_a_custom_cost_is_passed_to_load(tmp_path):
-    model = quick(loss=nn.huber(0.2)).fit(X, Y)
+    own = nn.Cost("own", lambda xp, a, y: (a - y) ** 2, lambda xp, a, y: 2 * (a - y))
+    model = quick(loss=own).fit(X, Y)
     save(tmp_path / "model", model)
-    with pytest.raises(nn.FormatError, match="'huber': pass it in custom="):
+    with pytest.raises(nn.FormatError, match="'own': pass it in custom="):
         load(tmp_path / "model")
-    assert load(tmp_path / "model", [nn.huber(0.2)]).get_params() == model.get_params()
+    assert load(tmp_path / "model", [own]).get_params() == model.get_params()
 
 
 def test_version_1_opens():
