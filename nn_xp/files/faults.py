@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -52,8 +51,3 @@ def require_tensor(name: str, node: Any, *shape: int | None, kinds: str = "f") -
 def require_number(name: str, node: Any) -> None:
     if not isinstance(node, float):
         require_tensor(name, node)
-
-
-def require_count(name: str, node: Any) -> None:
-    if not isinstance(node, Integral) or isinstance(node, bool) or int(node) < 0:
-        raise unexpected(name, "a whole number of at least 0", type(node).__name__)

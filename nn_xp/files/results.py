@@ -5,11 +5,11 @@ from typing import Any
 
 from ..activations import Activation
 from ..backend import Array
-from ..checks import as_array, require_finite, require_params, unexpected
+from ..checks import as_array, require_finite, require_params, unexpected, whole_number
 from ..network import MLP
 from ..posterior import Posterior
 from ..result import Result, Stop
-from .faults import FormatError, require_count, require_number, require_tensor
+from .faults import FormatError, require_number, require_tensor
 
 # What each solver remembers, unless it is nothing yet: vectors, numbers and counts.
 _BELIEFS = ["params", "priors", "noises"]
@@ -105,7 +105,7 @@ def _require_state(state: dict[str, Any], shape: tuple[int, ...]) -> None:
     for name, array in [*weights.items(), *state.get("moments", {}).items()]:
         require_tensor(name, array, *shape)
     for name in "steps", "split_seed":
-        require_count(name, state.get(name, 0))
+        whole_number(name, state.get(name, 0), least=0)
     if "memories" not in state:
         return
     memories, members = state["memories"], shape[0] if len(shape) == 2 else 1
@@ -131,7 +131,7 @@ def _require_memory(method: str, memory: dict[str, Any], size: int | None) -> No
         for name in numbers:
             require_number(name, part[name])
         for name in counts:
-            require_count(name, part[name])
+            whole_number(name, part[name], least=0)
 
 
 def _posterior_in(arrays: dict[str, Array], net: MLP, shape: tuple[int, ...]) -> Posterior:
