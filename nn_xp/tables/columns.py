@@ -102,9 +102,10 @@ def moments_in(raw: Raw, spelling: str) -> Moments:
         moments.append(None if text is None or is_gap(text) else read(text))
         if moments[-1] is None and not is_gap(text):
             raise unusable(f"dates ({spelling}), as in fit", repr(text))
-    # Cells that are `datetime` objects have lost their zone's name on becoming text.
-    has_offsets = any(each and each.tzinfo for each in moments)
-    zones = {str(getattr(cell, "tzinfo", None)) for cell in raw.values if has_offsets} - {"None"}
+    zones: set[str] = set()
+    if any(each and each.tzinfo for each in moments):
+        # Cells that are `datetime` objects have lost their zone's name on becoming text.
+        zones = {str(getattr(cell, "tzinfo", None)) for cell in raw.values} - {"None"}
     return Moments.of_datetimes(moments, raw.cells.codes, zones.pop() if len(zones) == 1 else None)
 
 
