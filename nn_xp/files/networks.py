@@ -13,7 +13,9 @@ from .results import pack, require_distinct_names, unpack
 
 
 def save(path: FilePath, net: MLP, params: Array | Result) -> None:
-    """Write a network and its parameters. A crash or a full disk leaves the old file whole.
+    """Write a network and its parameters. A full disk leaves the old file whole.
+
+    So does a crash, unless the file is another owner's or lies in a read-only folder.
 
     Args:
         path: Where to write. A file that is there must be writable, and keeps its owner.

@@ -135,7 +135,8 @@ class MLPClassifier(ClassifierMixin, MLPEstimator[ClassPredictor]):  # type: ign
     def decision_function(self, X: Any) -> Array:
         """The log-odds for the rows `X`, or with three or more classes the log-probabilities.
 
-        The shape is `(rows,)` for two classes, and otherwise `(rows, classes)`.
+        The shape is `(rows,)` for two classes, and otherwise `(rows, classes)`. With several
+        labels to a row it is `(rows, labels)`, and holds each label's log-odds.
         """
         predictor, table = self._ready(X, "decision_function")
         return predictor.decision_function(table)
