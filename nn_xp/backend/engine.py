@@ -95,6 +95,11 @@ class Engine:
     def matmul(self, a: Array, b: Array, out: Array = None) -> Array:
         return self.device.matmul(a, b, out)
 
+    def add_product(self, total: Array, a: Array, b: Array) -> Array:
+        """`total + a @ b`, written over `total`."""
+        total += self.matmul(a, b)
+        return total
+
     def sparse_matmul(self, a: Any, b: Array, out: Array = None) -> Array:
         """`a @ b` for `SparseRows` or their transpose, in time that grows with their entries."""
         raise NotImplementedError

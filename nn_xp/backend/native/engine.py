@@ -94,10 +94,16 @@ class NativeEngine(Engine):
     # Operations, which are recorded.
 
     def matmul(self, a: Array, b: Array, out: Array = None) -> Array:
+        return self._product(a, b, out, adds=False)
+
+    def add_product(self, total: Array, a: Array, b: Array) -> Array:
+        return self._product(a, b, total, adds=True)
+
+    def _product(self, a: Array, b: Array, out: Array, adds: bool) -> Array:
         (rows, columns), depth = out.shape[-2:], a.shape[-1]
         tile = product.tile_for(self._processor, self._real.lanes, rows, columns)
         kernel = _primitive(self._processor, product.product, self._real, tile)
-        settings = product.settings(self._real, tile, columns, depth)
+        settings = [*product.settings(self._real, tile, columns, depth), adds]
         b = b if b.strides[-2] == b.itemsize else self._in_rows(b)
         self._add(kernel, settings, [out], [a], [b], work=depth + _ENTRY_WORK)
         return out

@@ -44,8 +44,10 @@ def settings(real: Type, tile: Tile, columns: int, depth: int) -> list[int]:
 
 
 def product(real: Type, tile: Tile) -> Kernel:
+    """Its last setting says whether it adds to what `C` holds."""
     code = Kernel(real)
-    (columns, depth, block_depth, block_columns), (c, a, b) = code.settings(4), code.operands(3)
+    columns, depth, block_depth, block_columns, adds = code.settings(5)
+    c, a, b = code.operands(3)
     width = tile.vectors * real.lanes
     # A copy must pay for itself, unless B is transposed.
     is_reused = (code.stop - code.first > tile.rows) & (depth * columns * real.size > _L1_BYTES)
@@ -70,7 +72,7 @@ def product(real: Type, tile: Tile) -> Kernel:
                 c_rows = [code.at(c.row(row), (j0 + j) * real.size) for row in rows]
                 panel = panels._replace(address=code.at(panels.address, j * panels.per_column))
                 _multiply_tile(
-                    code, tile, c_rows, a_rows, strip.per_column, panel, ks, k0 > 0, js - j
+                    code, tile, c_rows, a_rows, strip.per_column, panel, ks, k0 + adds > 0, js - j
                 )
     return code
 
