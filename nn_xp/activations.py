@@ -180,3 +180,16 @@ def curvature_of(function: Any, purpose: str) -> Callable[..., Array]:
         raise unexpected(kind, f"one with a `curvature`, which {purpose} needs", found)
     curvature: Callable[..., Array] = function.curvature
     return curvature
+
+
+# Elementwise kernels for `work.fuse`.
+
+
+def activate(xp: Namespace, f: Activation, a: Array, z: Array) -> tuple[Array]:
+    return (f.value(xp, z),)
+
+
+def times_slope(
+    xp: Namespace, f: Activation, out: Array, change: Array, z: Array, a: Array
+) -> tuple[Array]:
+    return (change * f.slope(xp, z, a),)

@@ -23,7 +23,7 @@ gradient, Jacobian and Hessian product is made of them. The gradient of a batch'
 Parameters of shape `(members, n_params)` put an axis of members in front of every array.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -50,6 +50,31 @@ class Tangent(NamedTuple):
 
     a: Array
     saved: Any
+
+
+class Outer(NamedTuple):
+    """A term of each row's own gradient. Its entries from `start` on are `outer(left, right)`.
+
+    Terms with one `start` have one shape, and add up. They come in the order of the parameters.
+    """
+
+    start: int
+    left: Array  # (rows, m)
+    right: Array  # (rows, n)
+
+
+def multiplied_out(work: Workspace, terms: Iterable[Outer], out: Array = None) -> Array:
+    """Each row's own gradient, `(rows, n_params)`. `out` is a buffer for it."""
+    blocks: dict[int, Array] = {}
+    for start, left, right in terms:
+        if start in blocks:
+            work.require_eager("a sum of outer products")
+            blocks[start] += work.engine.outer(left, right)
+        else:
+            stop = start + left.shape[-1] * right.shape[-1]
+            room = None if out is None else out[..., start:stop]
+            blocks[start] = work.engine.outer(left, right, room)
+    return work.device.xp.concat(list(blocks.values()), axis=-1) if out is None else out
 
 
 Tape: TypeAlias = list[LayerCache]
@@ -88,9 +113,9 @@ class Pullback(NamedTuple):
         """The flat gradient, summed over the rows: `(n_params,)`. `out` is a buffer for it."""
         return self.work.device.flatten(list(self.blocks(out)), out)
 
-    def grad_params_of_rows(self) -> Array:
+    def grad_params_of_rows(self, out: Array = None) -> Array:
         """Each row's own gradient: `(rows, n_params)`."""
-        return self.work.device.flatten(list(self.blocks_of_rows()))
+        return multiplied_out(self.work, self.outers(), out)
 
     def grad_inputs(self) -> Array:
         """Each row's derivative by the first layer's inputs: `(rows, inputs)`."""
@@ -101,9 +126,9 @@ class Pullback(NamedTuple):
         for cache, delta in zip(self.tape, self.deltas, strict=True):
             yield from cache.layer.grad_params(self.work, cache, delta, out)
 
-    def blocks_of_rows(self) -> Iterator[Array]:
+    def outers(self) -> Iterator[Outer]:
         for cache, delta in zip(self.tape, self.deltas, strict=True):
-            yield from cache.layer.grad_params_of_rows(self.work, cache, delta)
+            yield from cache.layer.outers(self.work, cache, delta)
 
 
 def vjp(work: Workspace, tape: Tape, cotangent: Array) -> Pullback:
@@ -118,7 +143,7 @@ def vjp(work: Workspace, tape: Tape, cotangent: Array) -> Pullback:
 def jvp(work: Workspace, tape: Tape, d_params: Array, dx: Array = None) -> list[Tangent]:
     """How each layer changes when the parameters change by `d_params`, and the inputs by `dx`.
 
-    The logits change by `tangents[-1].a`.
+    One of the two may be None. The logits change by `tangents[-1].a`.
     """
     tangents = []
     for cache in tape:
@@ -132,19 +157,21 @@ def jvp_of_backward(
     tape: Tape,
     tangents: list[Tangent],
     grads: tuple[Array, Array],
+    flat: Array = None,
     of_rows: bool = False,
-) -> tuple[list[Array], tuple[Array, Array]]:
+) -> tuple[list[Any], tuple[Array, Array]]:
     """The change of the gradient's blocks: the Hessian product of Pearlmutter (1994).
 
     The backward pass carries `grads`, a cotangent and its change, and returns what is left of them
-    at the first parameters. With `of_rows` it is the change of each row's own gradient.
+    at the first parameters. `flat` is a buffer for the blocks. With `of_rows` there are `Outer`
+    terms in their place, for the change of each row's own gradient.
     """
-    blocks: list[Array] = []
+    parts: list[Any] = []
     for cache, tangent in zip(reversed(tape), reversed(tangents), strict=True):
         if cache.layer.start + cache.layer.size > 0:
-            own, grads = cache.layer.tangent_of_backward(work, cache, tangent, grads, of_rows)
-            blocks = own + blocks
-    return blocks, grads
+            own, grads = cache.layer.tangent_of_backward(work, cache, tangent, grads, flat, of_rows)
+            parts = own + parts
+    return parts, grads
 
 
 # Elementwise kernels for `work.fuse`, which several rules share.
@@ -153,6 +180,10 @@ def jvp_of_backward(
 def add(xp: Namespace, total: Array, part: Array) -> tuple[Array]:
     total += part
     return (total,)
+
+
+def sum_of(xp: Namespace, out: Array, a: Array, b: Array) -> tuple[Array]:
+    return (a + b,)
 
 
 def multiply(xp: Namespace, array: Array, factor: Array) -> tuple[Array]:

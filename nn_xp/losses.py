@@ -4,21 +4,31 @@
 `weight` is a column, a matrix like `y`, or None for 1.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
-from .activations import ACTIVATIONS, IDENTITY, SOFTMAX, Activation, capped_exp, curvature_of
-from .backend import Array, Namespace, Workspace
+from .activations import (
+    ACTIVATIONS,
+    IDENTITY,
+    SOFTMAX,
+    Activation,
+    activate,
+    capped_exp,
+    curvature_of,
+)
+from .backend import Array, Kernel, Namespace, Workspace
 from .costs import CROSS_ENTROPY, AnyCost, Cost
 from .outputs import (
     log_softmax,
     log_softmax_vjp,
     output_cotangents,
     outputs,
-    pullback_of_outputs,
+    outputs_vjp,
     tangent_of_outputs_vjp,
 )
-from .row_costs import GAUSSIAN, Formula, RowCost, gaussian_terms, halves
+from .row_costs import GAUSSIAN, RowCost, gaussian_terms, halves
 
 
 def _costs(
@@ -46,13 +56,24 @@ def _costs_and_delta(
     return (costs * weight[0], delta * weight[0]) if weight else (costs, delta)
 
 
+def _deltas(
+    xp: Namespace, cost: Cost, link: Activation, delta: Array, d_delta: Array, *operands: Array
+) -> tuple[Array, Array]:
+    z, dz, y, scale, *weight = operands
+    a, scale = link.value(xp, z), scale * weight[0] if weight else scale
+    grad_a, slope = cost.slope(xp, a, y), link.slope(xp, z, a)
+    curvature = curvature_of(cost, "hvp")(xp, a, y) * slope * slope
+    if link is not IDENTITY:
+        curvature = curvature + grad_a * curvature_of(link, "hvp")(xp, z, a)
+    return grad_a * slope * scale, curvature * dz * scale
+
+
 @dataclass(frozen=True)
 class Loss:
     """A row's loss, as a function of its logits: here the sum of `cost(link(z), y)`."""
 
     cost: AnyCost
     link: Activation
-    is_recordable = True  # Whether it keeps to what a recorded step may do.
 
     def terms(self, outputs: int) -> int:
         """The width of `costs`."""
@@ -71,16 +92,16 @@ class Loss:
         delta = work.buffer("delta", z.shape[-1], narrow=True)
         kernel = work.fuse(_costs_and_delta, self.cost, self.link)
         costs, found = kernel(costs, delta, z, y, scale, *_if_any(weight))
-        # With no buffer to spread over, a constant slope would stay a constant.
-        return costs, found + work.device.zeros(z.shape) if delta is None else found
+        return costs, _spread(work, found, z)
 
-    def delta_tangent(self, work: Workspace, z: Array, dz: Array, y: Array, weight: Array) -> Array:
-        """The change of the delta when the logits change by `dz`."""
-        xp, cost, link = work.device.xp, self.cost, self.link
-        a = link.value(xp, z)
-        curvature = curvature_of(cost, "hvp")(xp, a, y) * link.slope(xp, z, a) ** 2
-        change = (curvature + cost.slope(xp, a, y) * curvature_of(link, "hvp")(xp, z, a)) * dz
-        return change if weight is None else change * weight
+    def deltas(
+        self, work: Workspace, z: Array, dz: Array, y: Array, weight: Array, scale: float
+    ) -> tuple[Array, Array]:
+        """The delta, and its change when the logits change by `dz`."""
+        outs = [work.buffer(name, z.shape[-1], narrow=True) for name in ("delta", "d_delta")]
+        kernel = work.fuse(_deltas, self.cost, self.link)
+        delta, d_delta = kernel(*outs, z, dz, y, scale, *_if_any(weight))
+        return _spread(work, delta, z), d_delta
 
     def curvature_roots(
         self, work: Workspace, z: Array, y: Array, weight: Array
@@ -91,6 +112,17 @@ class Loss:
         curvature = xp.maximum(curvature + device.zeros(z.shape), 0.0)
         root = xp.sqrt(curvature if weight is None else curvature * weight)
         return output_cotangents(work, self.link, z, root)
+
+
+def _softmax_deltas(
+    xp: Namespace, delta: Array, d_delta: Array, p: Array, d_logs: Array, *totals: Array
+) -> tuple[Array, Array]:
+    total, d_total = totals
+    return delta - p * total, d_delta - p * (d_total + d_logs * total)
+
+
+def _difference(xp: Namespace, out: Array, a: Array, b: Array) -> tuple[Array]:
+    return (a - b,)
 
 
 class SoftmaxLoss(Loss):
@@ -106,14 +138,17 @@ class SoftmaxLoss(Loss):
         costs, grad_logs = super().costs_and_delta(work, logs, y, weight, scale)
         return costs, log_softmax_vjp(work, logs, grad_logs)
 
-    def delta_tangent(self, work: Workspace, z: Array, dz: Array, y: Array, weight: Array) -> Array:
-        device, xp, logs = work.device, work.device.xp, log_softmax(work, z)
-        a, p = self.link.value(xp, logs), xp.exp(logs)
-        grad_logs = self.cost.slope(xp, a, y) * self.link.slope(xp, logs, a)
-        grad_logs = grad_logs if weight is None else grad_logs * weight
-        d_logs = dz - device.row_sum(p * dz)
-        d_grad_logs = super().delta_tangent(work, logs, d_logs, y, weight)
-        return log_softmax_vjp(work, logs, d_grad_logs) - p * d_logs * device.row_sum(grad_logs)
+    def deltas(
+        self, work: Workspace, z: Array, dz: Array, y: Array, weight: Array, scale: float
+    ) -> tuple[Array, Array]:
+        logs, width = log_softmax(work, z), z.shape[-1]
+        (p,) = work.fuse(activate, SOFTMAX)(work.buffer("outputs", width, narrow=True), logs)
+        d_logs, mean = work.buffer("d_logs", width, narrow=True), work.engine.row_dot(p, dz)
+        (d_logs,) = work.fuse(_difference)(d_logs, dz, mean)
+        grads = super().deltas(work, logs, d_logs, y, weight, scale)
+        totals = map(work.engine.row_sum, grads)
+        delta, d_delta = work.fuse(_softmax_deltas)(*grads, p, d_logs, *totals)
+        return delta, d_delta
 
     def curvature_roots(
         self, work: Workspace, z: Array, y: Array, weight: Array
@@ -132,59 +167,78 @@ class CrossEntropy(SoftmaxLoss):
         return Loss.costs_and_delta(self, work, log_softmax(work, z), y, weight, scale)
 
 
+def _row_terms(
+    xp: Namespace, cost: AnyCost, costs: Array, grad_a: Array, *operands: Array
+) -> tuple[Array, ...]:
+    """The costs as a column, and with a `scale` their slopes too."""
+    a, y, weight, scale = operands
+    terms = [cost.value(xp, a, y)[:, None]]
+    if scale is not None:
+        terms.append(cost.slope(xp, a, y) * scale)
+    return tuple(each if weight is None else each * weight for each in terms)
+
+
 class RowLoss(Loss):
     """A `RowCost` of the outputs. `link` is the output activation."""
-
-    is_recordable = False
 
     def terms(self, outputs: int) -> int:
         return 1
 
-    def apply(self, work: Workspace, formula: Formula, a: Array, y: Array) -> Array:
-        """One of the cost's functions, which sees a stack's rows as one matrix."""
-        xp, rows = work.device.xp, a.shape[:-1]
-        y = xp.broadcast_to(y, (*rows, y.shape[-1]))
-        found = formula(xp, *(xp.reshape(each, (-1, each.shape[-1])) for each in (a, y)))
-        return xp.reshape(work.device.floats(found), (*rows, *found.shape[1:]))
+    def _apply(self, work: Workspace, function: Kernel, *matrices: Array) -> list[Array]:
+        """Call a function that sees a stack's rows as one matrix."""
+        xp, rows = work.device.xp, matrices[0].shape[:-1]
+
+        def joined(a: Array) -> Array:
+            return xp.reshape(xp.broadcast_to(a, (*rows, a.shape[-1])), (-1, a.shape[-1]))
+
+        found = function(*(a if a is None or not work.stack else joined(a) for a in matrices))
+        return [xp.reshape(work.device.floats(each), (*rows, *each.shape[1:])) for each in found]
+
+    def _terms(self, work: Workspace, a: Array, y: Array, weight: Array, scale: Any) -> Any:
+        if work.engine.records:
+            outs = work.buffer("costs", 1), work.buffer("grad_outputs", a.shape[-1])
+            return work.call(_row_terms, self.cost)(*outs, a, y, weight, scale)
+        terms = partial(_row_terms, work.device.xp, self.cost, None, None)
+        return self._apply(work, lambda *matrices: terms(*matrices, scale), a, y, weight)
+
+    def _curvature(self, work: Workspace, a: Array, y: Array, purpose: str) -> Array:
+        work.require_eager("a RowCost's curvature")
+        curvature = partial(curvature_of(self.cost, purpose), work.device.xp)
+        return self._apply(work, lambda a, y: (curvature(a, y),), a, y)[0]
 
     def costs(self, work: Workspace, z: Array, y: Array, weight: Array) -> Array:
-        return self._costs(work, outputs(work, self.link, z), y, weight)
-
-    def _costs(self, work: Workspace, a: Array, y: Array, weight: Array) -> Array:
-        costs = self.apply(work, self.cost.value, a, y)[..., None]
-        return costs if weight is None else costs * weight
-
-    def _outputs(self, work: Workspace, z: Array) -> tuple[Array, Callable[[Array], Array]]:
-        a = outputs(work, self.link, z)
-        return a, pullback_of_outputs(work, self.link, z, a)
+        return self._terms(work, outputs(work, self.link, z), y, weight, None)[0]
 
     def costs_and_delta(
         self, work: Workspace, z: Array, y: Array, weight: Array, scale: float
     ) -> tuple[Array, Array]:
-        a, pullback = self._outputs(work, z)
-        grad_a = self.apply(work, self.cost.slope, a, y) * scale
-        return self._costs(work, a, y, weight), pullback(
-            grad_a if weight is None else grad_a * weight
-        )
+        a = outputs(work, self.link, z)
+        costs, grad_a = self._terms(work, a, y, weight, scale)
+        return costs, outputs_vjp(work, self.link, z, a, grad_a)
 
-    def delta_tangent(self, work: Workspace, z: Array, dz: Array, y: Array, weight: Array) -> Array:
-        a, pullback = self._outputs(work, z)
-        curvature = self.apply(work, curvature_of(self.cost, "hvp"), a, y)
-        d_grad_a = work.device.xp.sum(curvature * pullback(dz)[..., None, :], axis=-1)
-        grad_a = self.apply(work, self.cost.slope, a, y)
-        change = pullback(d_grad_a) + tangent_of_outputs_vjp(work, self.link, z, grad_a, dz)
-        return change if weight is None else change * weight
+    def deltas(
+        self, work: Workspace, z: Array, dz: Array, y: Array, weight: Array, scale: float
+    ) -> tuple[Array, Array]:
+        a = outputs(work, self.link, z)
+        curvature, pullback = (
+            self._curvature(work, a, y, "hvp"),
+            partial(outputs_vjp, work, self.link, z, a),
+        )
+        factor = scale if weight is None else scale * weight
+        d_grad_a = work.device.xp.sum(curvature * pullback(dz)[..., None, :], axis=-1) * factor
+        grad_a = self._terms(work, a, y, None, 1.0)[1] * factor
+        d_delta = tangent_of_outputs_vjp(work, self.link, z, a, grad_a, dz) + pullback(d_grad_a)
+        return pullback(grad_a), d_delta
 
     def curvature_roots(
         self, work: Workspace, z: Array, y: Array, weight: Array
     ) -> Iterator[Array]:
-        xp, curvature = work.device.xp, curvature_of(self.cost, "LevenbergMarquardt")
-        a, pullback = self._outputs(work, z)
-        curvatures, axes = xp.linalg.eigh(self.apply(work, curvature, a, y))
+        xp, a = work.device.xp, outputs(work, self.link, z)
+        curvatures, axes = xp.linalg.eigh(self._curvature(work, a, y, "LevenbergMarquardt"))
         # Negative curvature holds a step back as much as positive curvature does.
         sizes = xp.sqrt(xp.abs(curvatures if weight is None else curvatures * weight))
         for k in range(z.shape[-1]):
-            yield pullback(axes[..., k] * sizes[..., k : k + 1])
+            yield outputs_vjp(work, self.link, z, a, axes[..., k] * sizes[..., k : k + 1])
 
 
 def _gaussian(
@@ -206,8 +260,6 @@ def _gaussian(
 class GaussianLoss(RowLoss):
     """It is elementwise in the two halves of the logits, so each target has its own cost."""
 
-    is_recordable = True
-
     def terms(self, outputs: int) -> int:
         return outputs // 2
 
@@ -223,8 +275,11 @@ class GaussianLoss(RowLoss):
         found = work.fuse(_gaussian)(costs, *parts, *halves(z), y, scale, *_if_any(weight))
         return found[0], work.device.xp.concat(found[1:], axis=-1) if delta is None else delta
 
-    def delta_tangent(self, work: Workspace, z: Array, dz: Array, y: Array, weight: Array) -> Array:
-        return super().delta_tangent(work, z, dz, y, self._of_outputs(work, weight))
+    def deltas(
+        self, work: Workspace, z: Array, dz: Array, y: Array, weight: Array, scale: float
+    ) -> tuple[Array, Array]:
+        work.require_eager("the Gaussian cost's curvature")
+        return super().deltas(work, z, dz, y, self._of_outputs(work, weight), scale)
 
     def curvature_roots(
         self, work: Workspace, z: Array, y: Array, weight: Array
@@ -249,6 +304,11 @@ def loss_for(output: Activation, cost: AnyCost) -> Loss:
     if cost is CROSS_ENTROPY:
         return CrossEntropy(cost, IDENTITY)
     return SoftmaxLoss(cost, IDENTITY if cost.output else ACTIVATIONS["exp"])
+
+
+def _spread(work: Workspace, delta: Array, z: Array) -> Array:
+    """With no buffer to spread over, a constant slope has stayed a constant."""
+    return delta if getattr(delta, "shape", ()) == z.shape else delta + work.device.zeros(z.shape)
 
 
 def _if_any(weight: Array) -> tuple[Array, ...]:

@@ -303,7 +303,9 @@ class Sequential:
             grad_params, grad_x = device.zeros(params.shape), []
             for rows, work, tape in self.passes(device, params, x):
                 grad_a = device.floats(cotangent[..., rows, :])
-                pullback = vjp(work, tape, outputs_vjp(work, self.output, tape[-1].a, grad_a))
+                z = tape[-1].a
+                a = outputs(work, self.output, z)
+                pullback = vjp(work, tape, outputs_vjp(work, self.output, z, a, grad_a))
                 grad_params += pullback.grad_params()
                 grad_x.append(pullback.grad_inputs())
             return grad_params, device.xp.concat(grad_x, axis=-2)

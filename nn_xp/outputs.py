@@ -1,11 +1,12 @@
 """From logits to a network's outputs through its output activation `f`, and derivatives back.
 
-Softmax is the one activation that is not elementwise. All arrays are `(rows, outputs)`.
+Softmax is the one activation that is not elementwise. All arrays are `(rows, outputs)`, and
+`a` is what `outputs` gave for the logits `z`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from .activations import SOFTMAX, Activation, curvature_of
+from .activations import IDENTITY, SOFTMAX, Activation, activate, curvature_of, times_slope
 from .backend import Array, Namespace, Workspace
 
 
@@ -36,47 +37,72 @@ def log_softmax_vjp(work: Workspace, logs: Array, grad_logs: Array) -> Array:
     return work.fuse(_subtract_share)(grad_logs, logs, work.engine.row_sum(grad_logs))[0]
 
 
+def _powers(xp: Namespace, powers: Array, z: Array, largest: Array) -> tuple[Array]:
+    return (xp.exp(z - largest),)
+
+
+def _shares(xp: Namespace, powers: Array, total: Array) -> tuple[Array]:
+    powers /= total
+    return (powers,)
+
+
 def outputs(work: Workspace, f: Activation, z: Array) -> Array:
-    device = work.device
+    if f is IDENTITY:
+        return z
+    a = work.buffer("outputs", z.shape[-1], narrow=True)
     if f is not SOFTMAX:
-        return f.value(device.xp, z)
-    powers = device.xp.exp(z - device.row_max(z))
-    powers /= device.row_sum(powers)
-    return powers
+        return work.fuse(activate, f)(a, z)[0]
+    (powers,) = work.fuse(_powers)(a, z, work.engine.row_max(z))
+    return work.fuse(_shares)(powers, work.engine.row_sum(powers))[0]
 
 
-def outputs_vjp(work: Workspace, f: Activation, z: Array, grad_a: Array) -> Array:
-    """A derivative by the outputs as one by the logits.
+def _softmax_vjp(xp: Namespace, out: Array, a: Array, grad_a: Array, mean: Array) -> tuple[Array]:
+    return (a * (grad_a - mean),)
+
+
+def outputs_vjp(
+    work: Workspace, f: Activation, z: Array, a: Array, grad_a: Array, name: str = "grad_logits"
+) -> Array:
+    """A derivative by the outputs as one by the logits. `name` is that of its buffer.
 
     The Jacobian is symmetric, so this also turns a change of the logits into one of the outputs.
     """
-    return pullback_of_outputs(work, f, z, outputs(work, f, z))(grad_a)
-
-
-def pullback_of_outputs(
-    work: Workspace, f: Activation, z: Array, a: Array
-) -> Callable[[Array], Array]:
-    """`outputs_vjp` for any number of derivatives, given the outputs `a`."""
-    device = work.device
+    if f is IDENTITY:
+        return grad_a
+    out = work.buffer(name, z.shape[-1], narrow=True)
     if f is SOFTMAX:
-        return lambda grad_a: a * (grad_a - device.row_sum(a * grad_a))
-    slope = f.slope(device.xp, z, a) + device.zeros(z.shape)  # A constant may be a Python float.
-    return lambda grad_a: device.floats(grad_a * slope)
+        return work.fuse(_softmax_vjp)(out, a, grad_a, work.engine.row_dot(a, grad_a))[0]
+    return work.fuse(times_slope, f)(out, grad_a, z, a)[0]
+
+
+def _times_curvature(xp: Namespace, f: Activation, out: Array, *operands: Array) -> tuple[Array]:
+    grad_a, dz, z, a = operands
+    return (grad_a * (dz * curvature_of(f, "hvp")(xp, z, a)),)
+
+
+def _softmax_vjp_tangent(xp: Namespace, out: Array, *operands: Array) -> tuple[Array]:
+    a, da, grad_a, mean, d_mean = operands
+    return (da * (grad_a - mean) - a * d_mean,)
 
 
 def tangent_of_outputs_vjp(
-    work: Workspace, f: Activation, z: Array, grad_a: Array, dz: Array
+    work: Workspace, f: Activation, z: Array, a: Array, grad_a: Array, dz: Array
 ) -> Array:
     """The change of `outputs_vjp` when the logits change by `dz`."""
-    device, a = work.device, outputs(work, f, z)
+    out = work.buffer("d_grad_logits", z.shape[-1], narrow=True)
     if f is not SOFTMAX:
-        return grad_a * (dz * curvature_of(f, "hvp")(device.xp, z, a))
-    da = outputs_vjp(work, f, z, dz)
-    return da * (grad_a - device.row_sum(a * grad_a)) - a * device.row_sum(da * grad_a)
+        return work.fuse(_times_curvature, f)(out, grad_a, dz, z, a)[0]
+    da = outputs_vjp(work, f, z, a, dz, "d_outputs")
+    means = (work.engine.row_dot(each, grad_a) for each in (a, da))
+    return work.fuse(_softmax_vjp_tangent)(out, a, da, grad_a, *means)[0]
 
 
 def output_cotangents(work: Workspace, f: Activation, z: Array, scale: Array) -> Iterator[Array]:
-    """For each output `k`, the derivative of `(scale * outputs)[:, k]` by the logits."""
-    pullback = pullback_of_outputs(work, f, z, outputs(work, f, z))
-    for k in range(z.shape[-1]):
-        yield pullback(scale * work.device.eye(1, z.shape[-1], k))
+    """For each output `k`, the derivative of `(scale * outputs)[:, k]` by the logits.
+
+    It is not for recording, and each lasts until the next is asked for.
+    """
+    a, width = outputs(work, f, z), z.shape[-1]
+    scale = scale + work.device.zeros(z.shape)
+    for k in range(width):
+        yield outputs_vjp(work, f, z, a, scale * work.device.eye(1, width, k))

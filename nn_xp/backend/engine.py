@@ -100,6 +100,18 @@ class Engine:
         total += self.matmul(a, b)
         return total
 
+    def outer(self, left: Array, right: Array, out: Array = None) -> Array:
+        """Each row's outer product, as one row."""
+        xp, factors = self.device.xp, (left[..., None], right[..., None, :])
+        if out is None:
+            products = factors[0] * factors[1]
+            return xp.reshape(products, (*products.shape[:-2], -1))
+        xp.multiply(*factors, out=out.reshape(*out.shape[:-1], left.shape[-1], -1))
+        return out
+
+    def assign(self, out: Array, values: Array) -> Array:
+        return self.device.assign(out, values)
+
     def sparse_matmul(self, a: Any, b: Array, out: Array = None) -> Array:
         """`a @ b` for `SparseRows` or their transpose, in time that grows with their entries."""
         raise NotImplementedError

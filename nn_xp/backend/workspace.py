@@ -7,6 +7,7 @@ from typing import Any
 from .device import Array, Device, Shape
 from .engine import Engine, Kernel, Replay, Unrecordable, are_built_in, call_eagerly
 from .engines import eager_engine
+from .sparse import SparseRows
 from .tracing import TracedKernel
 
 
@@ -19,6 +20,8 @@ class Workspace:
     A pass that is recorded keeps to `fuse`, `call` and the operations of `engine`. What it does
     with `device` or `xp` would happen only once.
     """
+
+    _inputs: tuple[Array, Array] = None, None
 
     def __init__(
         self, device: Device, stack: Shape, rows: int, engine: Engine | None = None
@@ -44,6 +47,11 @@ class Workspace:
         except Unrecordable as obstacle:  # Nothing has run, and the buffers suit either engine.
             self.engine = eager_engine(self.device, str(obstacle))
         return self.record(step, rows)
+
+    def require_eager(self, what: str) -> None:
+        """Call this before work that does not keep to what can be recorded."""
+        if self.engine.records:
+            raise Unrecordable(f"{what} cannot be recorded")
 
     def is_stale(self) -> bool | None:
         """Whether a user's function has changed since it was recorded; None if none can tell."""
@@ -71,8 +79,22 @@ class Workspace:
         both: tuple[Array, Array] = self._buffers[name]
         return both
 
+    def with_ones(self, x: Array) -> Array:
+        """`[1, x]`. A solver's rows are the same in each pass, and are copied only once."""
+        if type(x) is SparseRows:
+            return x
+        if self._inputs[0] is not x:
+            self._inputs = x, self.device.with_ones(x)
+        return self._inputs[1]
+
     def _cut(self, buffer: Array) -> Array:
         return None if buffer is None else buffer[..., : self.rows, :]
+
+    def filled(self, name: Hashable, width: int, values: Array) -> Array:
+        """A buffer with `values` broadcast over it."""
+        if (buffer := self.buffer(name, width)) is None:
+            return values + self.device.zeros((*self.stack, self.rows, width))
+        return self.engine.assign(buffer, values)
 
     def per_member(self, name: Hashable, *shape: int) -> Array:
         """Room for `(*stack, *shape)`, such as a gradient."""

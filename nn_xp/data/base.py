@@ -12,7 +12,7 @@ from ..checks import unexpected
 class Batch(NamedTuple):
     """Rows that are ready for a pass. They have an axis of members if each has its own rows."""
 
-    inputs: Array  # [1, x]
+    x: Array  # In any type of number. `SparseRows` have the column of ones already.
     targets: Array
     weight: Array  # Over the mean weight: a column, a matrix, or None if all are 1.
     offset: Array  # What is added to the logits, or None.

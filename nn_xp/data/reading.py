@@ -45,10 +45,10 @@ class Reader:
 
     def batch(self, rows: Array | slice) -> Batch:
         if isinstance(self.data.x, SparseRows):
-            inputs = self.data.x.picking(self.numbers(rows))
+            x = self.data.x.picking(self.numbers(rows))
         else:
-            inputs = self.device.with_ones(self.x(rows))
-        batch = Batch(inputs, self.targets(rows), self.weights(rows), self.offsets(rows))
+            x = self.device.move(self.x(rows))
+        batch = Batch(x, self.targets(rows), self.weights(rows), self.offsets(rows))
         return self._with_slopes(batch, rows) if self.data.has_slopes else batch
 
     def _with_slopes(self, batch: Batch, rows: Array | slice) -> Batch:

@@ -107,8 +107,7 @@ class Epochs:
         device, batches = self.device, self.batches
 
         own = _why_own_gradient(objective)
-        reason = own or (None if objective.loss.is_recordable else "a RowCost is not elementwise")
-        engine = eager_engine(device, reason) if reason else fastest_engine(device)
+        engine = eager_engine(device, own) if own else fastest_engine(device)
         # An objective's own gradient has the penalty in it.
         terms = objective.replace(l2=0.0) if own else objective
         self.step = Step(terms, recipe, batches, state, engine, self.trainable)
@@ -124,7 +123,7 @@ class Epochs:
         step.scalars.start(self.device, self.rates.scalars(done, self.count))
 
     def validator(self, validation: Objective) -> Validate:
-        if validation.data.has_slopes or not validation.loss.is_recordable:
+        if validation.data.has_slopes:
             return eager_validation(validation, self.device, self.stack)
         self._validator = Validator(validation, self.stack, self.device)
         return self._validate

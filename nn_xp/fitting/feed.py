@@ -10,7 +10,7 @@ from typing import Any
 
 from ..backend import Array, Device, Engine, SparseRows, Workspace
 from ..backprop import add
-from ..data import ArrayData, Batch, Data, LazyRows
+from ..data import ArrayData, Data, LazyRows
 from .batches import Span
 
 # Steps whose costs are added up in the run's own float type, before rounding would show.
@@ -66,8 +66,8 @@ class Feed:
         if self._offsets is not None:
             _fill(span, self._offsets, reader.offsets(rows))
 
-    def batch(self, work: Workspace, counter: Any, is_weighted: bool) -> Batch:
-        """The current step's `work.rows` rows."""
+    def batch(self, work: Workspace, counter: Any, is_weighted: bool) -> tuple[Array, ...]:
+        """The current step's `work.rows` rows: `[1, x]`, the targets, any weights and offsets."""
         engine, used = work.engine, (..., slice(work.rows), slice(None))
         if self._x is None:
             inputs = engine.entry(self._padded, counter)[used]
@@ -80,7 +80,7 @@ class Feed:
                 inputs = self._padded[used]
         weight = engine.entry(self._weights, counter)[used] if is_weighted else None
         offset = None if self._offsets is None else engine.entry(self._offsets, counter)[used]
-        return Batch(inputs, engine.entry(self._targets, counter)[used], weight, offset)
+        return inputs, engine.entry(self._targets, counter)[used], weight, offset
 
 
 def _is_ready(data: ArrayData, device: Device) -> bool:

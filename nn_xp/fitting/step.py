@@ -139,7 +139,7 @@ class Step:
     def backpropagate(self, micro: MicroBatch, work: Workspace, counter: Any) -> None:
         """Add the micro-batch's costs to the accumulator, and its gradient to that of the batch."""
         state, dropout = self.state, None
-        inputs, y, weight, offset, *_ = self.feed.batch(work, counter, micro.is_weighted)
+        inputs, y, weight, offset = self.feed.batch(work, counter, micro.is_weighted)
         if self.recipe.dropout:
             key = work.engine.entry(self.keys.table, counter)
             dropout = Dropout(self.seeds, key, *self.dropping)

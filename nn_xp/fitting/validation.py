@@ -22,7 +22,7 @@ class _Scoring:
         self.accumulator = LossAccumulator(work, self._loss.terms(net.n_outputs))
 
     def __call__(self, micro: MicroBatch, work: Workspace, counter: Any) -> None:
-        inputs, y, weight, offset, *_ = self.feed.batch(work, counter, micro.is_weighted)
+        inputs, y, weight, offset = self.feed.batch(work, counter, micro.is_weighted)
         tape = forward(work, self._layers, self.params, inputs, None, offset)
         self.accumulator.add(work, self._loss.costs(work, tape[-1].a, y, weight))
 

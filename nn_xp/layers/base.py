@@ -64,7 +64,10 @@ class Layer:
         raise self._lacks("backward", "a derivative")
 
     def jvp(self, xp: Namespace, params: Array, x: Array, d_params: Array, dx: Array) -> Array:
-        """The change of `a` along `d_params` and `dx`. Only `hvp` and `dy_dx` need it."""
+        """The change of `a` along `d_params` and `dx`. `hvp` and `dy_dx` need it.
+
+        With it, a Jacobian of more outputs than inputs takes the quicker forward mode.
+        """
         raise self._lacks("jvp", "hvp or dy_dx")
 
     def backward_jvp(
@@ -91,6 +94,10 @@ class Layer:
     def is_built_in(self) -> bool:
         """Whether its class is. It may still hold a user's activation or layer."""
         return type(self).__module__.startswith(f"{__package__}.")
+
+    @property
+    def has_jvp(self) -> bool:
+        return type(self).jvp is not Layer.jvp
 
     def bind(self, site: Site) -> BoundLayer:
         return BoundLayer(self, site)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..activations import Activation
 from ..backend import HOST, Array, Device, Namespace, Workspace, is_array
-from ..backprop import LayerCache, Tangent, copy
+from ..backprop import LayerCache, Outer, Tangent, copy, sum_of
 from ..checks import unexpected, whole_number
 from ..dropout import Dropout
 
@@ -122,13 +122,7 @@ class BoundLayer:
 
     def delta(self, work: Workspace, cache: LayerCache, grad_a: Array) -> Any:
         """It may write over `grad_a`, unless the layer is the last."""
-        block, out = (
-            self.block(work.device, cache.params),
-            work.buffer(("grad_x", self), self.fan_in),
-        )
-        room = work.per_member(("grad", self), *block.shape[-2:]) if self.blocks else None
-        kernel = work.call(_backward, self, "backward")
-        return grad_a, *kernel(out, room, block, cache.inputs[..., 1:], grad_a)
+        return grad_a, *self._pull(work, cache, "backward", "grad", grad_a)
 
     def grad_x(self, work: Workspace, cache: LayerCache, delta: Any) -> Array:
         return delta[1]
@@ -141,30 +135,55 @@ class BoundLayer:
             return list(delta[2:])
         return list(work.fuse(copy)(self.block(work.device, flat), delta[2]))
 
-    def grad_params_of_rows(self, work: Workspace, cache: LayerCache, delta: Any) -> list[Array]:
-        """The same before the sum over rows, with an axis of rows in front of each block."""
-        return self._pull(work, cache, "backward", True, delta[0])[1:] if self.blocks else []
+    def outers(self, work: Workspace, cache: LayerCache, delta: Any) -> list[Outer]:
+        """The same before the sum over rows."""
+        return self._pull_each_row(work, cache, "backward", delta[0])
 
     def _pull(
-        self, work: Workspace, cache: LayerCache, method: str, of_rows: bool, *more: Array
-    ) -> list[Array]:
-        """`grad_x` and any block, by one of the layer's two backward methods, with no buffers."""
-        arguments = [self.block(work.device, cache.params), cache.inputs[..., 1:], *more]
-        if of_rows:  # Each row is a batch of its own.
-            for i, a in enumerate(arguments):
-                if a is not None:
-                    arguments[i] = a[..., None, :, :] if i in _BLOCKS[method] else a[..., None, :]
-        grad_x, *blocks = work.call(_backward, self, method)(None, None, *arguments)
-        return [grad_x[..., 0, :] if of_rows else grad_x, *blocks]
+        self, work: Workspace, cache: LayerCache, method: str, name: str, *more: Array
+    ) -> tuple[Array, ...]:
+        """`grad_x` and any block, by one of its two backward methods, in buffers of this name."""
+        block, out = self.block(work.device, cache.params), work.buffer((name, self), self.fan_in)
+        room = work.per_member((name, self), *block.shape[-2:]) if self.blocks else None
+        return work.call(_backward, self, method)(out, room, block, cache.inputs[..., 1:], *more)
+
+    def _pull_each_row(
+        self, work: Workspace, cache: LayerCache, method: str, *more: Array
+    ) -> list[Outer]:
+        """The block again, with each row as a batch of its own."""
+        if not self.blocks:
+            return []
+        work.require_eager(f"a gradient of {self.name} for each row")
+        arguments = [
+            a[..., None, :, :] if i in _BLOCKS[method] else a[..., None, :]
+            for i, a in enumerate(
+                [self.block(work.device, cache.params), cache.inputs[..., 1:], *more]
+            )
+        ]
+        _, block = work.call(_backward, self, method)(None, None, *arguments)
+        return self._as_outers(work, cache, [block])
+
+    def _as_outers(self, work: Workspace, cache: LayerCache, blocks: list[Array]) -> list[Outer]:
+        """From its blocks of each row's gradient. The other factor is the column of ones."""
+        return [Outer(self.start, cache.inputs[..., :1], work.device.flatten(blocks))]
 
     # Tangent. `dq` is the change of `q` along a direction. These rules are for no dropout.
 
+    @property
+    def has_tangent(self) -> bool:
+        return self.layer.has_jvp
+
     def tangent(self, work: Workspace, cache: LayerCache, d_params: Array, dx: Array) -> Tangent:
-        """`dx` is None if the layer's inputs stay as they are."""
-        device, x = work.device, cache.inputs[..., 1:]
-        changes = self.block(device, d_params), device.zeros(x.shape) if dx is None else dx
-        block = self.block(device, cache.params)
-        return Tangent(work.call(_forward, self, "jvp")(None, block, x, *changes)[0], changes)
+        """`d_params` or `dx` is None if it stays as it is."""
+        block, d_block = (self.block(work.device, each) for each in (cache.params, d_params))
+        if self.blocks and d_params is None:
+            d_block = work.constant(("zeros", self), np.zeros(block.shape[-2:]))
+        if dx is None:
+            dx = work.filled(("dx", self), self.fan_in, work.constant("zero", np.zeros((1, 1))))
+        da, x = work.buffer(("da", self), self.fan_out), cache.inputs[..., 1:]
+        return Tangent(
+            work.call(_forward, self, "jvp")(da, block, x, d_block, dx)[0], (d_block, dx)
+        )
 
     def tangent_of_backward(
         self,
@@ -172,16 +191,24 @@ class BoundLayer:
         cache: LayerCache,
         tangent: Tangent,
         grads: tuple[Array, Array],
+        flat: Array,
         of_rows: bool,
-    ) -> tuple[list[Array], tuple[Array, Array]]:
+    ) -> tuple[list[Any], tuple[Array, Array]]:
         """From `grad_a` and its change: the change of its blocks, and `grad_x` with its change."""
         grad_a, d_grad_a = grads
-        through_grad = self._pull(work, cache, "backward", of_rows, d_grad_a)
-        own = self._pull(work, cache, "backward_jvp", of_rows, grad_a, *tangent.saved)
-        d_grad_x, *blocks = (a + b for a, b in zip(through_grad, own, strict=True))
+        through_grad = self._pull(work, cache, "backward", "through", d_grad_a)
+        own = self._pull(work, cache, "backward_jvp", "own", grad_a, *tangent.saved)
+        outs = work.buffer(("d_grad_x", self), self.fan_in), self.block(work.device, flat)
+        d_grad_x, *parts = (
+            a + b if out is None else work.fuse(sum_of)(out, a, b)[0]
+            for out, a, b in zip(outs, through_grad, own, strict=False)
+        )
+        if of_rows:
+            parts = self._pull_each_row(work, cache, "backward", d_grad_a)
+            parts += self._pull_each_row(work, cache, "backward_jvp", grad_a, *tangent.saved)
         # With no parameters before it, the pass ends here.
-        grad_x = self._pull(work, cache, "backward", False, grad_a)[0] if self.start > 0 else None
-        return blocks, (grad_x, d_grad_x)
+        grad_x = self._pull(work, cache, "backward", "grad", grad_a)[0] if self.start > 0 else None
+        return parts, (grad_x, d_grad_x)
 
 
 Chain = tuple[BoundLayer, ...]

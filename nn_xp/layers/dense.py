@@ -7,9 +7,9 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from ..activations import SOFTMAX, Activation, as_activation, curvature_of
+from ..activations import SOFTMAX, Activation, activate, as_activation, curvature_of, times_slope
 from ..backend import Array, Namespace, SparseRows, Workspace
-from ..backprop import LayerCache, Tangent, copy, multiply
+from ..backprop import LayerCache, Outer, Tangent, copy, multiply
 from ..checks import unexpected, whole_number
 from ..dropout import Dropout, keep_factor
 from ..tags import stored
@@ -63,10 +63,6 @@ class Dense(Layer):
         return BoundLayer(self, site) if is_rewritten else BoundDense(self, site)
 
 
-def _activate(xp: Namespace, f: Activation, a: Array, z: Array) -> tuple[Array]:
-    return (f.value(xp, z),)
-
-
 def _activate_and_drop(
     xp: Namespace, f: Activation, a: Array, slope: Array, z: Array, seeds: Array, *operands: Array
 ) -> tuple[Array, Array]:
@@ -76,9 +72,17 @@ def _activate_and_drop(
     return dropped, mask
 
 
-def _times_slope(xp: Namespace, f: Activation, delta: Array, z: Array, a: Array) -> tuple[Array]:
+def _delta(xp: Namespace, f: Activation, delta: Array, z: Array, a: Array) -> tuple[Array]:
     delta *= f.slope(xp, z, a)
     return (delta,)
+
+
+def _deltas(
+    xp: Namespace, f: Activation, delta: Array, d_delta: Array, *operands: Array
+) -> tuple[Array, Array]:
+    grad_a, d_grad_a, dz, z, a = operands
+    slope, curvature = f.slope(xp, z, a), curvature_of(f, "hvp")(xp, z, a)
+    return grad_a * slope, d_grad_a * slope + grad_a * (dz * curvature)
 
 
 def _product(work: Workspace, inputs: Array, right: Array, out: Array) -> Array:
@@ -107,10 +111,10 @@ class BoundDense(BoundLayer):
         if f is None:
             a = activated = z
         elif self.gives_logits:  # The loss writes over them.
-            (activated,) = work.fuse(_activate, f)(work.buffer(("f", self), self.fan_out), z)
+            (activated,) = work.fuse(activate, f)(work.buffer(("f", self), self.fan_out), z)
             (a,) = work.fuse(copy)(a, activated)
         elif dropout is None:
-            a = activated = work.fuse(_activate, f)(a, z)[0]
+            a = activated = work.fuse(activate, f)(a, z)[0]
         else:
             slope, activated = work.buffer(("slope", self), self.fan_out), None
             seeds = dropout.seeds[self.start][..., : work.rows, :]
@@ -129,7 +133,7 @@ class BoundDense(BoundLayer):
         _, z, a, dropped_slope = cache.saved
         if dropped_slope is not None:
             return work.fuse(multiply)(grad_a, dropped_slope)[0]
-        return work.fuse(_times_slope, self.activation)(grad_a, z, a)[0]
+        return work.fuse(_delta, self.activation)(grad_a, z, a)[0]
 
     def grad_x(self, work: Workspace, cache: LayerCache, delta: Array) -> Array:
         """`delta @ W[1:].T`, of shape `(rows, fan_in)`."""
@@ -143,19 +147,30 @@ class BoundDense(BoundLayer):
         grad_weights = _product(work, cache.inputs.mT, delta, self.block(work.device, flat))
         return self.grad_blocks(work, cache.params, grad_weights, flat)
 
-    def grad_params_of_rows(self, work: Workspace, cache: LayerCache, delta: Any) -> list[Array]:
-        return self.grad_blocks(work, cache.params, outer(work, cache.inputs, delta, True), None)
+    def outers(self, work: Workspace, cache: LayerCache, delta: Any) -> list[Outer]:
+        return [Outer(self.start, cache.inputs, delta)]
 
     # Tangent.
 
+    has_tangent = True
+
     def tangent(self, work: Workspace, cache: LayerCache, d_params: Array, dx: Array) -> Tangent:
         """`dz = [1, x] @ dW + dx @ W[1:]` and `da = dz * f'(z)`."""
-        device, f, (weights, z, a, _) = work.device, self.activation, cache.saved
-        d_weights = self.d_weights(work, cache.params, d_params)
-        dz = device.matmul(cache.inputs, d_weights)
-        if dx is not None:
-            dz += device.matmul(dx, weights[..., 1:, :])
-        return Tangent(dz * f.slope(device.xp, z, a) if f else dz, (d_params, d_weights, dx, dz))
+        f, (weights, z, a, _) = self.activation, cache.saved
+        dz, d_weights = work.buffer(("dz", self), self.fan_out), None
+        if d_params is None:
+            dz = work.engine.matmul(dx, weights[..., 1:, :], dz)
+        else:
+            d_weights = self.d_weights(work, cache.params, d_params)
+            dz = _product(work, cache.inputs, d_weights, dz)
+            if dx is not None:
+                dz = work.engine.add_product(dz, dx, weights[..., 1:, :])
+        da = (
+            work.fuse(times_slope, f)(work.buffer(("da", self), self.fan_out), dz, z, a)[0]
+            if f
+            else dz
+        )
+        return Tangent(da, (d_params, d_weights, dx, dz))
 
     def tangent_of_backward(
         self,
@@ -163,26 +178,61 @@ class BoundDense(BoundLayer):
         cache: LayerCache,
         tangent: Tangent,
         grads: tuple[Array, Array],
+        flat: Array,
         of_rows: bool,
-    ) -> tuple[list[Array], tuple[Array, Array]]:
+    ) -> tuple[list[Any], tuple[Array, Array]]:
         """The product rule on each line of the backward pass."""
-        device, xp, f = work.device, work.device.xp, self.activation
-        (weights, z, a, _), (d_params, d_weights, dx, dz) = cache.saved, tangent.saved
-        delta, d_delta = grad_a, d_grad_a = grads
-        if f is not None:
-            slope, curvature = f.slope(xp, z, a), curvature_of(f, "hvp")(xp, z, a)
-            delta, d_delta = grad_a * slope, d_grad_a * slope + grad_a * (dz * curvature)
-        d_grad_weights, grad_x, d_grad_x = outer(work, cache.inputs, d_delta, of_rows), None, None
-        if dx is not None:
-            d_inputs = xp.concat([device.zeros((*dx.shape[:-1], 1)), dx], axis=-1)
-            d_grad_weights = d_grad_weights + outer(work, d_inputs, delta, of_rows)
+        engine, (weights, z, a, _), (_, d_weights, _, dz) = work.engine, cache.saved, tangent.saved
+        delta, d_delta = grads
+        if self.activation is not None:
+            outs = (work.buffer((name, self), self.fan_out) for name in ("delta", "d_delta"))
+            delta, d_delta = work.fuse(_deltas, self.activation)(*outs, *grads, dz, z, a)
+        grad_x = d_grad_x = None
         if self.start > 0:  # Otherwise no parameters lie before it, and the pass ends.
-            back, d_back = weights[..., 1:, :].mT, d_weights[..., 1:, :].mT
-            grad_x = device.matmul(delta, back)
-            d_grad_x = device.matmul(d_delta, back) + device.matmul(delta, d_back)
-        return self.d_grad_blocks(work, cache, d_params, delta, d_grad_weights), (grad_x, d_grad_x)
+            grad_x, out = (
+                self.grad_x(work, cache, delta),
+                work.buffer(("d_grad_x", self), self.fan_in),
+            )
+            d_grad_x = engine.matmul(d_delta, weights[..., 1:, :].mT, out)
+            if d_weights is not None:
+                d_grad_x = engine.add_product(d_grad_x, delta, d_weights[..., 1:, :].mT)
+        if of_rows:
+            return self.d_outers(work, cache, tangent, delta, d_delta), (grad_x, d_grad_x)
+        return self.d_grad_params(work, cache, tangent, delta, d_delta, flat), (grad_x, d_grad_x)
 
-    # `W` is the block itself. A subclass computes it from its blocks, and overrides these four.
+    def d_grad_params(
+        self,
+        work: Workspace,
+        cache: LayerCache,
+        tangent: Tangent,
+        delta: Array,
+        d_delta: Array,
+        flat: Array,
+    ) -> list[Array]:
+        """`[1, x].T @ d_delta + [0, dx].T @ delta`."""
+        device, dx = work.device, tangent.saved[2]
+        change = _product(work, cache.inputs.mT, d_delta, self.block(device, flat))
+        if dx is not None:
+            below = work.engine.add_product(change[..., 1:, :], dx.mT, delta)
+            if not device.in_place:
+                change = device.xp.concat([change[..., :1, :], below], axis=-2)
+        return [change]
+
+    def d_outers(
+        self, work: Workspace, cache: LayerCache, tangent: Tangent, delta: Array, d_delta: Array
+    ) -> list[Outer]:
+        """The same for each row."""
+        device, dx, terms = (
+            work.device,
+            tangent.saved[2],
+            [Outer(self.start, cache.inputs, d_delta)],
+        )
+        if dx is not None:
+            d_inputs = device.xp.concat([device.zeros((*dx.shape[:-1], 1)), dx], axis=-1)
+            terms.append(Outer(self.start, d_inputs, delta))
+        return terms
+
+    # `W` is the block itself. A subclass computes it from its blocks.
 
     def weights(self, work: Workspace, params: Array) -> Array:
         return work.device.matrix(params, *self.blocks[0])
@@ -194,16 +244,3 @@ class BoundDense(BoundLayer):
         self, work: Workspace, params: Array, grad_weights: Array, flat: Array
     ) -> list[Array]:
         return [grad_weights]
-
-    def d_grad_blocks(
-        self, work: Workspace, cache: LayerCache, d_params: Array, delta: Array, change: Array
-    ) -> list[Array]:
-        """The change of `grad_blocks`, given that of `grad_weights`."""
-        return [change]
-
-
-def outer(work: Workspace, inputs: Array, delta: Array, of_rows: bool) -> Array:
-    """`inputs.T @ delta`, or its term for each row."""
-    if of_rows:
-        return work.device.xp.multiply(inputs[..., None], delta[..., None, :])
-    return _product(work, inputs.mT, delta, None)

@@ -6,16 +6,17 @@ al., 2025, "Differentiable sparsity via D-gating"). Multiplied out, they are a `
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ..activations import Activation
 from ..backend import Array, Device, Namespace, Workspace
-from ..backprop import LayerCache, multiply
+from ..backprop import LayerCache, Outer, Tangent, multiplied_out, multiply
 from ..checks import unexpected
 from ..tags import stored
 from .bound import Block, Site
-from .dense import BoundDense, Dense, outer
+from .dense import BoundDense, Dense
 
 # Adam moves all parameters equally fast, so a gate that counts four times moves four times as fast.
 _GATE_UNIT = 4.0
@@ -114,6 +115,7 @@ class BoundGatedDense(BoundDense):
         return work.fuse(_scale)(out, raw, *self._scales(work, params, "gates"))[0]
 
     def d_weights(self, work: Workspace, params: Array, d_params: Array) -> Array:
+        work.require_eager("a tangent of the gates")
         raw, d_raw = (self.block(work.device, each) for each in (params, d_params))
         gates, factors, ungated = self._scales(work, params, "gates")
         d_gates = self._scales(work, d_params, "d_gates")[0]
@@ -137,10 +139,36 @@ class BoundGatedDense(BoundDense):
             grad_gates,
         ]
 
-    def d_grad_blocks(
-        self, work: Workspace, cache: LayerCache, d_params: Array, delta: Array, change: Array
+    def outers(self, work: Workspace, cache: LayerCache, delta: Any) -> list[Outer]:
+        of_weights = self._each_row(work, super().outers(work, cache, delta))
+        return self._as_outers(work, cache, self.grad_blocks(work, cache.params, of_weights, None))
+
+    def d_outers(
+        self, work: Workspace, cache: LayerCache, tangent: Tangent, delta: Array, d_delta: Array
+    ) -> list[Outer]:
+        """Along the inputs alone, which is all that derivative targets need."""
+        change = self._each_row(work, super().d_outers(work, cache, tangent, delta, d_delta))
+        return self._as_outers(work, cache, self.grad_blocks(work, cache.params, change, None))
+
+    def _each_row(self, work: Workspace, terms: list[Outer]) -> Array:
+        """These terms of a gradient by `W`, as a matrix for each row."""
+        work.require_eager("the gates' gradient for each row")
+        flat = multiplied_out(work, terms)
+        return work.device.xp.reshape(flat, (*flat.shape[:-1], *self.blocks[0][1:]))
+
+    def d_grad_params(
+        self,
+        work: Workspace,
+        cache: LayerCache,
+        tangent: Tangent,
+        delta: Array,
+        d_delta: Array,
+        flat: Array,
     ) -> list[Array]:
-        grad_weights = outer(work, cache.inputs, delta, of_rows=change.ndim > cache.params.ndim + 1)
-        through_grad = self.grad_blocks(work, cache.params, change, None)
-        own = self.grad_blocks(work, d_params, grad_weights, None, ungated=False)
-        return [a + b for a, b in zip(through_grad, own, strict=True)]
+        (change,) = super().d_grad_params(work, cache, tangent, delta, d_delta, flat)
+        blocks, d_params = self.grad_blocks(work, cache.params, change, flat), tangent.saved[0]
+        if d_params is not None:
+            grad_weights = work.device.matmul(cache.inputs.mT, delta)
+            for i, own in enumerate(self.grad_blocks(work, d_params, grad_weights, None, False)):
+                blocks[i] += own
+        return blocks

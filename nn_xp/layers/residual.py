@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..backend import Array, Namespace, Workspace
-from ..backprop import LayerCache, Tangent, forward, jvp, jvp_of_backward, vjp
+from ..backend import Array, Workspace
+from ..backprop import LayerCache, Outer, Tangent, forward, jvp, jvp_of_backward, sum_of, vjp
 from ..checks import unexpected
 from ..dropout import Dropout
 from ..tags import stored
@@ -44,10 +44,6 @@ class Residual(Layer):
         return BoundResidual(self, site)
 
 
-def _sum(xp: Namespace, out: Array, a: Array, b: Array) -> tuple[Array]:
-    return (a + b,)
-
-
 class BoundResidual(BoundLayer):
     """Its cache saves its layers' tape, and its delta is `grad_a` with their pullback."""
 
@@ -67,27 +63,27 @@ class BoundResidual(BoundLayer):
         self, work: Workspace, params: Array, inputs: Array, dropout: Dropout | None
     ) -> LayerCache:
         tape, (outputs, a) = forward(work, self._chain, params, inputs, dropout), self._room(work)
-        (a,) = work.fuse(_sum)(a, inputs[..., 1:], tape[-1].a)
+        (a,) = work.fuse(sum_of)(a, inputs[..., 1:], tape[-1].a)
         return LayerCache(self, params, inputs, a, self._with_ones(work, a, outputs), tape)
 
     def delta(self, work: Workspace, cache: LayerCache, grad_a: Array) -> Any:
         return grad_a, vjp(work, cache.saved, grad_a)
 
     def grad_x(self, work: Workspace, cache: LayerCache, delta: Any) -> Array:
-        out = work.buffer(("grad_x", self), self.fan_in)
-        return work.fuse(_sum)(out, delta[0], delta[1].grad_inputs())[0]
+        return self._sum(work, "grad_x", delta[0], delta[1].grad_inputs())
 
     def grad_params(
         self, work: Workspace, cache: LayerCache, delta: Any, flat: Array
     ) -> list[Array]:
         return list(delta[1].blocks(flat))
 
-    def grad_params_of_rows(self, work: Workspace, cache: LayerCache, delta: Any) -> list[Array]:
-        return list(delta[1].blocks_of_rows())
+    def outers(self, work: Workspace, cache: LayerCache, delta: Any) -> list[Outer]:
+        return list(delta[1].outers())
 
     def tangent(self, work: Workspace, cache: LayerCache, d_params: Array, dx: Array) -> Tangent:
         tangents = jvp(work, cache.saved, d_params, dx)
-        return Tangent(tangents[-1].a if dx is None else dx + tangents[-1].a, tangents)
+        da = tangents[-1].a
+        return Tangent(da if dx is None else self._sum(work, "da", dx, da), tangents)
 
     def tangent_of_backward(
         self,
@@ -95,7 +91,14 @@ class BoundResidual(BoundLayer):
         cache: LayerCache,
         tangent: Tangent,
         grads: tuple[Array, Array],
+        flat: Array,
         of_rows: bool,
-    ) -> tuple[list[Array], tuple[Array, Array]]:
-        blocks, inner = jvp_of_backward(work, cache.saved, tangent.saved, grads, of_rows)
-        return blocks, (grads[0] + inner[0], grads[1] + inner[1]) if self.start > 0 else inner
+    ) -> tuple[list[Any], tuple[Array, Array]]:
+        parts, inner = jvp_of_backward(work, cache.saved, tangent.saved, grads, flat, of_rows)
+        if self.start == 0:
+            return parts, inner
+        grad_x = self._sum(work, "grad_x", grads[0], inner[0])
+        return parts, (grad_x, self._sum(work, "d_grad_x", grads[1], inner[1]))
+
+    def _sum(self, work: Workspace, name: str, a: Array, b: Array) -> Array:
+        return work.fuse(sum_of)(work.buffer((name, self), self.fan_in), a, b)[0]

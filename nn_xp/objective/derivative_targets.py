@@ -5,45 +5,53 @@ of that output along `dx`, so the product's gradient is the change of the output
 `dx`. With the weighted misses for `dx`, that is the gradient of their cost.
 """
 
-from collections.abc import Iterator
+import numpy as np
 
 from ..activations import Activation
-from ..backend import Array, NoBuffers, Workspace
-from ..backprop import Tape, jvp, jvp_of_backward, vjp
-from ..outputs import output_cotangents, tangent_of_outputs_vjp
+from ..backend import Array, Namespace, Workspace
+from ..backprop import Outer, Tape, add, jvp, jvp_of_backward, vjp
+from ..outputs import outputs, outputs_vjp, tangent_of_outputs_vjp
 
 
-class Jacobian:
-    """The outputs' derivatives by the inputs, for one forward pass. `f` is the output activation.
+def _misses(xp: Namespace, costs: Array, dx: Array, *operands: Array) -> tuple[Array, Array]:
+    values, targets, weight, scale = operands
+    misses = values - targets
+    weighted = misses * weight
+    return 0.5 * weighted * misses, weighted * scale
 
-    Its arrays, and the methods' arguments, are `(rows, outputs, inputs)`.
+
+class Slopes:
+    """Output `k`'s derivatives by the inputs, for one forward pass. `f` is the output activation.
+
+    Its `values`, and the arguments of its methods, are `(rows, inputs)`. It has the workspace's
+    buffers until the next backward pass, and the methods after `costs` write over `values`.
     """
 
-    def __init__(self, work: Workspace, tape: Tape, f: Activation) -> None:
-        # Every output's derivative is kept, so they cannot share buffers.
-        self._work = work = NoBuffers(work.device, work.stack, work.rows)
-        self._tape, self._f = tape, f
-        self._cotangents = list(output_cotangents(work, f, tape[-1].a, 1.0))
-        rows = [vjp(work, tape, each).grad_inputs() for each in self._cotangents]
-        self.values = work.device.xp.stack(rows, axis=-2)
+    def __init__(self, work: Workspace, tape: Tape, f: Activation, k: int) -> None:
+        self._work, self._tape, self._f, z = work, tape, f, tape[-1].a
+        self._a, width = outputs(work, f, z), z.shape[-1]
+        self._unit = work.filled("unit", width, work.constant(("unit", k), np.eye(1, width, k)))
+        self._cotangent = outputs_vjp(work, f, z, self._a, self._unit, "slopes' cotangent")
+        self.values = vjp(work, tape, self._cotangent).grad_inputs()
 
-    def grad_params(self, cotangent: Array) -> Array:
-        """The flat gradient of `sum(cotangent * values)`."""
-        outputs = range(len(self._cotangents))
-        return sum(self._gradient(k, cotangent[..., k, :], of_rows=False) for k in outputs)
+    def costs(self, targets: Array, weight: Array, scale: float) -> tuple[Array, Array]:
+        """The costs of its misses, and `scale` times their derivative by `values`."""
+        outs = (self._work.buffer(name, targets.shape[-1]) for name in ("slope costs", "misses"))
+        costs, dx = self._work.fuse(_misses)(*outs, self.values, targets, weight, scale)
+        return costs, dx
 
-    def grad_params_of_rows(self, scale: Array) -> Iterator[Array]:
-        """For each output and input in turn, each row's own gradient of `scale * values`."""
-        *_, outputs, inputs = self.values.shape
-        for k in range(outputs):
-            for i in range(inputs):
-                dx = scale[..., k, :] * self._work.device.eye(1, inputs, i)
-                yield self._gradient(k, dx, of_rows=True)
+    def grad_params(self, dx: Array, out: Array = None, delta: Array = None) -> Array:
+        """The flat gradient of `sum(dx * values)`, and of any `sum(delta * logits)` with it."""
+        return self._work.device.flatten(self._pull(dx, delta, out, of_rows=False), out)
 
-    def _gradient(self, k: int, dx: Array, of_rows: bool) -> Array:
-        work, tape, device, z = self._work, self._tape, self._work.device, self._tape[-1].a
-        tangents = jvp(work, tape, device.zeros(tape[0].params.shape), dx)
-        unit = device.eye(1, z.shape[-1], k)
-        d_cotangent = tangent_of_outputs_vjp(work, self._f, z, unit, tangents[-1].a)
-        grads = self._cotangents[k], d_cotangent
-        return device.flatten(jvp_of_backward(work, tape, tangents, grads, of_rows)[0])
+    def outers(self, dx: Array) -> list[Outer]:
+        """Each row's own gradient of `sum(dx * values)`."""
+        return self._pull(dx, None, None, of_rows=True)
+
+    def _pull(self, dx: Array, delta: Array, out: Array, of_rows: bool) -> list[Array]:
+        work, tape, z = self._work, self._tape, self._tape[-1].a
+        tangents = jvp(work, tape, None, dx)
+        change = tangent_of_outputs_vjp(work, self._f, z, self._a, self._unit, tangents[-1].a)
+        if delta is not None:
+            (change,) = work.fuse(add)(change, delta)
+        return jvp_of_backward(work, tape, tangents, (self._cotangent, change), out, of_rows)[0]

@@ -1,9 +1,8 @@
 """The objective and its derivatives, summed over the rows a chunk at a time."""
 
 import math
-import operator
-from collections.abc import Callable, Iterator
-from functools import cached_property, reduce
+from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from ..costs import AnyCost, constant_of
 from ..data import Batch, Data
 from ..losses import Loss, loss_for
 from ..network import Sequential
-from .derivative_targets import Jacobian
+from .derivative_targets import Slopes
 
 
 class Terms:
@@ -79,11 +78,11 @@ class Evaluator:
         limit, data = min(rows or self._work.rows, self._work.rows), self.data
         is_one_chunk = data.is_in_memory and data.count <= limit
         for batch in self._only_chunk if is_one_chunk else data.chunks(self.device, limit):
-            work = self._work.first(batch.inputs.shape[-2])
-            yield work, self._forward(work, params, batch), batch
+            work = self._work.first(batch.x.shape[-2])
+            yield work, self.forward(work, params, batch), batch
 
-    def _forward(self, work: Workspace, params: Array, batch: Batch) -> Tape:
-        return forward(work, self.net.chain, params, batch.inputs, None, batch.offset)
+    def forward(self, work: Workspace, params: Array, batch: Batch) -> Tape:
+        return forward(work, self.net.chain, params, work.with_ones(batch.x), None, batch.offset)
 
     @cached_property
     def _only_chunk(self) -> list[Batch]:
@@ -103,13 +102,11 @@ class Evaluator:
         """For each chunk, the terms of its rows' costs: the targets', then the slopes'."""
         for work, tape, batch in self.passes(params):
             costs = self.loss.costs(work, tape[-1].a, batch.targets, batch.weight)
-            if batch.slopes is not None:
-                of_slopes, _ = _slope_costs(self.device, self.jacobian(work, tape), batch)
-                costs = self.device.xp.concat([costs, of_slopes], axis=-1)
+            for k in range(self.net.n_outputs if batch.slopes is not None else 0):
+                targets = batch.slopes[..., k, :], batch.slope_weight[..., k, :]
+                own, _ = Slopes(work, tape, self.net.output, k).costs(*targets, 1.0)
+                costs = self.device.xp.concat([costs, own], axis=-1)
             yield costs
-
-    def jacobian(self, work: Workspace, tape: Tape) -> Jacobian:
-        return Jacobian(work, tape, self.net.output)
 
     def mean_cost(self, params: Array) -> Array:
         """The objective without its penalty."""
@@ -132,11 +129,13 @@ class Evaluator:
             else:
                 total += device.matrix_sum(costs)
                 gradient += pullback.grad_params(work.per_member("part", self.net.n_params))
-            if batch.slopes is not None:
-                jacobian = self.jacobian(work, tape)
-                costs, grad_slopes = _slope_costs(device, jacobian, batch)
+            for k in range(self.net.n_outputs if batch.slopes is not None else 0):
+                slopes = Slopes(work, tape, self.net.output, k)
+                costs, dx = slopes.costs(
+                    batch.slopes[..., k, :], batch.slope_weight[..., k, :], 1 / count
+                )
                 total += device.matrix_sum(costs)
-                gradient += jacobian.grad_params(grad_slopes / count)
+                gradient += slopes.grad_params(dx)
         if gradient is None:  # A small shard has no rows for some steps.
             total, gradient = device.zeros(self.stack), device.zeros(params.shape)
         total, gradient = self.comm.sum(device, total, gradient)
@@ -151,51 +150,7 @@ class Evaluator:
         total = self.device.zeros(params.shape)
         for work, tape, (_, y, weight, *_) in self.passes(params):
             z, tangents = tape[-1].a, jvp(work, tape, v)
-            d_delta = self.loss.delta_tangent(work, z, tangents[-1].a, y, weight)
-            _, delta = self.loss.costs_and_delta(work, z, y, weight, 1.0)
+            delta, d_delta = self.loss.deltas(work, z, tangents[-1].a, y, weight, 1.0)
             total += self.device.flatten(jvp_of_backward(work, tape, tangents, (delta, d_delta))[0])
         (product,) = self.mean(total)
         return product if self.decay is None else product + self.decay * v
-
-    # The network linearised at `params`, for Gauss-Newton methods. These are for one network.
-
-    def gauss_newton_rows(self, params: Array) -> Iterator[tuple[int, Array]]:
-        """Rows whose outer products add up to `J.T @ H @ J` over this process's rows.
-
-        `J` is a row's Jacobian, and `H` its cost's curvature. With a squared error, each block
-        belongs to the column of `costs` whose number comes with it.
-        """
-        device = self.device
-        for work, tape, batch in self.passes(params, device.rows_per_chunk(self.net.n_params)):
-            roots = self.loss.curvature_roots(work, tape[-1].a, batch.targets, batch.weight)
-            yield from enumerate(vjp(work, tape, root).grad_params_of_rows() for root in roots)
-            if batch.slopes is not None:
-                scale, first = device.xp.sqrt(batch.slope_weight), self.net.n_outputs
-                yield from enumerate(self.jacobian(work, tape).grad_params_of_rows(scale), first)
-
-    def gauss_newton(self, params: Array, part: Callable[[Array], Array]) -> Array:
-        """The mean of those products, for a `part` of the parameters and without the penalty."""
-        blocks = (part(rows) for _, rows in self.gauss_newton_rows(params))
-        products = (self.device.matmul(rows.mT, rows) for rows in blocks)
-        return self.mean(reduce(operator.iadd, products))[0]
-
-    def frozen_gradient(self, params: Array, moved: Array) -> Array:
-        """The gradient at `moved`, but with the Jacobians that the network has at `params`."""
-        device, total = self.device, self.device.zeros(params.shape)
-        for work, tape, batch in self.passes(moved):
-            _, delta = self.loss.costs_and_delta(work, tape[-1].a, batch.targets, batch.weight, 1.0)
-            if batch.slopes is not None:
-                _, grad_slopes = _slope_costs(device, self.jacobian(work, tape), batch)
-            tape = self._forward(work, params, batch)
-            total += vjp(work, tape, delta).grad_params()
-            if batch.slopes is not None:
-                total += self.jacobian(work, tape).grad_params(grad_slopes)
-        (gradient,) = self.mean(total)
-        return gradient if self.decay is None else gradient + self.decay * moved
-
-
-def _slope_costs(device: Device, jacobian: Jacobian, batch: Batch) -> tuple[Array, Array]:
-    """The derivative targets' costs, `(rows, outputs * inputs)`, and their slopes."""
-    misses = jacobian.values - batch.slopes
-    weighted = misses * batch.slope_weight
-    return device.xp.reshape(0.5 * weighted * misses, (*misses.shape[:-2], -1)), weighted

@@ -5,7 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from ..backend import Array, to_numpy
+from ..backend import Array, NoBuffers, to_numpy
 from ..outputs import outputs
 from ..tables.inputs import Block, Inputs
 from ..tables.numbers import sample_of
@@ -67,7 +67,8 @@ def _predicted(model: Predictor, inputs: Inputs, block: Block, without_line: boo
     passed = model.forward(inputs, block, inputs.home.floats(model.result.params))
     found, output = model.outputs(passed), model.result.net.output
     if model.line and without_line:
-        found = found - outputs(passed.forward.work, output, model.line(inputs, block))
+        work = NoBuffers(inputs.home, (), 0)  # `found` lies in the buffers of the other.
+        found = found - outputs(work, output, model.line(inputs, block))
     return to_numpy(found.mean(axis=0)).astype(float)
 
 

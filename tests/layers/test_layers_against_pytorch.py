@@ -6,6 +6,7 @@ from own_layers import LAYERS, Halves, Snake, layered
 
 import nn_xp as nn
 from nn_xp.layers import GatedDense
+from nn_xp.objective.gauss_newton import gauss_newton
 
 torch = pytest.importorskip("torch")
 F, autograd = torch.nn.functional, torch.autograd.functional
@@ -88,4 +89,4 @@ def test_derivative_targets(on, name, output):
     objective = nn.Objective(net, on(x), on(y), "squared_error", dy_dx=on(np.ones((7, 3, 4))))
     on.assert_close(objective.gradient(on(params)), gradient, float32=1e-3)
     with objective.evaluating(on(params)) as (evaluator, flat):
-        on.assert_close(evaluator.gauss_newton(flat, lambda a: a), rows.T @ rows, float32=1e-3)
+        on.assert_close(gauss_newton(evaluator, flat, lambda a: a), rows.T @ rows, float32=1e-3)

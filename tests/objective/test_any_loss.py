@@ -9,6 +9,7 @@ from helpers import EXTENSIONS, ROW_COST, extended, placed, problem, ridge
 import nn_xp as nn
 from nn_xp.backend import HOST
 from nn_xp.objective import Evaluator
+from nn_xp.objective.gauss_newton import gauss_newton
 
 SEED = 0
 EACH_KIND = pytest.mark.parametrize("kind", EXTENSIONS)
@@ -96,7 +97,7 @@ def test_gauss_newton_is_the_hessian_of_a_linear_network(kind):
     objective, params = nn.Objective(net, **given), net.init(0)
     shifts = 1e-5 * np.eye(net.n_params)
     hessian = (objective.gradient(params + shifts) - objective.gradient(params - shifts)) / 2e-5
-    found = Evaluator(objective, HOST).gauss_newton(params, lambda rows: rows)
+    found = gauss_newton(Evaluator(objective, HOST), params, lambda rows: rows)
     np.testing.assert_allclose(found, hessian, atol=1e-8)
 
 
@@ -105,7 +106,7 @@ def test_gauss_newton_is_the_hessian_where_values_and_slopes_are_met():
     objective = nn.Objective(net, x, net(params, x), dy_dx=net.jacobian(params, x), dy_dx_weight=3)
     shifts = 1e-5 * np.eye(net.n_params)
     hessian = (objective.gradient(params + shifts) - objective.gradient(params - shifts)) / 2e-5
-    found = Evaluator(objective, HOST).gauss_newton(params, lambda rows: rows)
+    found = gauss_newton(Evaluator(objective, HOST), params, lambda rows: rows)
     np.testing.assert_allclose(found, hessian, atol=1e-8)
 
 
@@ -167,7 +168,7 @@ def test_the_engine_says_what_cannot_be_recorded(on):
     net, params, x, y, _ = problem()
     usual = nn.train(nn.Objective(net, on(x), on(y)), on(params), nn.Adam(), epochs=1).engine
     assert engine("gaussian weights") == engine("weights") == usual
-    assert engine("row cost").endswith("from Python, as a RowCost is not elementwise")
+    assert engine("row cost") == usual
     assert engine("slopes").endswith("from Python, as the objective has derivative targets")
 
 

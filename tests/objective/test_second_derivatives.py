@@ -6,6 +6,7 @@ from helpers import SMOOTH, SMOOTH_PAIRS, cases, differences, problem
 import nn_xp as nn
 from nn_xp.backend import HOST
 from nn_xp.objective import Evaluator
+from nn_xp.objective.gauss_newton import gauss_newton
 
 EVERY_SMOOTH = pytest.mark.parametrize(
     ("activation", "output", "cost"), cases(SMOOTH, SMOOTH_PAIRS)
@@ -47,7 +48,7 @@ def test_gauss_newton_is_the_hessian_of_a_linear_model(output, cost):
     objective = nn.Objective(net, x, y, cost, sample_weight=weights)
     hessian = [objective.hvp(params, v) for v in np.eye(net.n_params)]
     np.testing.assert_allclose(
-        Evaluator(objective, HOST).gauss_newton(params, lambda rows: rows), hessian, atol=1e-12
+        gauss_newton(Evaluator(objective, HOST), params, lambda rows: rows), hessian, atol=1e-12
     )
 
 

@@ -1,6 +1,7 @@
 """The damped Gauss-Newton step, with geodesic acceleration (Transtrum and Sethna, 2012)."""
 
 from ...backend import Array
+from ...objective.gauss_newton import frozen_gradient, gauss_newton
 from .base import Point, Problem
 
 _MAX_TRIALS, _FACTOR = 45, 3.0
@@ -13,7 +14,7 @@ def damped_step(
     """A lower point and the next damping. What is damped is the move over its `scale`."""
     device, xp, evaluator = problem.device, problem.device.xp, problem.evaluator
     part, whole = problem.trainable.part, problem.whole(point.params)
-    matrix, scale = evaluator.gauss_newton(whole, part), scale + device.zeros(point.params.shape)
+    matrix, scale = gauss_newton(evaluator, whole, part), scale + device.zeros(point.params.shape)
     identity = device.eye(*matrix.shape)
     if evaluator.decay is not None:
         matrix += identity * part(evaluator.decay + device.zeros(whole.shape))
@@ -31,7 +32,7 @@ def damped_step(
             # What the linear model did not foresee a little way along is corrected in advance.
             probe = problem.whole(point.params + _PROBE * scale * move)
             foreseen = gradient - _PROBE * (gradient + damping * move)
-            surprise = scale * part(evaluator.frozen_gradient(whole, probe)) - foreseen
+            surprise = scale * part(frozen_gradient(evaluator, whole, probe)) - foreseen
             acceleration = device.solve(damped, surprise / -(_PROBE**2))
             for each in [move] if acceleration is None else [move + acceleration, move]:
                 if (new := problem.at(point.params + scale * each)).loss < point.loss:

@@ -9,6 +9,7 @@ import numpy as np
 from ....backend import HOST, Array
 from ....checks import unexpected
 from ....objective import Objective
+from ....objective.derivative_targets import Slopes
 from ....result import Stop
 from ...states import Tree, Vector, from_tree
 from ..base import Descent, Problem
@@ -219,11 +220,16 @@ class BayesianFit(Descent):
         return arrays | {"params": params, "root": root * deviation}
 
     def _relevance(self, model: Linearised) -> Array:
-        evaluator, units = model.problem.evaluator, self._evidence.units
+        evaluator, units, net = (
+            model.problem.evaluator,
+            self._evidence.units,
+            model.problem.objective.net,
+        )
         device, xp, squares, count = evaluator.device, evaluator.device.xp, 0.0, 0.0
         for work, tape, batch in evaluator.passes(model.whole):
             used = device.floats(is_used(device, batch))
-            squares += xp.sum(evaluator.jacobian(work, tape).values ** 2 * used[..., None], axis=0)
+            of_outputs = (Slopes(work, tape, net.output, k).values for k in range(net.n_outputs))
+            squares += xp.stack([xp.sum(each**2 * used, axis=0) for each in of_outputs])
             count += xp.sum(used)
         squares, count = map(HOST.floats, evaluator.comm.sum(device, squares, count))
         return (

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ....backend import HOST, Array
+from ....objective.gauss_newton import gauss_newton, gauss_newton_rows
 from ..base import Problem
 
 
@@ -31,7 +32,7 @@ class Linearised:
         cost, gradient = evaluator.value_and_gradient(self.whole)
         self.params, self.misfit = HOST.floats(params), 2 * rows * float(cost)
         self._gradient = rows * HOST.floats(part(gradient))
-        self._matrix = rows * evaluator.gauss_newton(self.whole, part)
+        self._matrix = rows * gauss_newton(evaluator, self.whole, part)
         self.diagonal = HOST.floats(self._device.xp.linalg.diagonal(self._matrix))
 
     def optimum(self, variances: Array, strength: float) -> Optimum:
@@ -64,7 +65,7 @@ class Linearised:
         device, xp, evaluator = self._device, self._device.xp, self.problem.evaluator
         misfits: Array = 2 * sum(xp.sum(costs, axis=0) for costs in evaluator.costs(self.whole))
         leverages = [device.zeros(())] * misfits.shape[0]
-        for channel, rows in evaluator.gauss_newton_rows(self.whole):
+        for channel, rows in gauss_newton_rows(evaluator, self.whole):
             spread = device.matmul(self.problem.trainable.part(rows), root)
             leverages[channel] = leverages[channel] + device.matrix_sum(spread * spread)
         misfits, determined = evaluator.comm.sum(device, misfits, xp.stack(leverages))

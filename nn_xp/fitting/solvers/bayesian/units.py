@@ -62,7 +62,7 @@ class Units:
 
         # Beside their arithmetic mean, one very precise row would make all the others negligible.
         self.usual_weights = np.exp(self._total(log_weights) / np.maximum(self.counts, 1))
-        x = self._measured(lambda batch, weights: (batch.inputs[:, 1:], is_used(device, batch)))
+        x = self._measured(lambda batch, weights: (device.floats(batch.x), is_used(device, batch)))
         y = self._measured(lambda batch, weights: (batch.targets, weights[:, :outputs] > 0))
         # Only a dense layer's weights can take over a change of units.
         first, last = net.chain[0], net.chain[-1]
@@ -116,7 +116,7 @@ class Units:
         device, x, y = self._device, self._x, self._y
         weights, outputs = channel_weights(device, batch) * factors, y.spread.shape[0]
         batch = batch._replace(
-            inputs=device.with_ones((batch.inputs[:, 1:] - x.centre) / x.spread),
+            x=(device.floats(batch.x) - x.centre) / x.spread,
             targets=(batch.targets - y.centre) / y.spread,
             weight=weights[:, : weight_width(self._objective.cost, outputs)],
             offset=None if batch.offset is None else batch.offset / y.spread,
