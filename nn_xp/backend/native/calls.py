@@ -14,7 +14,7 @@ from .ir import INDEX, POINTER, Code, Type, Value
 # Every buffer is followed by this many bytes. So a kernel may read whole vectors past a row's end,
 # and needs masks only to write.
 MARGIN = 256
-_HEADER, _SETTINGS, _STRIDES = 3, 5, 4
+_HEADER, _SETTINGS, _STRIDES = 3, 6, 4
 
 
 class Operand(NamedTuple):
@@ -66,6 +66,15 @@ class Matrix(NamedTuple):
 
     def row(self, i: Value) -> Value:
         return self.address.code.at(self.address, i * self.per_row)
+
+    def corner(self, i: Value | int, j: Value | int) -> "Matrix":
+        """The part of it from row `i` and column `j` on."""
+        offset = self.per_row * i + self.per_column * j
+        return self._replace(address=self.address.code.at(self.address, offset))
+
+    @property
+    def transposed(self) -> "Matrix":
+        return Matrix(self.address, self.per_column, self.per_row)
 
 
 class Kernel(Code):

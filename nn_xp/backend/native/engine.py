@@ -100,12 +100,19 @@ class NativeEngine(Engine):
         return self._product(a, b, total, adds=True)
 
     def _product(self, a: Array, b: Array, out: Array, adds: bool) -> Array:
-        (rows, columns), depth = out.shape[-2:], a.shape[-1]
-        tile = product.tile_for(self._processor, self._real.lanes, rows, columns)
-        kernel = _primitive(self._processor, product.product, self._real, tile)
-        settings = [*product.settings(self._real, tile, columns, depth), adds]
-        b = b if b.strides[-2] == b.itemsize else self._in_rows(b)
-        self._add(kernel, settings, [out], [a], [b], work=depth + _ENTRY_WORK)
+        (rows, columns), depth, real = out.shape[-2:], a.shape[-1], self._real
+        right = b = b if b.strides[-2] == b.itemsize else self._in_rows(b)
+        is_column = columns == 1 and _strides(out)[1] == min(_strides(a)[1:]) == real.size
+        if is_column:
+            rows, columns, right = 1, rows, a.mT
+        is_transposed = _strides(right)[2] > real.size
+        tile = product.tile_for(self._processor, real.lanes, rows, 1 if is_column else columns)
+        kernel = _primitive(self._processor, product.product, real, tile, is_column)
+        *block, packs = product.blocks(real, tile, rows, columns, depth, is_transposed)
+        packer = _primitive(self._processor, product.pack, real, is_transposed) if packs else None
+        settings = [out.shape[-1], depth, adds, *block, packer.address if packer else 0]
+        both = Compiled(kernel.address, owner=(kernel, packer))
+        self._add(both, settings, [out], [a], [b], work=depth + _ENTRY_WORK)
         return out
 
     def sparse_matmul(self, a: SparseRows, b: Array, out: Array = None) -> Array:
@@ -162,12 +169,11 @@ class NativeEngine(Engine):
         if arrays[0].ndim == len(self._stack) + 1:  # As a column, a vector has rows to share out.
             arrays = [a[..., None] for a in arrays]
         arrays, columns = list(map(self._in_rows, arrays)), arrays[0].shape[-1]
-        is_flat = all(_is_contiguous(a, columns) for a in arrays)  # Then the rows are taken as one.
-        is_fixed = [not any(_strides(a)[1 if is_flat else 2 :]) for a in arrays]
-        kinds = tuple(zip((_ELEMENTS[a.dtype] for a in arrays), is_fixed, strict=True))
+        joined, layouts = _joined_rows(arrays, self._real.lanes)
+        kinds = tuple(zip((_ELEMENTS[a.dtype] for a in arrays), layouts, strict=True))
         text, written = _elementwise_code(self._real, function, constants, kinds)
         kernel = compiled(text, self._processor)
-        self._add(kernel, [columns, is_flat], arrays[:written], arrays[written:], [])
+        self._add(kernel, [columns, joined], arrays[:written], arrays[written:], [])
         return arguments[:written]
 
     def _add(
@@ -209,7 +215,22 @@ def _strides(array: Array) -> list[int]:
     ]
 
 
-def _is_contiguous(array: Array, columns: int) -> bool:
-    """Whether it is one number, or rows of this many that follow each other."""
-    per_column = array.itemsize if columns > 1 else 0
-    return _strides(array)[1:] in ([0, 0], [columns * array.itemsize, per_column])
+def _joined_rows(arrays: Sequence[Array], lanes: int) -> tuple[int, list[kernels.Layout]]:
+    """How many rows an elementwise kernel takes as one, and how it then reads each array."""
+    columns, strides = arrays[0].shape[-1], [_strides(a)[1:] for a in arrays]
+    layouts: list[kernels.Layout] = []
+    for array, (per_row, per_column) in zip(arrays, strides, strict=True):
+        if not per_row and not per_column:
+            layouts.append("number")
+        elif (per_row, per_column) == (columns * array.itemsize, array.itemsize * (columns > 1)):
+            layouts.append("vectors")
+        elif not per_column and columns > 1:
+            layouts.append("column")
+    if len(layouts) == len(arrays):
+        if "column" not in layouts:
+            return 2**62, layouts
+        # One at a time, short rows waste lanes, and a load waits for the store that it overlaps.
+        is_short = columns % lanes and columns < 4 * lanes
+        if is_short and len(arrays) * kernels.SPREAD_BYTES <= product.SCRATCH_BYTES:
+            return (kernels.SPREAD_BYTES // 8 - lanes) // columns, layouts
+    return 1, ["vectors" if per_column else "number" for _, per_column in strides]

@@ -209,6 +209,10 @@ class Code:
         call = f"call {result or 'void'} @llvm.{name}({', '.join(map(str, operands))})"
         return self.emit(result, call) if result else self.write(call)
 
+    def call(self, address: Value, *arguments: Value) -> None:
+        function = self.cast("inttoptr", address, "ptr")
+        self.write(f"call void {function.name}({', '.join(map(str, arguments))})")
+
     def real_function(self, name: str, *operands: Any) -> Value:
         """One of LLVM's own functions, such as `sqrt`, of vectors of floats."""
         values = [self.convert(each, self.real) for each in operands]
@@ -231,11 +235,14 @@ class Code:
         self.write(f"store {value}, {address}, align {value.type.size}")
 
     def store_first(self, count: Value, vectors_and_addresses: list[tuple[Value, Value]]) -> None:
-        """Store at most `count` lanes of each vector. A mask is slow, so a full one has none."""
-        with self.when(count >= self.real.lanes):
-            for vector, address in vectors_and_addresses:
-                self.store(vector, address)
-        with self.when((count < self.real.lanes) & (count > 0)):
+        """Store at most `count` lanes of each vector."""
+        lanes, needs_mask = self.real.lanes, self.constant(1, FLAG)
+        if lanes * self.real.size < 64:  # Without AVX-512 a mask is slow, so a full one has none.
+            with self.when(count >= lanes):
+                for vector, address in vectors_and_addresses:
+                    self.store(vector, address)
+            needs_mask = (count < lanes) & (count > 0)
+        with self.when(needs_mask):
             alignment, mask = self.constant(self.real.size, Type("i32")), self.lanes_below(count)
             for pair in vectors_and_addresses:
                 self.intrinsic(f"masked.store.{self._suffix}.p0", None, *pair, alignment, mask)
@@ -245,9 +252,10 @@ class Code:
         self.intrinsic("prefetch.p0", None, address, for_reading, into_every_cache, as_data)
 
     def lanes_below(self, count: Value) -> Value:
-        """The mask of a vector's first `count` lanes. `count` must fit in 32 bits."""
-        limit = self.splat(self.cast("trunc", count, "i32"), self.real.lanes)
-        mask: Value = self.integers(range(self.real.lanes)) < limit
+        """The mask of a vector's first `count` lanes."""
+        lanes = self.real.lanes
+        limit = self.splat(self.cast("trunc", self.least(count, lanes), "i32"), lanes)
+        mask: Value = self.integers(range(lanes)) < limit
         return mask
 
     # Control.
@@ -278,5 +286,6 @@ class Code:
     def loop(self, start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
         counter = Variable(self.convert(start, INDEX))
         with self.repeat(lambda: counter.get() < stop):
-            yield counter.get()
+            # `freeze` hides the counter from loop strength reduction, which is slow to compile.
+            yield self.emit(INDEX, f"freeze {counter.get()}")
             counter.set(counter.get() + step)

@@ -1,43 +1,60 @@
 """The kernels other than the product: any elementwise function, reductions, and the gather."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
-from .calls import Kernel
+from .calls import Kernel, Matrix
 from .ir import FLAG, INDEX, Type, Value, Variable
 from .namespace import VectorNamespace
+
+SPREAD_BYTES = 2**13  # Of scratch memory, for each operand.
+# How an elementwise kernel reads an operand: as vectors, as one number for all the rows that it
+# takes as one, or as a column, which it first spreads over those rows' entries.
+Layout: TypeAlias = Literal["vectors", "number", "column"]
 
 
 def elementwise(
     real: Type,
     function: Callable[..., Sequence[Any]],
     constants: tuple[Hashable, ...],
-    kinds: tuple[tuple[str, bool], ...],
+    kinds: tuple[tuple[str, Layout], ...],
 ) -> tuple[Kernel, int]:
     """The code of `function`, by calling it on vectors, and how many operands it writes.
 
-    `kinds` has each operand's element type, and whether it is one number for a whole row.
+    `kinds` has each operand's element type and layout. It takes `joined` rows at a time as one.
     """
     code = Kernel(real)
-    (columns, is_flat), operands = code.settings(2), code.operands(len(kinds))
-    width = code.select(is_flat != 0, (code.stop - code.first) * columns, columns)
-    with code.loop(code.first, code.select(is_flat != 0, code.first + 1, code.stop)) as i:
-        rows = [operand.row(i) for operand in operands]
-        fixed = [
-            code.splat(code.load(Type(element), row), real.lanes) if is_fixed else None
-            for row, (element, is_fixed) in zip(rows, kinds, strict=True)
-        ]
+    (columns, joined), operands = code.settings(2), code.operands(len(kinds))
+    types, layouts = [real.of(element) for element, _ in kinds], [layout for _, layout in kinds]
+    with code.loop(code.first, code.stop, joined) as i:
+        count, rows = code.least(code.stop - i, joined), [operand.row(i) for operand in operands]
+        numbers, width = {}, count * columns
+        for n, (type, layout) in enumerate(zip(types, layouts, strict=True)):
+            if layout == "number":
+                numbers[n] = code.splat(code.load(Type(type.element), rows[n]), real.lanes)
+            elif layout == "column":
+                rows[n] = code.at(code.scratch, n * SPREAD_BYTES)
+                _spread(code, type, rows[n], operands[n].corner(i, 0), count, columns)
         with code.loop(0, width, real.lanes) as j:
-            types = [real.of(element) for element, _ in kinds]
             places = [code.at(row, j * type.size) for row, type in zip(rows, types, strict=True)]
             values = [
-                code.load(type, place) if value is None else value
-                for value, type, place in zip(fixed, types, places, strict=True)
+                numbers[n] if n in numbers else code.load(type, places[n])
+                for n, type in enumerate(types)
             ]
             found = function(VectorNamespace(code), *constants, *values)
             results = [code.convert(each, real) for each in found]
             code.store_first(width - j, list(zip(results, places, strict=False)))
     return code, len(results)
+
+
+def _spread(
+    code: Kernel, type: Type, out: Value, column: Matrix, rows: Value, times: Value
+) -> None:
+    """Each number of a column, so many `times`. What a store writes too much, the next replaces."""
+    with code.loop(0, rows) as i:
+        vector = code.splat(code.load(Type(type.element), column.row(i)), type.lanes)
+        with code.loop(i * times, (i + 1) * times, type.lanes) as j:
+            code.store(vector, code.at(out, j * type.size))
 
 
 def row_reduction(real: Type, name: str, factors: int) -> Kernel:
@@ -52,7 +69,7 @@ def row_reduction(real: Type, name: str, factors: int) -> Kernel:
             term, *others = (code.load(real, code.at(row, j * real.size)) for row in rows)
             for other in others:
                 term *= other
-            inside = code.lanes_below(code.least(columns - j, real.lanes))
+            inside = code.lanes_below(columns - j)
             partial.set(combine(partial.get(), code.select(inside, term, neutral)))
         total = partial.get()
         for level in range(real.lanes.bit_length() - 1):

@@ -88,39 +88,40 @@ class VectorNamespace:
         """Adding this rounds a small number, and leaves the integer in the sum's last bits."""
         return 1.5 * 2.0**self._fraction_bits
 
-    def _nearest(self, x: Value) -> tuple[Value, Value]:
-        """The nearest integer, as a float and as an integer."""
-        shifted = x + self._rounder
-        return shifted - self._rounder, self._bits(shifted) - self._bits(self._rounder)
-
     def _reduced(self, x: Value, multiple: Value, constant: Fraction, parts: int) -> Value:
         """`x - multiple * constant`, without cancellation."""
         for part in _parts(constant, self._fraction_bits // 2, parts):
             x = self._multiply_add(multiple, -part, x)
         return x
 
-    def _exp_and_series(self, x: Any) -> tuple[Value, Value]:
-        """`exp(x) = 2**n * (1 + series)`, and that series."""
-        limit = 1.1 * self._bias * math.log(2)  # Past overflow and underflow.
-        x = self.clip(self._real(x), -limit, limit)
-        whole, n = self._nearest(x * (1 / math.log(2)))
-        rest, terms = self._reduced(x, whole, _LN2, 2), 13 if self._is_double else 7
+    def _exp_parts(self, x: Value) -> tuple[Value, Value]:
+        """`exp(x) = 2**n * (1 + series)`: that series, and `2**(n - 1)`, as `2**n` may overflow."""
+        # The sum's last bits are the exponent field of `2**(n - 1)`.
+        rounder = self._rounder + self._bias - 1
+        shifted = self._multiply_add(x, 1 / math.log(2), rounder)
+        rest, terms = self._reduced(x, shifted - rounder, _LN2, 2), 13 if self._is_double else 7
         series = rest * self._polynomial(rest, [1 / math.factorial(k + 1) for k in range(terms)])
-        power = series + 1
-        for half in n >> 1, n - (n >> 1):  # `2**n` itself may be out of range.
-            power *= self._from_bits((half + self._bias) << self._fraction_bits)
-        return power, series
+        return series, self._from_bits(self._bits(shifted) << self._fraction_bits)
+
+    def _within_exp(self, x: Any) -> Value:
+        """At these two limits the exponent field is that of 0, and that of infinity."""
+        return self.clip(
+            self._real(x), *(n * math.log(2) for n in (1 - self._bias, self._bias + 2))
+        )
 
     def exp(self, x: Any) -> Value:
-        return self._exp_and_series(x)[0]
+        series, half = self._exp_parts(self._within_exp(x))
+        return self._multiply_add(series, 2, 2) * half
 
     def expm1(self, x: Any) -> Value:
-        power, series = self._exp_and_series(x)
+        series, half = self._exp_parts(self._within_exp(x))
+        power = self._multiply_add(series, 2, 2) * half
         return self.where(self.abs(x) < 0.34, series, power - 1)  # There, `n` is 0.
 
     def tanh(self, x: Any) -> Value:
-        grown = self.expm1(2 * self.minimum(self.abs(x), 20))
-        return self._code.real_function("copysign", grown / (grown + 2), x)
+        series, half = self._exp_parts(2 * self.minimum(self.abs(x), 20))
+        grown = self._multiply_add(series, half, half - 0.5)  # `expm1(2 * abs(x)) / 2`
+        return self._code.real_function("copysign", grown / (grown + 1), x)
 
     def log(self, x: Any) -> Value:
         # `x = 2**n * m` with `m` near 1, and `log(m) = 2 * atanh((m - 1) / (m + 1))`.
@@ -147,7 +148,8 @@ class VectorNamespace:
 
     def _wave(self, name: str, x: Value, shift: float) -> Value:
         """`sin(x + shift * pi)`."""
-        code, (whole, n) = self._code, self._nearest(self._multiply_add(x, 1 / math.pi, shift))
+        code, shifted = self._code, self._multiply_add(x, 1 / math.pi, shift) + self._rounder
+        whole, n = shifted - self._rounder, self._bits(shifted)
         rest, terms = self._reduced(x, whole - shift, _PI, 4), 11 if self._is_double else 7
         coefficients = [(-1) ** k / math.factorial(2 * k + 1) for k in range(terms)]
         series = rest * self._polynomial(rest**2, coefficients)

@@ -8,14 +8,15 @@ from typing import NamedTuple
 
 from .calls import Kernel, Matrix
 from .compiler import Processor
-from .ir import Type, Value, Variable
+from .ir import INDEX, POINTER, Code, Type, Value, Variable
 
-# A block of B is copied to scratch memory that stays in the L2 cache, in the order it is read.
-_BLOCK_BYTES = 2**18
-_BLOCK_DEPTH = 256
+# A block of B is packed into scratch memory that stays in the L2 cache, in the order it is read.
+# Its depth is given as the bytes of a row of A, which stays in the L1 cache. Both are a little over
+# a power of 2, so that the bias row does not take a block more.
+_BLOCK_BYTES, _DEPTH_BYTES = 2**18 + 2**13, 2**11 + 2**6
+_L1_BYTES = 2**15
 _MOST_TILE_ROWS = 8
-SCRATCH_BYTES = _BLOCK_BYTES + _BLOCK_DEPTH * _MOST_TILE_ROWS * 8
-_L1_BYTES = 2**14
+SCRATCH_BYTES = _BLOCK_BYTES + _DEPTH_BYTES * _MOST_TILE_ROWS
 
 
 class Tile(NamedTuple):
@@ -24,55 +25,68 @@ class Tile(NamedTuple):
 
 
 def tile_for(processor: Processor, lanes: int, rows: int, columns: int) -> Tile:
-    """The tile that fills the registers and wastes the fewest lanes."""
+    """The largest tile of those that waste the fewest lanes. None reads past the `MARGIN`."""
     vectors = -(-columns // lanes)
     if rows == 1:
-        return Tile(1, 4)
-    if vectors == 1:
-        return Tile(8, 1)
-    tiles = [Tile(6, 4), Tile(8, 3), Tile(8, 2)] if processor.registers == 32 else [Tile(6, 2)]
+        tiles = [Tile(1, 8), Tile(1, 4)]
+    elif vectors == 1:
+        tiles = [Tile(8, 1)]
+    else:
+        tiles = [Tile(6, 4), Tile(8, 3), Tile(8, 2)] if processor.registers == 32 else [Tile(6, 2)]
     return min(tiles, key=lambda tile: -vectors % tile.vectors)
 
 
-def settings(real: Type, tile: Tile, columns: int, depth: int) -> list[int]:
-    """The sizes of the product and of its blocks."""
-    blocks = -(-depth // _BLOCK_DEPTH)
-    block_depth = -(-depth // (blocks * real.lanes)) * real.lanes
-    tile_bytes = tile.vectors * real.lanes * real.size
-    block_columns = _BLOCK_BYTES // (block_depth * tile_bytes) * tile.vectors * real.lanes
-    return [columns, depth, block_depth, block_columns]
+def blocks(
+    real: Type, tile: Tile, rows: int, columns: int, depth: int, is_transposed: bool
+) -> tuple[int, int, bool]:
+    """The depth and the columns of a block of B, and whether it is packed."""
+    width, is_reused = tile.vectors * real.lanes, rows > tile.rows
+    most_bytes, most_depth = _BLOCK_BYTES, _DEPTH_BYTES // real.size
+    if is_transposed and not is_reused:  # It is read once, so it need not leave the L1 cache.
+        most_bytes, most_depth = _L1_BYTES, min(most_depth, _L1_BYTES // (width * real.size))
+    count = -(-depth // most_depth)
+    block_depth = -(-depth // (count * real.lanes)) * real.lanes
+    block_columns = max(1, most_bytes // (block_depth * width * real.size)) * width
+    # One panel is in order as it lies.
+    pays = is_reused and columns > width and depth * columns * real.size > _L1_BYTES
+    return block_depth, block_columns, is_transposed or pays
 
 
-def product(real: Type, tile: Tile) -> Kernel:
-    """Its last setting says whether it adds to what `C` holds."""
-    code = Kernel(real)
-    columns, depth, block_depth, block_columns, adds = code.settings(5)
-    c, a, b = code.operands(3)
-    width = tile.vectors * real.lanes
-    # A copy must pay for itself, unless B is transposed.
-    is_reused = (code.stop - code.first > tile.rows) & (depth * columns * real.size > _L1_BYTES)
-    copies = is_reused | (b.per_column > real.size)
+def product(real: Type, tile: Tile, is_column: bool) -> Kernel:
+    """`adds` says whether it adds to what `C` holds. `packer` is the address of a `pack`, or 0.
+
+    One column would fill one lane of each vector. It is computed as a row: `C.T = B.T @ A.T`.
+    """
+    code, width = Kernel(real), tile.vectors * real.lanes
+    columns, depth, adds, block_depth, block_columns, packer = code.settings(6)
+    (c, a, b), first, stop = code.operands(3), code.first, code.stop
+    if is_column:
+        c, a, b = c.corner(first, 0).transposed, b.transposed, a.corner(first, 0).transposed
+        first, stop, columns = code.constant(0), code.constant(1), stop - first
+    # A thread's share of the rows may be too few to pay for a copy.
+    packs = (packer != 0) & ((stop - first > tile.rows) | (b.per_column > real.size))
     with code.loop(0, depth, block_depth) as k0, code.loop(0, columns, block_columns) as j0:
         ks, js = code.least(depth - k0, block_depth), code.least(columns - j0, block_columns)
-        block = b._replace(address=code.at(b.row(k0), j0 * b.per_column))
-        with code.when(copies):
-            _copy_block(code, width, block, ks, js, block_depth)
+        block = b.corner(k0, j0)
+        with code.when(packs):
+            code.call(packer, code.scratch, *block, ks, js, block_depth, code.constant(width))
         panels = Matrix(
-            code.select(copies, code.scratch, block.address),
-            code.select(copies, code.constant(width * real.size), b.per_row),
-            code.select(copies, block_depth * real.size, real.size),
+            code.select(packs, code.scratch, block.address),
+            code.select(packs, code.constant(width * real.size), b.per_row),
+            code.select(packs, block_depth * real.size, real.size),
         )
-        with code.loop(code.first, code.stop, tile.rows) as i:
-            # A short tile repeats its last row.
-            rows = [code.least(i + r, code.stop - 1) for r in range(tile.rows)]
-            strip = a._replace(address=code.at(a.row(i), k0 * a.per_column))
-            strip = _compact_strip(code, strip, ks, js > 4 * width)
-            a_rows = [strip.row(row - i) for row in rows]
+        with code.loop(first, stop, tile.rows) as i:
+            last = stop - 1 - i  # A short tile repeats its last row.
+            rows = [code.constant(0), *(code.least(last, r) for r in range(1, tile.rows))]
+            strip = a.corner(i, k0)
+            if tile.rows > 1 and tile.vectors > 1:
+                strip = _compact_strip(code, strip, ks, js > 4 * width)
+            a_rows = [strip.row(row) for row in rows]
             with code.loop(0, js, width) as j:
-                c_rows = [code.at(c.row(row), (j0 + j) * real.size) for row in rows]
-                panel = panels._replace(address=code.at(panels.address, j * panels.per_column))
+                c_rows = list(map(c.corner(i, j0 + j).row, rows))
+                panel, goes_on = panels.corner(0, j), k0 + adds > 0
                 _multiply_tile(
-                    code, tile, c_rows, a_rows, strip.per_column, panel, ks, k0 + adds > 0, js - j
+                    code, tile, c_rows, a_rows, strip.per_column, panel, ks, goes_on, js - j
                 )
     return code
 
@@ -91,29 +105,38 @@ def _compact_strip(code: Kernel, strip: Matrix, depth: Value, is_reused: Value) 
     )
 
 
-def _copy_block(
-    code: Kernel, width: int, block: Matrix, depth: Value, columns: Value, panel_depth: Value
-) -> None:
-    """To scratch memory, as one `(panel_depth, width)` panel after another."""
-    real, lanes = code.real, code.real.lanes
-    is_plain = block.per_column <= real.size
-    with code.when(is_plain), code.loop(0, depth) as k, code.loop(0, columns, width) as j:
-        row = code.load(Type(real.element, width), code.at(block.row(k), j * real.size))
-        code.store(row, code.at(code.scratch, (j * panel_depth + k * width) * real.size))
-    with code.when(~is_plain), code.loop(0, columns, lanes) as j:
-        panel = j / width * width
-        out = code.at(code.scratch, (panel * panel_depth + j - panel) * real.size)
-        last = columns - 1
-        starts = [
-            code.at(block.address, code.least(j + i, last) * block.per_column) for i in range(lanes)
-        ]
+def pack(real: Type, is_transposed: bool) -> Code:
+    """Copy a block of B, as one `(panel_depth, width)` panel after another.
+
+    It is a function of its own, so that it is compiled once for all tiles, and only if needed.
+    """
+    code = Code(real, POINTER, POINTER, *[INDEX] * 6)
+    out, address, per_row, per_column, depth, columns, panel_depth, width = code.arguments
+    lanes, row_bytes = real.lanes, width * real.size
+    if not is_transposed:
+        with code.loop(0, depth) as k, code.loop(0, columns, width) as j:
+            source = code.at(address, k * per_row + j * real.size)
+            row = code.at(out, j * panel_depth * real.size + k * row_bytes)
+            with code.loop(0, row_bytes, lanes * real.size) as offset:
+                code.prefetch(code.at(source, offset + 8 * per_row))
+                code.store(code.load(real, code.at(source, offset)), code.at(row, offset))
+        return code
+    with code.loop(0, columns, lanes) as j:
+        panel, last = j / width * width, columns - 1
+        top = code.at(out, (panel * panel_depth + j - panel) * real.size)
+        starts = [code.at(address, code.least(j + i, last) * per_column) for i in range(lanes)]
         with code.loop(0, depth, lanes) as k:
-            square = [code.load(real, code.at(start, k * real.size)) for start in starts]
-            for i, row in enumerate(_transposed(code, square)):
-                code.store(row, code.at(out, (k + i) * (width * real.size)))
+            offset, place = k * real.size, code.at(top, k * row_bytes)
+            sources = [code.at(start, offset) for start in starts]
+            for source in sources:
+                code.prefetch(code.at(source, 256))
+            for row in _transposed(code, [code.load(real, source) for source in sources]):
+                code.store(row, place)
+                place = code.at(place, row_bytes)
+    return code
 
 
-def _transposed(code: Kernel, rows: list[Value]) -> list[Value]:
+def _transposed(code: Code, rows: list[Value]) -> list[Value]:
     """Each round swaps one bit of the row's number with the same bit of the lane's."""
     lanes = range(len(rows))
     for bit in (2**level for level in range(len(rows).bit_length() - 1)):
@@ -137,19 +160,23 @@ def _multiply_tile(
     columns_left: Value,
 ) -> None:
     real, vector_bytes = code.real, code.real.lanes * code.real.size
-    places = [[code.at(row, v * vector_bytes) for v in range(tile.vectors)] for row in c_rows]
-    sums = [[Variable(code.constant(0, real)) for _ in row] for row in places]
+    offsets = range(0, tile.vectors * vector_bytes, vector_bytes)
+    sums = [[Variable(code.constant(0, real)) for _ in offsets] for _ in c_rows]
     with code.when(goes_on):
-        for row_sums, row_places in zip(sums, places, strict=True):
-            for total, place in zip(row_sums, row_places, strict=True):
-                total.set(code.load(real, place))
-    with code.loop(0, depth) as k:
-        bs = [code.load(real, code.at(panel.row(k), v * vector_bytes)) for v in range(tile.vectors)]
-        offset = k * a_per_column
+        for row_sums, c_row in zip(sums, c_rows, strict=True):
+            for total, offset in zip(row_sums, offsets, strict=True):
+                total.set(code.load(real, code.at(c_row, offset)))
+    b_row, a_offset = Variable(panel.address), Variable(code.constant(0))
+    with code.loop(0, depth):
+        bs = [code.load(real, code.at(b_row.get(), offset)) for offset in offsets]
         for a_row, row_sums in zip(a_rows, sums, strict=True):
-            a = code.splat(code.load(Type(real.element), code.at(a_row, offset)), real.lanes)
+            a = code.splat(
+                code.load(Type(real.element), code.at(a_row, a_offset.get())), real.lanes
+            )
             for total, b in zip(row_sums, bs, strict=True):
                 total.set(code.real_function("fmuladd", a, b, total.get()))
-    for v in range(tile.vectors):
-        column = [(row[v].get(), at[v]) for row, at in zip(sums, places, strict=True)]
+        b_row.set(code.at(b_row.get(), panel.per_row))
+        a_offset.set(a_offset.get() + a_per_column)
+    for v, offset in enumerate(offsets):
+        column = [(row[v].get(), code.at(at, offset)) for row, at in zip(sums, c_rows, strict=True)]
         code.store_first(columns_left - v * real.lanes, column)

@@ -121,6 +121,43 @@ def test_the_product_writes_its_own_entries_alone(any_width, precision, shape, t
 
 
 @PRECISIONS
+@pytest.mark.parametrize("turned", [(False, False), (False, True), (True, False)])
+def test_a_products_bits_depend_on_no_tile_or_block(any_width, precision, turned):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(150, 600)), rng.normal(size=(600, 380))
+    cuts = [(150, 380), (1, 380), (1, 50), (3, 380), (150, 1), (5, 1), (1, 1), (150, 3), (9, 40)]
+
+    def work(engine, a, b):
+        a, b = a.T if turned[0] else a, b.T if turned[1] else b
+        found = []
+        for rows, columns in cuts:  # In two halves of the depth, the second added to the first.
+            out = engine.matmul(a[:rows, :47], b[:47, :columns], engine.buffer((rows, columns)))
+            found.append(engine.add_product(out, a[:rows, 47:], b[47:, :columns]))
+        return engine.matmul(a, b, engine.buffer(cuts[0])), found
+
+    whole, found = natively(precision, work, a.T if turned[0] else a, b.T if turned[1] else b)
+    np.testing.assert_allclose(whole, a @ b, atol=1e4 * np.finfo(precision).eps)
+    for part, (rows, columns) in zip(found, cuts, strict=True):
+        np.testing.assert_array_equal(part, whole[:rows, :columns])
+
+
+@PRECISIONS
+@pytest.mark.parametrize("columns", [1, 2, 3, 7, 16, 63, 70])
+@pytest.mark.parametrize("rows", [1, 5, 1100])
+def test_columns_and_numbers_broadcast_over_rows(any_width, precision, rows, columns):
+    def kernel(xp, a, shift, factor, number):
+        return ((a - shift) * factor + number,)
+
+    def work(engine, a, both):
+        return engine.fuse(kernel)(a, both[:, :1], both[:, 1:], 0.5)[0]
+
+    rng = np.random.default_rng(0)
+    a, both = (rng.integers(-9, 9, (rows, n)).astype(precision) for n in (columns, 2))
+    expected = work(eager_engine(HOST.at(precision)), a.copy(), both)
+    np.testing.assert_array_equal(natively(precision, work, a, both), expected)
+
+
+@PRECISIONS
 @pytest.mark.parametrize("columns", [1, 3, 16, 37])
 def test_reductions_and_the_gather(any_width, precision, columns):
     a = np.random.default_rng(0).integers(-99, -1, (6, columns)).astype(precision)
