@@ -175,7 +175,7 @@ class Run:
 
         try:
             while stopped is None:
-                if history.stopping.should_stop(history.result.iterations):
+                if self.patience and history.stopping.should_stop(history.result.iterations):
                     stopped = Stop.PATIENCE
                 elif done == self.iterations:
                     stopped = Stop.LIMIT

@@ -40,7 +40,7 @@ class History:
         state: dict[str, Any],
     ) -> None:
         self.device, self.result, self.validate, self._state = device, start, validate, state
-        self.latest: dict[str, float] = {}
+        self.latest: dict[str, Array] = {}
         shape = (start.iterations, *start.params.shape[:-1])
         names = dict.fromkeys([*start.history, *["validation_loss"] * (validate is not None)])
         self._rows = {
@@ -66,7 +66,7 @@ class History:
             if done == len(rows):  # Doubling keeps a long run linear. Earlier results hold views.
                 self._rows[name] = np.concat([rows, np.empty((done + 8, *rows.shape[1:]))])
             self._rows[name][done] = losses.get(name, np.nan)
-        self.latest = {name: float(loss.sum()) / loss.size for name, loss in losses.items()}
+        self.latest = losses
         history = {name: rows[: done + 1] for name, rows in self._rows.items()}
         state = iteration.state | self._state
         self.result = Result(self.result.net, params, history, Stop.RUNNING, state)

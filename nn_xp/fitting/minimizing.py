@@ -136,7 +136,7 @@ class _Steps:
         if all(self.ended):
             return Stop.PRECISION if Stop.PRECISION in self.ended else Stop.CONVERGED
         params = self._stack([each.params for each in members])
-        losses = np.reshape([each.point.loss for each in members], self.stack)
+        losses = np.array([each.point.loss for each in members]).reshape(self.stack)
         saved = {"params": params, "memories": [as_tree(each.state) for each in members]}
         return Iteration(params, losses, self.state | saved)
 

@@ -1,6 +1,7 @@
 """The progress bar."""
 
 import sys
+from typing import Any
 
 _QUIET_SECONDS = 2.0
 
@@ -18,10 +19,10 @@ class Progress:
             )
             self._bar = tqdm(total=total, delay=0 if show else _QUIET_SECONDS, bar_format=layout)
 
-    def advance_to(self, done: float, losses: dict[str, float] | None = None) -> None:
+    def advance_to(self, done: float, losses: dict[str, Any] | None = None) -> None:
         if self._bar is not None:
             if losses:
-                self._bar.set_postfix(losses, refresh=False)
+                self._bar.set_postfix({k: v.mean() for k, v in losses.items()}, refresh=False)
             self._bar.update(done - self._bar.n)
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """A typed state is a dataclass. A `Result` keeps it as a plain tree, which any file can hold."""
 
 from dataclasses import fields, is_dataclass
+from functools import cache
 from types import UnionType
 from typing import Annotated, Any, TypeAlias, Union, get_args, get_origin, get_type_hints
 
@@ -10,11 +11,18 @@ from ..checks import unexpected, whole_number
 Tree: TypeAlias = dict[str, Any]
 # An array's annotation has its axes: "params" is the number of trainable parameters, None any size.
 Vector: TypeAlias = Annotated[Array, "params"]
+# A field with this metadata only saves work. It is not kept, and a resumed state has its default.
+CACHE = {"is_cache": True}
+
+
+@cache
+def _kept(kind: type) -> list[str]:
+    return [each.name for each in fields(kind) if each.metadata != CACHE]
 
 
 def as_tree(state: Any) -> Tree:
     """Its fields by name, without those that are None."""
-    own = {} if state is None else {f.name: getattr(state, f.name) for f in fields(state)}
+    own = {} if state is None else {k: getattr(state, k) for k in _kept(state.__class__)}
     return {k: as_tree(v) if is_dataclass(v) else v for k, v in own.items() if v is not None}
 
 
@@ -27,8 +35,8 @@ def from_tree(kind: Any, node: Any, size: int, name: str = "state") -> Any:
     if isinstance(kind, type) and is_dataclass(kind):
         if not isinstance(node, dict):
             raise unexpected(name, "a dict", type(node).__name__)
-        hints = get_type_hints(kind, include_extras=True).items()
-        own = (from_tree(hint, node.get(key), size, f"{name}[{key!r}]") for key, hint in hints)
+        hints = get_type_hints(kind, include_extras=True) if node else {}
+        own = (from_tree(hints[k], node.get(k), size, f"{name}[{k!r}]") for k in _kept(kind))
         return kind(*own) if node else None
     if kind is int:
         return whole_number(name, node, least=0)

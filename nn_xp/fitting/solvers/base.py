@@ -7,11 +7,15 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
-from ...backend import Array, Device
+from ...backend import Array, Device, to_numpy
 from ...objective import Evaluator, Function, Objective, backpropagation
 from ...result import Stop
 from ..states import Tree, from_tree
 from ..trainable import Trainable
+
+# BLAS shares a longer product among its threads. Those then spin for a tenth of a second, on the
+# cores that the next gradients need.
+_BLOCK = 2**13
 
 
 class Point(NamedTuple):
@@ -32,6 +36,7 @@ class Problem:
     ) -> None:
         self.objective, self.device = objective, device
         self.trainable, self.start, self._scale = trainable, start, None
+        self._is_numpy = device.on_host and device.in_place
 
     @cached_property
     def evaluator(self) -> Evaluator:
@@ -59,9 +64,11 @@ class Problem:
         return vector if self._scale is None else vector * self._scale
 
     def at(self, params: Array) -> Point:
-        xp, (loss, gradient) = self.device.xp, self._value_and_gradient(self.whole(params))
+        loss, gradient = self._value_and_gradient(self.whole(params))
         gradient = self._scaled(self.trainable.part(gradient))
-        loss, steepest = float(loss), float(xp.max(xp.abs(gradient)))
+        loss, sizes = float(loss), abs(gradient)
+        # NumPy's `argmax` finds a NaN too, and takes a third of the time of its `max`.
+        steepest = float(sizes[sizes.argmax()] if self._is_numpy else self.device.xp.max(sizes))
         is_finite = math.isfinite(loss) and math.isfinite(steepest)
         return Point(params, loss if is_finite else math.inf, gradient, steepest)
 
@@ -76,6 +83,22 @@ class Problem:
             return self.evaluator.value_and_gradient(params)
         loss = self.evaluator.value(params)
         return loss, objective.gradient(params) if math.isfinite(float(loss)) else params
+
+    def dot(self, vectors: Array, vector: Array) -> Any:
+        """`vectors @ vector` on the host: a float for one vector, and an array for rows of them."""
+        if not self._is_numpy or len(vector) <= _BLOCK:
+            total = vectors @ vector
+        else:
+            starts = range(0, len(vector), _BLOCK)
+            total = sum(vectors[..., i : i + _BLOCK] @ vector[i : i + _BLOCK] for i in starts)
+        return float(total) if vectors.ndim == 1 else to_numpy(total)
+
+    def mixture(self, weights: Array, vectors: Array) -> Array:
+        """`weights @ vectors`, for weights on the host."""
+        if not self._is_numpy or vectors.shape[1] <= _BLOCK:
+            return self.device.move(weights) @ vectors
+        starts = range(0, vectors.shape[1], _BLOCK)
+        return self.device.xp.concat([weights @ vectors[:, i : i + _BLOCK] for i in starts])
 
     def resolution(self, loss: float) -> float:
         """The least change of this loss that is not just rounding."""

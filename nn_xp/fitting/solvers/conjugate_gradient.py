@@ -36,7 +36,7 @@ class ConjugateGradient(Solver):
     def step(
         self, problem: Problem, point: Point, state: State | None
     ) -> tuple[Point, State] | None:
-        gradient, found, dot = point.gradient, None, problem.device.dot
+        gradient, found, dot = point.gradient, None, problem.dot
         if state and (square := dot(state.gradient, state.gradient)):
             beta = max(0.0, dot(gradient, gradient - state.gradient) / square)
             direction = beta * state.direction - gradient

@@ -1,32 +1,41 @@
 """Limited-memory BFGS, in the compact form of Byrd, Nocedal and Schnabel (1994).
 
-A step's move is `s`, and the gradient's change over it is `y`. A step needs three products with the
+A step's move is `s`, and the gradient's change over it is `y`. A step needs two products with the
 stored vectors, however many there are, and the rest is small work on the host.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 import numpy as np
 
-from ...backend import HOST, Array, Device
+from ...backend import Array, Device, to_numpy
 from ...checks import unexpected, whole_number
+from ..states import CACHE, checked_array
 from .base import Point, Problem, Solver
 from .line_search import line_search, steepest_descent
 
 _FLATNESS = 0.9
+_FIRST_ROOM = 64  # Rows, which take no memory until they are written.
 
 
 @dataclass(frozen=True)
 class State:
     vectors: Annotated[Array, None, "params"]  # `s` and `y` of each step in turn.
     products: Annotated[Array, None, None]  # `vectors @ Y.T`
+    inverse: Array = None  # Of `S @ Y.T`. Older files have none.
+    along: Array = field(default=None, metadata=CACHE)  # `vectors @ gradient`
+    room: Array = field(default=None, metadata=CACHE)  # The vectors, and free rows after them.
 
     def __post_init__(self) -> None:
+        if self.along is not None:  # A step has made it, so it needs no checks.
+            return
         rows, steps = self.products.shape
         if not self.vectors.shape[0] == rows == 2 * steps > 0:
             found = f"shapes {tuple(self.vectors.shape)} and {(rows, steps)}"
             raise unexpected("state", "two vectors and two rows of products for each step", found)
+        if self.inverse is not None:
+            checked_array("state['inverse']", self.inverse, (steps, steps))
 
 
 @dataclass(frozen=True)
@@ -53,50 +62,71 @@ class LBFGS(Solver):
     def step(
         self, problem: Problem, point: Point, state: State | None
     ) -> tuple[Point, State | None] | None:
-        device, found = problem.device, None
+        found = None
         if state:
-            direction = _direction(device, state, point.gradient)
-            found = line_search(problem, point, direction, 1.0, _FLATNESS)
+            state = _resumed(problem, state, point) if state.along is None else state
+            found = line_search(problem, point, _direction(problem, state, point), 1.0, _FLATNESS)
         if found is None:
             state, found = None, steepest_descent(problem, point, _FLATNESS)
-        if found is None:
-            return None
-        new = found[0]
-        move, change = new.params - point.params, new.gradient - point.gradient
-        longer = _remember(device, state, move, change, self.memory)
-        curvature, square = longer.products[-2:, -1]
-        is_sound = square > 0 and curvature > device.eps * abs(device.dot(move, point.gradient))
-        return new, longer if is_sound else state
+        return found and (found[0], _remember(problem, state, point, found[0], self.memory))
 
 
-def _times(device: Device, vectors: Array, vector: Array) -> Array:
-    """`vectors @ vector`, on the host."""
-    return HOST.floats(device.matmul(vectors, vector[:, None]))[:, 0]
+def _resumed(problem: Problem, state: State, point: Point) -> State:
+    products = to_numpy(state.products)
+    inverse = np.linalg.inv(products[::2]) if state.inverse is None else to_numpy(state.inverse)
+    return State(state.vectors, products, inverse, problem.dot(state.vectors, point.gradient))
 
 
-def _remember(device: Device, state: State | None, move: Array, change: Array, most: int) -> State:
-    """The state with one step more, and at most `most`."""
-    earlier = HOST.floats(state.products if state else np.zeros((0, 0)))
-    kept = min(earlier.shape[1], most - 1)
-    older = [state.vectors[-2 * kept :, :]] if state and kept else []
-    vectors = device.xp.concat([*older, move[None, :], change[None, :]])
-    # No `s` is needed with a `y` from before it, so those products stay 0.
-    products = np.zeros((2 * kept + 2, kept + 1), device.precision)
-    if kept:
-        products[:-2, :-1] = earlier[-2 * kept :, -kept:]
-    products[:, -1] = _times(device, vectors, change)
-    products[-1, :] = products[1::2, -1]
-    return State(vectors, products)
-
-
-def _direction(device: Device, state: State, gradient: Array) -> Array:
+def _direction(problem: Problem, state: State, point: Point) -> Array:
     """The inverse Hessian's estimate times `-gradient`."""
-    products, along = HOST.floats(state.products), _times(device, state.vectors, gradient)
+    products, inverse, along = state.products, state.inverse, state.along
     s_y, y_y, s_g, y_g = products[::2], products[1::2], along[::2], along[1::2]
-    scale, inverse = float(s_y[-1, -1] / y_y[-1, -1]), np.linalg.inv(s_y)  # It is triangular.
-    shares = inverse @ s_g
+    scale, shares = float(s_y[-1, -1] / y_y[-1, -1]), inverse.dot(s_g)
     weights = np.empty_like(along)
-    weights[::2] = (scale * (y_g - y_y @ shares) - np.diagonal(s_y) * shares) @ inverse
+    weights[::2] = (scale * (y_g - y_y.dot(shares)) - s_y.diagonal() * shares).dot(inverse)
     weights[1::2] = scale * shares
-    mixture = device.matmul(device.floats(weights[None, :]), state.vectors)
-    return mixture[0, :] - scale * gradient
+    return problem.mixture(weights, state.vectors) - scale * point.gradient
+
+
+def _remember(
+    problem: Problem, state: State | None, old: Point, new: Point, most: int
+) -> State | None:
+    """The state with one step more, and at most `most`, unless that step shows no curvature."""
+    vectors, room = _appended(problem.device, state, old, new, most)
+    curvature, square = problem.dot(vectors[-2:, :], vectors[-1, :]).tolist()
+    along, kept = problem.dot(vectors, new.gradient), vectors.shape[0] // 2 - 1
+    if not (square > 0 and curvature > problem.device.eps * abs(along.item(-2) - curvature)):
+        return state and replace(state, along=None)
+    # No `s` is needed with a `y` from before it, so `S @ Y.T` and its inverse are triangular.
+    products = np.zeros((2 * kept + 2, kept + 1), along.dtype)
+    inverse = np.zeros((kept + 1, kept + 1), along.dtype)
+    if state and kept:
+        with_y = along[:-2] - state.along[-2 * kept :]  # `y` is the gradients' difference.
+        products[:-2, :-1] = state.products[-2 * kept :, -kept:]
+        products[:-2, -1], products[-1, :-1] = with_y, with_y[1::2]
+        inverse[:-1, :-1] = earlier = state.inverse[-kept:, -kept:]
+        inverse[:-1, -1] = earlier.dot(with_y[::2]) / -curvature
+    products[-2, -1], products[-1, -1], inverse[-1, -1] = curvature, square, 1 / curvature
+    return State(vectors, products, inverse, along, room)
+
+
+def _appended(
+    device: Device, state: State | None, old: Point, new: Point, most: int
+) -> tuple[Array, Array]:
+    """The vectors of this step and those before it, `most` steps at most, and their `room`."""
+    older = state.vectors if state else device.zeros((0, new.params.shape[0]))
+    rows = min(older.shape[0] + 2, 2 * most)
+    dropped = older.shape[0] + 2 - rows
+    if type(older) is not np.ndarray:
+        move, change = new.params - old.params, new.gradient - old.gradient
+        kept = [older[dropped:, :]] if rows > 2 else []
+        return device.xp.concat([*kept, move[None, :], change[None, :]]), None
+    # Results hold earlier states, so rows are only ever added. They move once the room is used up.
+    if state and state.room is not None and len(state.room) >= dropped + rows:
+        room = state.room[dropped:]
+    else:
+        room = device.empty((min(3 * most, max(_FIRST_ROOM, 2 * rows)), older.shape[1]))
+        room[: rows - 2] = older[dropped:]
+    np.subtract(new.params, old.params, room[rows - 2])
+    np.subtract(new.gradient, old.gradient, room[rows - 1])
+    return room[:rows], room

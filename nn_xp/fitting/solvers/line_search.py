@@ -34,7 +34,7 @@ def line_search(
 
     The search ends where the slope has shrunk to `flatness` times that at the start.
     """
-    dot = problem.device.dot
+    dot = problem.dot
     best = origin = _Trial(0.0, start, dot(start.gradient, direction))
     if not -math.inf < origin.slope < 0:
         return None
@@ -72,5 +72,5 @@ def steepest_descent(problem: Problem, point: Point, flatness: float) -> tuple[P
     if not point.steepest:
         return None
     direction = point.gradient / -point.steepest  # So that its square cannot overflow.
-    step = problem.device.dot(direction, direction) ** -0.5
+    step = problem.dot(direction, direction) ** -0.5
     return line_search(problem, point, direction, step, flatness)

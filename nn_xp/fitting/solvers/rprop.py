@@ -51,14 +51,18 @@ class Rprop(Solver):
         signs = positive(xp, point.gradient) - positive(xp, -point.gradient)
         sizes = state.sizes if state else device.zeros(signs.shape) + float(self.first_step)
         if state:
+            # The factors for an agreement of -1, 0 and 1 are _SHRINK, 1 and _GROW. They come from
+            # arithmetic, since `where` is several times slower on so irregular a pattern.
             agreement = signs * state.signs
-            sizes = xp.where(agreement > 0, xp.minimum(sizes * _GROW, float(self.max_step)), sizes)
-            sizes = xp.where(agreement < 0, sizes * _SHRINK, sizes)
-            signs = xp.where(agreement < 0, 0.0, signs)
+            flips = xp.minimum(agreement, 0.0)
+            factors = 1 + (_GROW - 1) * agreement + (2 - _GROW - _SHRINK) * flips
+            sizes = xp.minimum(sizes * factors, float(self.max_step))
+            signs = signs + signs * flips
         # A step below a parameter's last bit could never grow back, and gains nothing.
-        sizes = xp.maximum(sizes, device.eps * xp.abs(point.params))
-        useful = sizes * positive(xp, sizes - 2 * device.eps * xp.abs(point.params))
-        if device.dot(useful, xp.abs(point.gradient)) <= 0.01 * problem.resolution(point.loss):
+        last_bits = device.eps * xp.abs(point.params)
+        sizes = xp.maximum(sizes, last_bits)
+        useful = sizes * positive(xp, sizes - 2 * last_bits)
+        if problem.dot(useful, xp.abs(point.gradient)) <= 0.01 * problem.resolution(point.loss):
             return None
         for _ in range(_MAX_RETREATS):
             new = problem.at(point.params - signs * sizes)

@@ -1,3 +1,4 @@
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -195,3 +196,51 @@ def test_a_damaged_state_is_refused_by_name(solver):
                 nn.minimize(objective, damaged, solver)
     with pytest.raises(ValueError, match=r"state\['memories'\]: expected a list of 1"):
         nn.minimize(objective, replace(result, state=result.state | {"memories": []}), solver)
+
+
+def wide_objective(precision):
+    """Its vectors are long enough to be multiplied in blocks."""
+    net, params, x, y, _ = problem(sizes=(3, 200, 170, 2), rows=40)
+    return nn.Objective(net, x.astype(precision), y.astype(precision)), params.astype(precision)
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.parametrize("memory", [1, 2, 5, 40])
+def test_each_result_of_lbfgs_stays_as_it_was_and_resumes_bit_for_bit(memory, precision):
+    (objective, params), seen = wide_objective(precision), []
+
+    def note(result):
+        if result.iterations % 9 == 0:
+            seen.append((result, deepcopy(result.state)))
+
+    whole = nn.minimize(objective, params, nn.LBFGS(memory), max_steps=40, tol=0, callback=note)
+    assert len(seen) == 4
+    for result, state in seen:
+        steps = 40 - result.iterations
+        resumed = nn.minimize(objective, result, nn.LBFGS(memory), max_steps=steps, tol=0)
+        np.testing.assert_equal(result.state, state)
+        np.testing.assert_equal(resumed.state, whole.state)
+
+
+def test_lbfgs_keeps_the_products_of_its_vectors():
+    result = nn.minimize(*wide_objective("float64"), nn.LBFGS(5), max_steps=12)
+    (memory,) = result.state["memories"]
+    assert set(memory) == {"vectors", "products", "inverse"}
+    products = memory["vectors"] @ memory["vectors"][1::2].T
+    products[::2] = np.triu(products[::2])
+    np.testing.assert_allclose(memory["products"], products, atol=1e-12)
+    np.testing.assert_allclose(memory["inverse"] @ products[::2], np.eye(5), atol=1e-9)
+
+
+@pytest.mark.parametrize("memory", [1, 3, 9])
+def test_lbfgs_goes_on_from_a_state_with_no_inverse_and_with_another_memory(on, memory):
+    net, params, x, y, _ = problem(rows=40)
+    objective = nn.Objective(net, on(x), on(y))
+    start = nn.minimize(objective, on(params), nn.LBFGS(5), max_steps=8)
+    older = {name: start.state["memories"][0][name] for name in ("vectors", "products")}
+    found, expected = (
+        nn.minimize(objective, each, nn.LBFGS(memory), max_steps=2)
+        for each in (replace(start, state=start.state | {"memories": [older]}), start)
+    )
+    assert found.state["memories"][0]["vectors"].shape[0] == 2 * min(memory, 7)
+    on.assert_close(found.params, on.get(expected.params), 1e-10, 1e-4)
