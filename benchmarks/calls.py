@@ -223,7 +223,7 @@ def print_ratios(cases: dict[str, list[Case]], options: argparse.Namespace) -> N
 
 def print_memory(precision: str) -> None:
     rows = []
-    for call, count in product(("predict", "value_and_gradient"), (50_000, 500_000)):
+    for call, count in product(("predict", "value_and_gradient"), (20_000, 200_000)):
         case = Case(call, (54, 256, 128, 7), count)
         peaks = [in_new_process(peak_mb, n, case, precision) for n in contenders(case)]
         rows.append([call, count, *peaks, ""][:5])
