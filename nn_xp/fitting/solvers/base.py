@@ -13,8 +13,7 @@ from ...result import Stop
 from ..states import Tree, from_tree
 from ..trainable import Trainable
 
-# BLAS shares a longer product among its threads. Those then spin for a tenth of a second, on the
-# cores that the next gradients need.
+# BLAS gives a longer product to its threads, which then spin on the cores that the gradient needs.
 _BLOCK = 2**13
 
 
@@ -37,6 +36,8 @@ class Problem:
         self.objective, self.device = objective, device
         self.trainable, self.start, self._scale = trainable, start, None
         self._is_numpy = device.on_host and device.in_place
+        starts = range(0, trainable.count, _BLOCK) if self._is_numpy else ()
+        self._blocks = [slice(i, i + _BLOCK) for i in starts] if len(starts) > 1 else []
 
     @cached_property
     def evaluator(self) -> Evaluator:
@@ -86,19 +87,17 @@ class Problem:
 
     def dot(self, vectors: Array, vector: Array) -> Any:
         """`vectors @ vector` on the host: a float for one vector, and an array for rows of them."""
-        if not self._is_numpy or len(vector) <= _BLOCK:
-            total = vectors @ vector
-        else:
-            starts = range(0, len(vector), _BLOCK)
-            total = sum(vectors[..., i : i + _BLOCK] @ vector[i : i + _BLOCK] for i in starts)
-        return float(total) if vectors.ndim == 1 else to_numpy(total)
+        if self._blocks:
+            total = sum(vectors[..., block] @ vector[block] for block in self._blocks)
+        else:  # A call of NumPy's `dot` takes half as long as one of `@`.
+            total = vectors.dot(vector) if self._is_numpy else to_numpy(vectors @ vector)
+        return total if vectors.ndim > 1 else float(total)
 
     def mixture(self, weights: Array, vectors: Array) -> Array:
         """`weights @ vectors`, for weights on the host."""
-        if not self._is_numpy or vectors.shape[1] <= _BLOCK:
-            return self.device.move(weights) @ vectors
-        starts = range(0, vectors.shape[1], _BLOCK)
-        return self.device.xp.concat([weights @ vectors[:, i : i + _BLOCK] for i in starts])
+        if self._blocks:
+            return self.device.xp.concat([weights @ vectors[:, block] for block in self._blocks])
+        return weights.dot(vectors) if self._is_numpy else self.device.move(weights) @ vectors
 
     def resolution(self, loss: float) -> float:
         """The least change of this loss that is not just rounding."""

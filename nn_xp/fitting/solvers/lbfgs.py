@@ -81,11 +81,11 @@ def _direction(problem: Problem, state: State, point: Point) -> Array:
     """The inverse Hessian's estimate times `-gradient`."""
     products, inverse, along = state.products, state.inverse, state.along
     s_y, y_y, s_g, y_g = products[::2], products[1::2], along[::2], along[1::2]
-    scale, shares = float(s_y[-1, -1] / y_y[-1, -1]), inverse.dot(s_g)
+    scale, shares = s_y[-1, -1] / y_y[-1, -1], inverse.dot(s_g)
     weights = np.empty_like(along)
     weights[::2] = (scale * (y_g - y_y.dot(shares)) - s_y.diagonal() * shares).dot(inverse)
     weights[1::2] = scale * shares
-    return problem.mixture(weights, state.vectors) - scale * point.gradient
+    return problem.mixture(weights, state.vectors) - float(scale) * point.gradient
 
 
 def _remember(
@@ -118,9 +118,8 @@ def _appended(
     rows = min(older.shape[0] + 2, 2 * most)
     dropped = older.shape[0] + 2 - rows
     if type(older) is not np.ndarray:
-        move, change = new.params - old.params, new.gradient - old.gradient
-        kept = [older[dropped:, :]] if rows > 2 else []
-        return device.xp.concat([*kept, move[None, :], change[None, :]]), None
+        pair = (new.params - old.params)[None, :], (new.gradient - old.gradient)[None, :]
+        return device.xp.concat([older[dropped:, :], *pair] if rows > 2 else pair), None
     # Results hold earlier states, so rows are only ever added. They move once the room is used up.
     if state and state.room is not None and len(state.room) >= dropped + rows:
         room = state.room[dropped:]

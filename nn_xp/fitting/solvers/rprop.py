@@ -51,13 +51,11 @@ class Rprop(Solver):
         signs = positive(xp, point.gradient) - positive(xp, -point.gradient)
         sizes = state.sizes if state else device.zeros(signs.shape) + float(self.first_step)
         if state:
-            # The factors for an agreement of -1, 0 and 1 are _SHRINK, 1 and _GROW. They come from
-            # arithmetic, since `where` is several times slower on so irregular a pattern.
             agreement = signs * state.signs
             flips = xp.minimum(agreement, 0.0)
+            # These are _SHRINK, 1 or _GROW. On so irregular a pattern, `where` is far slower.
             factors = 1 + (_GROW - 1) * agreement + (2 - _GROW - _SHRINK) * flips
-            sizes = xp.minimum(sizes * factors, float(self.max_step))
-            signs = signs + signs * flips
+            sizes, signs = xp.minimum(sizes * factors, float(self.max_step)), signs + signs * flips
         # A step below a parameter's last bit could never grow back, and gains nothing.
         last_bits = device.eps * xp.abs(point.params)
         sizes = xp.maximum(sizes, last_bits)
