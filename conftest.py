@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import nn_xp as nn
-from nn_xp.backend import device_of, to_numpy
+from nn_xp.backend import device_of, passes, to_numpy
 
 os.environ["SCIPY_ARRAY_API"] = "1"  # Without it, scikit-learn skips its array-API checks.
 os.environ["MPLBACKEND"] = "Agg"
@@ -161,6 +161,7 @@ def _hide_llvmlite_from_plain_numpy(request):
     with pytest.MonkeyPatch.context() as patch:
         if on and on.is_plain:
             patch.setitem(sys.modules, "llvmlite", None)
+            patch.setattr(passes, "_kept", {})
         yield
 
 

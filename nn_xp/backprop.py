@@ -27,7 +27,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from .backend import Array, Namespace, Workspace
+from .backend import Array, Namespace, Workspace, add
 from .dropout import Dropout
 
 if TYPE_CHECKING:
@@ -175,11 +175,6 @@ def jvp_of_backward(
 
 
 # Elementwise kernels for `work.fuse`, which several rules share.
-
-
-def add(xp: Namespace, total: Array, part: Array) -> tuple[Array]:
-    total += part
-    return (total,)
 
 
 def sum_of(xp: Namespace, out: Array, a: Array, b: Array) -> tuple[Array]:

@@ -1,7 +1,7 @@
 """Networks: their layers, their initial parameters and their predictions."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import FrozenInstanceError, dataclass
 from functools import cached_property
 from itertools import product
@@ -9,21 +9,24 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from .activations import ACTIVATIONS, SOFTMAX, Activation, as_activation
+from .activations import ACTIVATIONS, SOFTMAX, Activation, as_activation, sigmoid
 from .backend import (
     HOST,
     Array,
     Device,
     NoBuffers,
+    NotFinite,
+    Pass,
     Workspace,
     are_built_in,
     device_of,
     is_array,
     precision_of,
     row_blocks,
+    snapshot,
     to_numpy,
 )
-from .backprop import Tape, forward, vjp
+from .backprop import Tape, forward
 from .checks import (
     as_array,
     choices,
@@ -38,7 +41,7 @@ from .checks import (
     whole_number,
 )
 from .layers import Block, BoundLayer, Dense, Layer, bind_all, checked_layers
-from .outputs import output_cotangents, outputs, outputs_vjp
+from .predictions import passes_of
 from .user_functions import probe_activations, probe_layers
 
 _FLOATS = {np.dtype(name): HOST.at(name) for name in ("float32", "float64")}
@@ -148,6 +151,17 @@ class Sequential:
         return sum(layer.size for layer in self.chain)
 
     @cached_property
+    def key(self) -> Hashable:
+        """Equal for networks that may share recordings. A user's layer may hide a state."""
+        return (
+            snapshot((self.n_inputs, self.sequence, self.output)) if self.is_built_in else object()
+        )
+
+    @cached_property
+    def _passes(self) -> dict[str, Pass]:
+        return passes_of(self)
+
+    @cached_property
     def _probed(self) -> set[Device]:
         return set()
 
@@ -205,7 +219,7 @@ class Sequential:
             >>> nn.MLP((2, 1))([0.5, 1.0, 2.0], [[1, 1]])
             array([[3.5]])
         """
-        return self._map(params, x, lambda work, z: (outputs(work, self.output, z),))[0]
+        return self.run(self._passes["outputs"], *self.checked(params, x))[0]
 
     def logits(self, params: Array, x: Array) -> Array:
         """The outputs for the rows `x` at `params`, before their activation: `(rows, outputs)`.
@@ -214,7 +228,7 @@ class Sequential:
             >>> nn.MLP((1, 1), output="sigmoid").logits([0.0, 2.0], [[3]])
             array([[6.]])
         """
-        return self._map(params, x, lambda work, z: (z,))[0]
+        return self.run(self._passes["logits"], *self.checked(params, x))[0]
 
     def classify(self, params: Array, x: Array) -> tuple[Array, Array]:
         """The index and value of the largest output for the rows `x` at `params`: two `(rows,)`.
@@ -230,16 +244,28 @@ class Sequential:
             expected = "several outputs, or one with 'sigmoid'"
             raise unexpected("classify", expected, f"one with {self.output.name!r}")
 
-        def largest(work: Workspace, z: Array) -> tuple[Array, ...]:
-            xp = work.device.xp
-            if self.n_outputs == 1:
-                z = xp.concat([-z, z], axis=-1)
-            a = outputs(work, self.output, z)
-            # Large logits tie at a sigmoid of exactly 1.
-            ranked = z if self.output is ACTIVATIONS["sigmoid"] else a
-            return xp.argmax(ranked, axis=-1), xp.max(a, axis=-1)
-
-        index, value = self._map(params, x, largest)
+        device, params, x = self.checked(params, x)
+        # Large logits tie at a sigmoid of exactly 1.
+        xp, is_sigmoid, parts = device.xp, self.output is ACTIVATIONS["sigmoid"], []
+        step = device.rows_per_chunk(math.prod(params.shape[:-1]) * self.n_outputs)
+        with device.active():
+            for start in range(0, x.shape[0], step):
+                rows = slice(start, min(start + step, x.shape[0]))
+                (a,) = self.run(
+                    self._passes["logits" if is_sigmoid else "outputs"],
+                    device,
+                    params,
+                    x,
+                    rows=rows,
+                )
+                a = xp.concat([-a, a], axis=-1) if self.n_outputs == 1 else a
+                value = xp.max(a, axis=-1)
+                parts.append((xp.argmax(a, axis=-1), sigmoid(xp, value) if is_sigmoid else value))
+            index, value = (
+                parts[0]
+                if len(parts) == 1
+                else (xp.concat(each, axis=-1) for each in zip(*parts, strict=True))
+            )
         return index, value
 
     def jacobian(
@@ -259,26 +285,9 @@ class Sequential:
 
         device, params, x = self.checked(params, x)
         self.require_differentiable(device)
-        stack, width = params.shape[:-1], self.n_inputs if wrt == "inputs" else self.n_params
-        with device.active():
-            result = device.result_buffer(
-                "the Jacobian", (*stack, x.shape[0], self.n_outputs, width)
-            )
-            parts = []
-            for rows, work, tape in self.passes(device, params, x, self.n_outputs * width):
-                of_outputs = []
-                for cotangent in output_cotangents(work, self.output, tape[-1].a, 1.0):
-                    pullback = vjp(work, tape, cotangent)
-                    of_outputs.append(
-                        device.floats(pullback.grad_inputs(), copy=True)
-                        if wrt == "inputs"
-                        else pullback.grad_params_of_rows()
-                    )
-                if result is None:
-                    parts.append(device.xp.stack(of_outputs, axis=-2))
-                else:
-                    device.xp.stack(of_outputs, axis=-2, out=result[..., rows, :, :])
-            return device.xp.concat(parts, axis=-3) if result is None else result
+        source = self._passes[wrt]
+        device.require_room("the Jacobian", (*params.shape[:-1], x.shape[0], *source.rows[0]))
+        return self.run(source, device, params, x)[0]
 
     def vjp(self, params: Array, x: Array, cotangent: Array) -> tuple[Array, Array]:
         """The gradients of `sum(cotangent * net(params, x))`, by `params` and by `x`.
@@ -299,19 +308,13 @@ class Sequential:
         if tuple(cotangent.shape) not in (shape, whole := (*params.shape[:-1], *shape)):
             found = f"shape {tuple(cotangent.shape)}"
             raise unexpected("cotangent", f"the outputs' shape, {whole}", found)
-        with device.active():
-            grad_params, grad_x = device.zeros(params.shape), []
-            for rows, work, tape in self.passes(device, params, x):
-                grad_a = device.floats(cotangent[..., rows, :])
-                z = tape[-1].a
-                a = outputs(work, self.output, z)
-                pullback = vjp(work, tape, outputs_vjp(work, self.output, z, a, grad_a))
-                grad_params += pullback.grad_params()
-                grad_x.append(pullback.grad_inputs())
-            return grad_params, device.xp.concat(grad_x, axis=-2)
+        if cotangent.ndim <= params.ndim:
+            cotangent = device.xp.broadcast_to(cotangent, (*params.shape[:-1], *shape))
+        grad_params, grad_x = self.run(self._passes["vjp"], device, params, x, cotangent)
+        return grad_params, grad_x
 
     def checked(self, params: Array, x: Array) -> tuple[Device, Array, Array]:
-        """The device to predict on, and both as arrays."""
+        """The device to predict on, `params` in its float type, and `x` as an array."""
         if type(params) is type(x) is np.ndarray and params.dtype == x.dtype and x.dtype in _FLOATS:
             device, flat, rows = _FLOATS[x.dtype], params, x  # The usual case, kept quick.
         else:
@@ -323,16 +326,22 @@ class Sequential:
             require_place("x", rows, device, "params")
             precisions = stated_precision(params, flat), stated_precision(x, rows)
             device = common_precision(device, *precisions)
-        require_params(flat, self.n_params)
-        require_inputs(rows, self.n_inputs)
-        require_finite("x", rows)
+            flat = device.floats(flat)
+        if (
+            flat.shape != (self.n_params,)
+            or rows.shape[1:] != (self.n_inputs,)
+            or not rows.shape[0]
+        ):
+            require_params(flat, self.n_params)
+            require_inputs(rows, self.n_inputs)
         return device, flat, rows
 
     def passes(
         self, device: Device, params: Array, x: Array, extra_width: int = 0
     ) -> Iterator[tuple[slice, Workspace, Tape]]:
         """The forward pass over each chunk of rows, so that memory is bounded."""
-        stack, params, start = tuple(params.shape[:-1]), device.floats(params), 0
+        stack, start = tuple(params.shape[:-1]), 0
+        require_finite("x", x)
         step = device.rows_per_chunk(math.prod(stack) * (self.entries_per_row + extra_width))
         for chunk in row_blocks(x, step):
             work = (NoBuffers if device.on_host else Workspace)(device, stack, chunk.shape[0])
@@ -343,19 +352,23 @@ class Sequential:
             yield slice(start, start := start + work.rows), work, tape
             del work, tape
 
-    def _map(
-        self, params: Array, x: Array, finish: Callable[[Workspace, Array], tuple[Array, ...]]
-    ) -> tuple[Array, ...]:
-        """Join `finish(work, logits)` over the chunks."""
-        (device, params, x), parts = self.checked(params, x), []
-        with device.active():
-            for _, work, tape in self.passes(device, params, x):
-                parts.append(finish(work, tape[-1].a))
-                del work, tape
-            if len(parts) == 1:
-                return parts[0]
-            columns = zip(*parts, strict=True)
-            return tuple(device.xp.concat(column, axis=params.ndim - 1) for column in columns)
+    def run(
+        self,
+        source: Pass,
+        device: Device,
+        params: Array,
+        x: Array,
+        *more: Array,
+        rows: slice | None = None,
+    ) -> Sequence[Array]:
+        """The results of a pass that starts with `checked_forward`, for `x` or some `rows`."""
+        try:
+            return source(device, (params,), (x if rows is None else x[rows, :], *more))
+        except NotFinite:
+            pass
+        require_finite("x", x)
+        require_finite("params", params)
+        raise FloatingPointError(f"the outputs overflow {device.precision}; scale x")
 
 
 def _by_value(setting: object) -> object:

@@ -1,11 +1,11 @@
 """The one seam between the mathematics and the array libraries.
 
 A `Device` is where arrays are. An `Engine` runs a pass there: eagerly, or recorded and replayed. A
-`Workspace` holds one run's buffers and kernels.
+`Workspace` holds one run's buffers and kernels. A `Pass` runs a function over any number of rows.
 """
 
 from .device import Array, Device, Namespace, Shape, precision_of, row_blocks, to_numpy
-from .engine import Engine, Kernel, Replay, are_built_in
+from .engine import Engine, Kernel, NotFinite, Replay, add, are_built_in
 from .engines import eager_engine, fastest_engine
 from .host import HOST
 from .lookup import (
@@ -17,6 +17,7 @@ from .lookup import (
     is_array,
     to_device,
 )
+from .passes import Pass
 from .sparse import SparseRows
 from .trials import agree, is_random, snapshot, trial_numbers
 from .workspace import NoBuffers, Workspace
@@ -29,10 +30,13 @@ __all__ = [
     "Kernel",
     "Namespace",
     "NoBuffers",
+    "NotFinite",
+    "Pass",
     "Replay",
     "Shape",
     "SparseRows",
     "Workspace",
+    "add",
     "agree",
     "are_built_in",
     "claim_gpu",

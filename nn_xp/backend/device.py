@@ -8,6 +8,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any, TypeAlias
 
 import array_api_compat as compat
@@ -60,6 +61,7 @@ def row_blocks(array: Array, rows: int) -> Iterable[Array]:
     return (array[start : min(start + rows, count), ...] for start in range(0, count, rows))
 
 
+@cache
 def _physical_memory() -> float:
     """In bytes. Windows has no `sysconf`, and itself refuses an allocation that it cannot back."""
     if not hasattr(os, "sysconf"):
@@ -152,8 +154,8 @@ class Device:
         """Room for a result, or None where arrays cannot be written to."""
         return None
 
-    def result_buffer(self, name: str, shape: Shape) -> Array:
-        """Room for a result that may be huge, or at once a `MemoryError` with its size."""
+    def require_room(self, name: str, shape: Shape) -> None:
+        """If a result cannot fit, raise a `MemoryError` with its size at once."""
         size = math.prod(shape) * np.dtype(self.precision).itemsize
         # Without a buffer, the result's parts are held beside it.
         if self.on_host and size * (1 if self.in_place else 2) > _physical_memory():
@@ -163,7 +165,6 @@ class Device:
             )
         if not (self.on_host or self.in_place):  # A GPU's allocator refuses with the size.
             self.xp.empty(shape, dtype=self.dtype, device=self.handle)
-        return self.empty(shape)
 
     def with_ones(self, a: Array, out: Array = None) -> Array:
         """`[1, a]`. `out` is the padded buffer that `a` is part of, if there is one."""

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .device import Array, Device, Shape
+from .device import Array, Device, Namespace, Shape
 
 Kernel: TypeAlias = Callable[..., tuple[Array, ...]]
 # Runs a pass with its counter at `first` and at each of the next values, `count` times in all.
@@ -20,6 +20,16 @@ Replay: TypeAlias = Callable[[int, int], None]
 
 class Unrecordable(RuntimeError):
     """A pass cannot be recorded, and has to run eagerly."""
+
+
+class NotFinite(FloatingPointError):
+    """A pass has met NaN or infinity where it required finite numbers."""
+
+
+def add(xp: Namespace, total: Array, part: Array) -> tuple[Array]:
+    """An elementwise kernel."""
+    total += part
+    return (total,)
 
 
 def are_built_in(constants: Iterable[object]) -> bool:
@@ -124,6 +134,15 @@ class Engine:
 
     def row_dot(self, a: Array, b: Array) -> Array:
         return self.device.row_dot(a, b)
+
+    def matrix_sum(self, a: Array) -> Array:
+        """As a matrix of one entry."""
+        return self.device.matrix_sum(a)[..., None, None]
+
+    def require_finite(self, a: Array) -> None:
+        """Or else the pass raises `NotFinite`, at once or at its end."""
+        if not self.device.all_finite(a):
+            raise NotFinite
 
     def gather(self, matrix: Array, rows: Array, out: Array) -> Array:
         """These rows of a matrix, into the buffer `out`. Either may be a stack."""

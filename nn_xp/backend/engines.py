@@ -2,9 +2,10 @@
 
 import platform
 from functools import cache
+from types import ModuleType
 
 from .device import Device
-from .engine import Engine
+from .engine import Engine, Unrecordable
 from .forks import UNFORKED
 from .host import NumPyEngine
 
@@ -30,16 +31,26 @@ def fastest_engine(device: Device) -> Engine:
         from .cuda import GraphEngine
 
         return GraphEngine(device)
+    try:
+        engine: Engine = native_code().NativeEngine(device)
+    except Unrecordable as obstacle:
+        return eager_engine(device, str(obstacle))
+    return engine
+
+
+def native_code() -> ModuleType:
+    """The package `native`, or `Unrecordable` with the reason why it cannot run here."""
     if platform.machine().lower() not in ("x86_64", "amd64", "aarch64", "arm64"):
-        return eager_engine(device, "native code is for x86-64 and Arm")
+        raise Unrecordable("native code is for x86-64 and Arm")
     try:
         with UNFORKED:
             import llvmlite
 
             if tuple(map(int, llvmlite.__version__.split(".")[:2])) < _OLDEST_LLVMLITE:
                 raise ImportError(f"llvmlite {llvmlite.__version__} is too old")
-            from .native import NativeEngine
+            from . import native
 
-            return NativeEngine(device)
+            native.this_processor()
     except (ImportError, OSError) as error:
-        return eager_engine(device, f"the extra `fast` is missing or unusable ({error})")
+        raise Unrecordable(f"the extra `fast` is missing or unusable ({error})") from error
+    return native

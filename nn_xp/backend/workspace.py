@@ -40,6 +40,14 @@ class Workspace:
         part._whole, part._shared = self, self._shared
         return part
 
+    def stacked(self, members: int) -> "Workspace":
+        """Other buffers for the same rows, with an axis of members."""
+        if (key := (Workspace, members)) not in self._shared:
+            rows = (self._whole or self).rows
+            self._shared[key] = type(self)(self.device, (members,), rows, self.engine)
+        whole: Workspace = self._shared[key]
+        return whole.first(self.rows)
+
     def record(self, step: Callable[["Workspace", Any], None], rows: int) -> Replay:
         """Make ready to run `step(work, counter)`. What cannot be recorded runs eagerly."""
         try:
@@ -55,7 +63,10 @@ class Workspace:
 
     def is_stale(self) -> bool | None:
         """Whether a user's function has changed since it was recorded; None if none can tell."""
-        verdicts = {each.is_stale() for each in self._shared.values() if type(each) is TracedKernel}
+        parts = (
+            each for each in self._shared.values() if isinstance(each, TracedKernel | Workspace)
+        )
+        verdicts = {each.is_stale() for each in parts}
         return True in verdicts or (None if None in verdicts else False)
 
     def buffer(self, name: Hashable, width: int, narrow: bool = False) -> Array:

@@ -8,8 +8,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from ..backend import Array, Device, Engine, SparseRows, Workspace
-from ..backprop import add
+from ..backend import Array, Device, Engine, SparseRows, Workspace, add
 from ..data import ArrayData, Data, LazyRows
 from .batches import Span
 

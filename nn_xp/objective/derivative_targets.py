@@ -5,11 +5,13 @@ of that output along `dx`, so the product's gradient is the change of the output
 `dx`. With the weighted misses for `dx`, that is the gradient of their cost.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from ..activations import Activation
-from ..backend import Array, Namespace, Workspace
-from ..backprop import Outer, Tape, add, jvp, jvp_of_backward, vjp
+from ..backend import Array, Namespace, Workspace, add
+from ..backprop import Outer, Tape, jvp, jvp_of_backward, vjp
 from ..outputs import outputs, outputs_vjp, tangent_of_outputs_vjp
 
 
@@ -55,3 +57,16 @@ class Slopes:
         if delta is not None:
             (change,) = work.fuse(add)(change, delta)
         return jvp_of_backward(work, tape, tangents, (self._cotangent, change), out, of_rows)[0]
+
+
+def slope_misses(
+    work: Workspace, tape: Tape, f: Activation, targets: Array, weight: Array, scale: float
+) -> Iterator[tuple[Slopes, Array, Array]]:
+    """Each output's slopes in turn, with what their `costs` gives; none if `targets` is None.
+
+    The targets and their weights are `(rows, outputs * inputs)`.
+    """
+    width = tape[0].layer.fan_in
+    for k in range(0 if targets is None else tape[-1].a.shape[-1]):
+        slopes, own = Slopes(work, tape, f, k), (..., slice(k * width, (k + 1) * width))
+        yield slopes, *slopes.costs(targets[own], weight[own], scale)

@@ -1,19 +1,23 @@
 """The objective and its derivatives, summed over the rows a chunk at a time."""
 
 import math
-from collections.abc import Iterator
-from functools import cached_property
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from ..backend import Array, Device, Engine, Workspace, eager_engine
-from ..backprop import Tape, forward, jvp, jvp_of_backward, vjp
+from ..backend import Array, Device, Engine, SparseRows, Workspace, eager_engine
+from ..backprop import Tape, forward
 from ..communicator import Communicator
 from ..costs import AnyCost, constant_of
 from ..data import Batch, Data
 from ..losses import Loss, loss_for
 from ..network import Sequential
-from .derivative_targets import Slopes
+from . import sums
+from .derivative_targets import slope_misses
+
+_BLOCKS_PER_CHUNK = 4
 
 
 class Terms:
@@ -70,28 +74,45 @@ class Evaluator:
         self.loss, self.decay = terms.loss, terms.decay(eager_engine(device))
         rows = min(terms.chunk_rows(device, stack), terms.data.largest_part)
         self._work = Workspace(device, stack, max(rows, 1))
+        self._only_chunk: list[Batch] = []
+
+    def _chunks(self, limit: int) -> Iterable[Batch]:
+        """Rows that fit in one chunk are made ready once, for all of a solver's evaluations."""
+        if not self.data.is_in_memory or self.data.count > limit:
+            return self.data.chunks(self.device, limit)
+        self._only_chunk = self._only_chunk or list(self.data.chunks(self.device, limit))
+        return self._only_chunk
 
     def passes(
         self, params: Array, rows: int | None = None
     ) -> Iterator[tuple[Workspace, Tape, Batch]]:
-        """The forward pass over each chunk of this process's rows."""
-        limit, data = min(rows or self._work.rows, self._work.rows), self.data
-        is_one_chunk = data.is_in_memory and data.count <= limit
-        for batch in self._only_chunk if is_one_chunk else data.chunks(self.device, limit):
+        """The eager forward pass over each chunk of this process's rows."""
+        for batch in self._chunks(min(rows or self._work.rows, self._work.rows)):
             work = self._work.first(batch.x.shape[-2])
             yield work, self.forward(work, params, batch), batch
 
     def forward(self, work: Workspace, params: Array, batch: Batch) -> Tape:
         return forward(work, self.net.chain, params, work.with_ones(batch.x), None, batch.offset)
 
-    @cached_property
-    def _only_chunk(self) -> list[Batch]:
-        """Rows that fit in one pass are made ready once, for all of a solver's evaluations."""
-        return list(self.data.chunks(self.device, self._work.rows))
+    def _sums(self, function: Callable[..., Any], *shared: Array) -> Sequence[Array]:
+        """Those of one of the functions in `sums`, over the rows of all processes."""
+        totals: Sequence[Array] = ()
+        # Threads wake once for each chunk, so it has several blocks. Sparse rows cannot be cut.
+        is_long = self.device.on_host and not isinstance(getattr(self.data, "x", None), SparseRows)
+        for batch in self._chunks(self._work.rows * (_BLOCKS_PER_CHUNK if is_long else 1)):
+            by_row = sums.as_matrices(self.device, batch)
+            source = sums.as_pass(function, self.net, self.loss, by_row)
+            found = source(self.device, (*shared, 1 / self.data.whole.rows), by_row, self._work)
+            totals = list(map(operator.iadd, totals, found)) if totals else found
+        if not totals:  # A small shard has no rows for some steps.
+            totals = [
+                self.device.zeros((*self.stack, *each)) for each in sums.shapes(function, self.net)
+            ]
+        return self.comm.sum(self.device, *totals)
 
-    def mean(self, *sums: Array) -> list[Array]:
+    def mean(self, *totals: Array) -> list[Array]:
         """Sums over this process's rows, as means over all rows."""
-        return [total / self.data.whole.rows for total in self.comm.sum(self.device, *sums)]
+        return [total / self.data.whole.rows for total in self.comm.sum(self.device, *totals)]
 
     def penalty(self, params: Array) -> Array:
         if self.decay is None:
@@ -102,55 +123,30 @@ class Evaluator:
         """For each chunk, the terms of its rows' costs: the targets', then the slopes'."""
         for work, tape, batch in self.passes(params):
             costs = self.loss.costs(work, tape[-1].a, batch.targets, batch.weight)
-            for k in range(self.net.n_outputs if batch.slopes is not None else 0):
-                targets = batch.slopes[..., k, :], batch.slope_weight[..., k, :]
-                own, _ = Slopes(work, tape, self.net.output, k).costs(*targets, 1.0)
+            *_, targets, weight = sums.as_matrices(self.device, batch)
+            for _, own, _ in slope_misses(work, tape, self.net.output, targets, weight, 1.0):
                 costs = self.device.xp.concat([costs, own], axis=-1)
             yield costs
 
     def mean_cost(self, params: Array) -> Array:
         """The objective without its penalty."""
-        sums = map(self.device.matrix_sum, self.costs(params))
-        return self.mean(sum(sums, self.device.zeros(self.stack)))[0]
+        return self._sums(sums.cost, params)[0][..., 0, 0] / self.data.whole.rows
 
     def value(self, params: Array) -> Array:
         return self.mean_cost(params) + self.penalty(params)
 
     def value_and_gradient(self, params: Array) -> tuple[Array, Array]:
-        device, count = self.device, self.data.whole.rows
-        total = gradient = None
-        for work, tape, batch in self.passes(params):
-            y, weight = batch.targets, batch.weight
-            costs, delta = self.loss.costs_and_delta(work, tape[-1].a, y, weight, 1 / count)
-            pullback = vjp(work, tape, delta)
-            if gradient is None:
-                total = device.matrix_sum(costs)
-                gradient = pullback.grad_params(device.empty(params.shape))
-            else:
-                total += device.matrix_sum(costs)
-                gradient += pullback.grad_params(work.per_member("part", self.net.n_params))
-            for k in range(self.net.n_outputs if batch.slopes is not None else 0):
-                slopes = Slopes(work, tape, self.net.output, k)
-                costs, dx = slopes.costs(
-                    batch.slopes[..., k, :], batch.slope_weight[..., k, :], 1 / count
-                )
-                total += device.matrix_sum(costs)
-                gradient += slopes.grad_params(dx)
-        if gradient is None:  # A small shard has no rows for some steps.
-            total, gradient = device.zeros(self.stack), device.zeros(params.shape)
-        total, gradient = self.comm.sum(device, total, gradient)
+        total, gradient = self._sums(sums.cost_and_gradient, params)
+        mean = total[..., 0, 0] / self.data.whole.rows
         if self.decay is None:
-            return total / count, gradient
+            return mean, gradient
         pull = self.decay * params
         gradient += pull
-        return total / count + 0.5 * device.row_dot(pull, params)[..., 0], gradient
+        return mean + 0.5 * self.device.row_dot(pull, params)[..., 0], gradient
 
     def hvp(self, params: Array, v: Array) -> Array:
         """The Hessian times `v`: the change of the gradient along `v`."""
-        total = self.device.zeros(params.shape)
-        for work, tape, (_, y, weight, *_) in self.passes(params):
-            z, tangents = tape[-1].a, jvp(work, tape, v)
-            delta, d_delta = self.loss.deltas(work, z, tangents[-1].a, y, weight, 1.0)
-            total += self.device.flatten(jvp_of_backward(work, tape, tangents, (delta, d_delta))[0])
-        (product,) = self.mean(total)
-        return product if self.decay is None else product + self.decay * v
+        (product,) = self._sums(sums.hessian_product, params, v)
+        if self.decay is not None:
+            product += self.decay * v
+        return product

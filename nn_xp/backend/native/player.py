@@ -13,7 +13,7 @@ from .ir import FLAG, INDEX, POINTER, Code, Type, Value, Variable
 
 # The board that the threads of one replay share, as indices of 64-bit words. What they write to has
 # cache lines of its own.
-TURNS, FIRST_STEP, PARTS, MEMBERS, PHASES, PHASE_TABLE, CALL_TABLE = range(7)
+TURNS, FIRST_STEP, PARTS, PHASES, PHASE_TABLE, CALL_TABLE = range(6)
 LINE = 16
 PARTS_DONE, CLAIMS = LINE, 2 * LINE
 # Looks at the board before a waiting thread gives up its core: some tens of microseconds.
@@ -51,22 +51,34 @@ def player(processor: Processor) -> Code:
 
 
 def _play_part(code: Code, board: Value, turn: Value, part: Value, scratch: Value) -> None:
-    parts, members, phases = (word(code, board, each) for each in (PARTS, MEMBERS, PHASES))
+    parts, phases = word(code, board, PARTS), word(code, board, PHASES)
     step = turn / phases
     phase = code.at(word(code, board, PHASE_TABLE, POINTER), 8 * (turn - step * phases))
     step += word(code, board, FIRST_STEP)
-    # The members lie along a line, each `parts` long. A part is a stretch that is `members` long.
-    start, end = part * members, (part + 1) * members
-    with code.loop(start / parts, (end + parts - 1) / parts) as member:
-        ends = code.most(start, member * parts), code.least(end, (member + 1) * parts)
-        with code.loop(word(code, phase, 0), word(code, phase, 1)) as index:
-            call = code.load(POINTER, code.at(word(code, board, CALL_TABLE, POINTER), 8 * index))
-            own_members, rows = word(code, call, 1), word(code, call, 2)
-            before = code.select(own_members == 1, code.constant(0), member * rows)
-            first, stop = (own_members * rows * at / (members * parts) - before for at in ends)
-            with code.when(first < stop):
-                arguments = ", ".join(map(str, [call, step, member, first, stop, scratch]))
-                code.write(f"call void {word(code, call, 0, POINTER).name}({arguments})")
+    start, stop = Variable(word(code, phase, 0)), word(code, phase, 1)
+
+    def call_at(index: Value) -> Value:
+        return code.load(POINTER, code.at(word(code, board, CALL_TABLE, POINTER), 8 * index))
+
+    def members_at(index: Value) -> Value:
+        return word(code, call_at(code.least(index, stop - 1)), 1)
+
+    # Calls that follow each other and have as many members are played member by member.
+    with code.repeat(lambda: start.get() < stop):
+        members, end = members_at(start.get()), Variable(start.get() + 1)
+        with code.repeat(lambda: (end.get() < stop) & (members_at(end.get()) == members)):
+            end.set(end.get() + 1)
+        # They lie along a line, each `parts` long. A part is a stretch that is `members` long.
+        low, high = part * members, (part + 1) * members
+        with code.loop(low / parts, (high + parts - 1) / parts) as member:
+            ends = code.most(low - member * parts, 0), code.least(high - member * parts, parts)
+            with code.loop(start.get(), end.get()) as index:
+                call = call_at(index)
+                first, last = (word(code, call, 2) * at / parts for at in ends)
+                with code.when(first < last):
+                    arguments = ", ".join(map(str, [call, step, member, first, last, scratch]))
+                    code.write(f"call void {word(code, call, 0, POINTER).name}({arguments})")
+        start.set(end.get())
 
 
 def _read(code: Code, address: Value) -> Value:

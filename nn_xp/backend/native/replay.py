@@ -14,7 +14,7 @@ from . import player
 from .calls import Call
 from .compiler import Compiled, Processor, compiled
 from .phases import in_phases
-from .threads import ThreadPool
+from .threads import ThreadPool, allowed_threads
 
 # In the units of `Call.work`. The least in a step that is worth a thread: rows pass between the
 # cores' caches, and whole members do not.
@@ -39,41 +39,67 @@ class Program:
     def __init__(
         self, calls: Sequence[Call], processor: Processor, pool: ThreadPool, most_parts: int
     ) -> None:
-        phases = in_phases(calls)
+        phases = [sorted(phase, key=lambda call: call.members) for phase in in_phases(calls)]
         # The tables hold only addresses, and a cache may drop its entry at any time. These two
         # keep the code and the arrays alive.
         self._calls, self._player, self._pool = calls, _player(processor), pool
         self._play = _SIGNATURE(self._player.address)
         self._work, self._phases = sum(call.work for call in calls), len(phases)
-        members = max(call.members for call in calls)
-        useful = max(self._work // _WORK_FOR_ROWS, min(members, self._work // _WORK_FOR_MEMBERS))
-        self.parts = max(1, min(pool.size, most_parts, useful))
+        self._members, self._most_parts = max(call.members for call in calls), most_parts
 
-        rows = [call.words() for phase in phases for call in phase]
+        in_order = [call for phase in phases for call in phase]
+        rows = [call.words() for call in in_order]
         self._words = np.array([word for row in rows for word in row], np.int64)
-        starts = accumulate((8 * len(row) for row in rows), initial=self._words.ctypes.data)
-        self._call_table = np.array(list(starts), np.int64)
+        starts = list(accumulate((8 * len(row) for row in rows), initial=self._words.ctypes.data))
+        self._call_table = np.array(starts, np.int64)
+        places = dict(zip(map(id, in_order), starts, strict=False))
+        self.addresses = [places[id(call)] for call in calls]  # Of each call's words.
         self._phase_table = np.array(list(accumulate(map(len, phases), initial=0)), np.int64)
-        self._board = np.zeros(player.CLAIMS + player.LINE * self.parts, np.int64)
-        self._board[player.MEMBERS] = members
-        self._board[player.PHASES] = self._phases
-        self._board[player.PHASE_TABLE] = self._phase_table.ctypes.data
-        self._board[player.CALL_TABLE] = self._call_table.ctypes.data
 
-    def __call__(self, first: int, count: int) -> None:
-        parts = self.parts if count * self._work >= _WORK_PER_WAKING else 1
+        # A short replay uses this board again and again.
+        self._alone = memoryview(board := self._board(0, 1, 1))
+        self._alone_arguments = board.ctypes.data, 0, self._phases, pool.scratch(0).ctypes.data
+
+    @property
+    def parts(self) -> int:
+        """The most threads that share a step."""
+        return self._parts(1.0, self._pool.size)
+
+    def _parts(self, share: float, threads: int) -> int:
+        work = share * self._work
+        useful = max(work / _WORK_FOR_ROWS, min(self._members, work / _WORK_FOR_MEMBERS))
+        return max(1, int(min(threads, max(2, share * self._most_parts), useful)))
+
+    def _board(self, first: int, count: int, parts: int) -> Array:
+        board = np.zeros(player.CLAIMS + player.LINE * parts, np.int64)
+        tables = self._phase_table.ctypes.data, self._call_table.ctypes.data
+        board[: player.CALL_TABLE + 1] = count * self._phases, first, parts, self._phases, *tables
+        return board
+
+    def __call__(self, first: int, count: int, share: float = 1.0, arrays: object = None) -> None:
+        """A step has this `share` of the recorded rows. It uses a caller's `arrays`, if any."""
+        is_short = count * share * self._work < _WORK_PER_WAKING
+        if is_short and count == 1:
+            board = self._alone
+            board[player.FIRST_STEP], board[player.PARTS_DONE], board[player.CLAIMS] = first, 0, 0
+            self._play(*self._alone_arguments)
+            return
+        # A run asks for the limit on threads once, and any other call asks each time.
+        parts = (
+            1 if is_short else self._parts(share, allowed_threads() if arrays else self._pool.size)
+        )
         # A new board each time, so that a worker who wakes late finds its own one finished.
-        board = self._board.copy()
-        board[: player.MEMBERS] = count * self._phases, first, parts
+        shared = self._board(first, count, parts)
         try:
             for thread in range(1, parts):
-                self._pool.submit(thread, partial(self._join_in, board, thread))
-            self._join_in(board, 0)
+                self._pool.submit(thread, partial(self._join_in, shared, thread, arrays))
+            self._join_in(shared, 0, arrays)
         finally:
-            board[player.TURNS] = 0  # After Ctrl-C, this stops the workers.
+            shared[player.TURNS] = 0  # After Ctrl-C, this stops the workers.
 
-    def _join_in(self, board: Array, thread: int) -> None:
-        address, scratch = board.ctypes.data, self._pool.scratch[thread].ctypes.data
+    def _join_in(self, board: Array, thread: int, arrays: object) -> None:
+        """It holds `arrays`, which a worker may be using when Ctrl-C ends the call."""
+        address, scratch = board.ctypes.data, self._pool.scratch(thread).ctypes.data
         parts, turn, waits = int(board[player.PARTS]), 0, 0
         turns_per_look = max(1, _WORK_PER_LOOK * self._phases // self._work)
         while turn < board[player.TURNS]:

@@ -9,40 +9,59 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from queue import SimpleQueue
-from typing import Any
+from queue import Empty, SimpleQueue
+from typing import Any, TypeAlias
 
+from ..device import Array
 from .memory import allocate
 from .product import SCRATCH_BYTES
 
 _CGROUPS, _OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_IDLE_SECONDS = 0.5
+
+Jobs: TypeAlias = SimpleQueue[Callable[[], None] | None]
 
 
 class ThreadPool:
-    """Thread 0 is the caller's. The others start when needed, and end when this is dropped.
+    """Thread 0 is the caller's. The others start when needed, and end when idle or dropped.
 
     `concurrent.futures` cannot be imported once the main thread has ended, as in `atexit`.
     """
 
     def __init__(self, size: int) -> None:
-        self.size, self.scratch = size, allocate((size, SCRATCH_BYTES), "uint8")
-        self._queues: dict[int, SimpleQueue[Callable[[], None] | None]] = {}
+        self.size = size
+        self._scratch: dict[int, Array] = {}
+        self._workers: dict[int, tuple[threading.Thread, Jobs]] = {}
+        weakref.finalize(self, _dismiss, self._workers).atexit = False
+
+    def scratch(self, thread: int) -> Array:
+        if thread not in self._scratch:
+            self._scratch[thread] = allocate((SCRATCH_BYTES,), "uint8")
+        return self._scratch[thread]
 
     def submit(self, thread: int, job: Callable[[], None]) -> None:
-        """The job is dropped if the thread cannot start. The caller then plays its part."""
+        """If the thread cannot start, or is just ending, the caller plays its part."""
         with suppress(RuntimeError):
-            if thread not in self._queues:
-                jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-                threading.Thread(target=_serve, args=[jobs], name="nn_xp", daemon=True).start()
-                weakref.finalize(self, jobs.put, None).atexit = False
-                self._queues[thread] = jobs
-            self._queues[thread].put(job)
+            if (
+                thread not in self._workers or not self._workers[thread][0].is_alive()
+            ):  # As after a fork.
+                jobs: Jobs = SimpleQueue()
+                worker = threading.Thread(target=_serve, args=[jobs], name="nn_xp", daemon=True)
+                worker.start()
+                self._workers[thread] = worker, jobs
+            self._workers[thread][1].put(job)
 
 
-def _serve(jobs: SimpleQueue[Callable[[], None] | None]) -> None:
-    while job := jobs.get():
-        job()
-        del job  # It holds the pool.
+def _serve(jobs: Jobs) -> None:
+    with suppress(Empty):
+        while job := jobs.get(timeout=_IDLE_SECONDS):
+            job()
+            del job  # It holds the pool.
+
+
+def _dismiss(workers: dict[int, tuple[threading.Thread, Jobs]]) -> None:
+    for _, jobs in workers.values():
+        jobs.put(None)
 
 
 @cache  # Reading them takes a tenth of a short run.

@@ -1,0 +1,196 @@
+"""Run a function over any number of rows, a block at a time.
+
+With NumPy and llvmlite it is recorded as native code, which is kept for later calls. Otherwise it
+runs eagerly.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, cast
+
+import numpy as np
+
+from .device import Array, Device, Shape
+from .engine import NotFinite, Unrecordable, add
+from .engines import native_code
+from .forks import UNFORKED
+from .workspace import NoBuffers, Workspace
+
+# A recorded block's activations fit a core's cache, unless that leaves too few rows for efficient
+# products. The last is a limit on the memory of a wide network or a large stack.
+_CACHED_ENTRIES, _EFFICIENT_ROWS, _MOST_ENTRIES = 2**17, 512, 2**21
+# A user's functions are traced again in each call, to see that they have not changed. That pays
+# from this many activations on.
+_LEAST_TRACED_ENTRIES = 2**16
+_MOST_KEPT, _MOST_KEPT_BYTES = 64, 2**27
+
+
+class _Kept:
+    """The recordings of one kind. A call takes one out, so no two threads or processes share it."""
+
+    def __init__(self) -> None:
+        self.idle: list[Any] = []
+        self.bytes, self.is_recordable = 0, True
+
+
+_kept: dict[Hashable, _Kept] = {}
+
+
+@dataclass(frozen=True)
+class Pass:
+    """`function(work, outs, *shared, inputs, *by_row)`, which keeps to what can be recorded.
+
+    It gets the `shared` arguments whole, and a block of rows of the others, with `x` as `[1, x]`.
+    It returns its terms of the sums, and then its rows of the other results. `outs` has a buffer
+    for each, or None. One for rows may be written only by the engine's `assign` and `outer`.
+    """
+
+    key: Hashable  # Equal keys mean the same function, and arguments that differ only in rows.
+    function: Callable[..., Sequence[Array]]
+    sums: tuple[Shape, ...]  # The shapes of its results for one member; those of the sums,
+    rows: tuple[Shape, ...]  # and of one row of the others.
+    entries_per_row: int  # About the activations that it holds.
+    is_built_in: bool
+
+    def __call__(
+        self,
+        device: Device,
+        shared: tuple[Any, ...],
+        by_row: tuple[Array, ...],
+        work: Workspace | None = None,
+    ) -> Sequence[Array]:
+        """Its results, in new arrays. An eager run uses any `work`, inside `device.active()`.
+
+        `shared` has the parameters first, and then arrays in their float type or Python floats.
+        `by_row` has `x` first, and then matrices, stacks of them, or None.
+        """
+        stack, x = shared[0].shape[:-1], by_row[0]
+        if type(x) is np.ndarray and (self.is_built_in or self._is_worth_tracing(stack, x)):
+            count = x.shape[-2]
+            block = 1 if count == 1 else self._block_rows(stack) if stack else self._usual_rows
+            key = self.key, device, stack, block, count > block and bool(self.sums)
+            kept = _kept.get(key) or _kept.setdefault(key, _Kept())
+            if recording := kept.is_recordable and self._take(kept, key, shared, by_row):
+                results, is_finite = recording.run(shared, by_row)
+                kept.idle.append(recording)  # Not after Ctrl-C, as threads may still be at work.
+                if not is_finite:
+                    raise NotFinite
+                return cast("list[Array]", results)
+        if work is not None:
+            return self._eagerly(device, tuple(stack), shared, by_row, work)
+        with device.active():
+            return self._eagerly(device, tuple(stack), shared, by_row, None)
+
+    def shapes(self, stack: Shape, count: int) -> list[Shape]:
+        """Those of its results over this many rows."""
+        of_rows = [(*stack, count, *shape) for shape in self.rows]
+        return [(*stack, *shape) for shape in self.sums] + of_rows
+
+    def over_block(
+        self,
+        work: Workspace,
+        results: list[Array],
+        shared: Sequence[Any],
+        by_row: Sequence[Array],
+        adds: bool,
+    ) -> list[Array]:
+        """Write a block's rows of the results. If it `adds`, its sums join earlier ones."""
+        added = self.sums if adds else ()
+        terms = [work.per_member(("term", i, shape), *shape) for i, shape in enumerate(added)]
+        found = self.function(work, terms + results[len(terms) :], *shared, *by_row)
+        return [
+            work.fuse(add)(out, value)[0] if i < len(terms) else work.engine.assign(out, value)
+            for i, (out, value) in enumerate(zip(results, found, strict=True))
+        ]
+
+    # Recorded.
+
+    def _is_worth_tracing(self, stack: Shape, x: Array) -> bool:
+        return bool(math.prod(stack) * x.shape[-2] * self.entries_per_row >= _LEAST_TRACED_ENTRIES)
+
+    def _block_rows(self, stack: Shape) -> int:
+        cached = max(_CACHED_ENTRIES // self.entries_per_row, _EFFICIENT_ROWS)
+        rows = min(cached, _MOST_ENTRIES // (math.prod(stack) * self.entries_per_row))
+        return 2 ** (rows.bit_length() - 1) if rows >= 4 else 1
+
+    @cached_property
+    def _usual_rows(self) -> int:
+        return self._block_rows(())
+
+    def _take(self, kept: _Kept, key: Any, shared: Any, by_row: Any) -> Any:
+        """An idle recording or a new one; or None if there can be none."""
+        try:
+            recording = kept.idle.pop()
+        except IndexError:
+            return self._record(kept, key, shared, by_row)
+        # What has changed once may change in every call, and compiling takes far longer than one.
+        if not self.is_built_in and recording.work.is_stale():
+            kept.is_recordable, kept.idle = False, []
+            return None
+        return recording
+
+    def _record(self, kept: _Kept, key: Any, shared: Any, by_row: Any) -> Any:
+        _, device, _, block, adds = key
+        try:
+            with device.active():
+                recording = native_code().Recording(self, device, block, adds, shared, by_row)
+            kept.bytes += recording.bytes
+        except Unrecordable:
+            recording, kept.is_recordable = None, False
+        with UNFORKED:
+            if kept.bytes > _MOST_KEPT_BYTES:  # Its work dwarfs that of recording it again.
+                _kept.pop(key, None)
+            while len(held := _kept.copy()) > _MOST_KEPT or _bytes(held) > _MOST_KEPT_BYTES:
+                _kept.pop(next(iter(held)), None)
+        return recording
+
+    # Eager.
+
+    def _eagerly(
+        self,
+        device: Device,
+        stack: Shape,
+        shared: Sequence[Any],
+        by_row: Sequence[Array],
+        work: Workspace | None,
+    ) -> Sequence[Array]:
+        count, sums = by_row[0].shape[-2], len(self.sums)
+        step = work.rows if work else device.rows_per_chunk(math.prod(stack) * self.entries_per_row)
+        new = partial(NoBuffers if device.on_host else Workspace, device, stack)
+        if count <= step and work is None:
+            each, outs = new(count), [None] * (sums + len(self.rows))
+            return self.function(each, outs, *shared, *_as_floats(each, by_row))
+
+        results, parts = list(map(device.empty, self.shapes(stack, count))), []
+        for start in range(0, count, step):
+            rows = slice(start, min(start + step, count))
+            each = work.first(rows.stop - start) if work else new(rows.stop - start)
+            block = by_row if count <= step else [rows_of(a, rows) for a in by_row]
+            outs = results[:sums] + [rows_of(a, rows, len(stack)) for a in results[sums:]]
+            found = self.over_block(each, outs, shared, _as_floats(each, block), adds=start > 0)
+            results[:sums] = found[:sums]
+            parts.append(found[sums:])
+        if not device.in_place:
+            columns = zip(*parts, strict=True)
+            results[sums:] = [device.xp.concat(each, axis=len(stack)) for each in columns]
+        return results
+
+
+def _bytes(held: dict[Hashable, _Kept]) -> int:
+    return sum(each.bytes for each in held.values())
+
+
+def rows_of(array: Array, rows: slice, axis: int | None = None) -> Array:
+    """Some rows, which by default lie along the last axis but one. None stays None."""
+    if array is None:
+        return None
+    return array[..., rows, :] if axis is None else array[*[slice(None)] * axis, rows, ...]
+
+
+def _as_floats(work: Workspace, by_row: Sequence[Array]) -> list[Array]:
+    return [
+        work.with_ones(by_row[0]),
+        *(a if a is None else work.device.floats(a) for a in by_row[1:]),
+    ]

@@ -1,0 +1,71 @@
+"""What a network's methods compute for each block of rows, as functions for a `Pass`."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from .activations import IDENTITY, Activation
+from .backend import Array, Pass, Shape, Workspace
+from .backprop import Tape, forward, vjp
+from .jacobians import jacobian
+from .outputs import outputs, outputs_vjp
+
+if TYPE_CHECKING:
+    from .network import Sequential
+
+
+def checked_forward(net: "Sequential", work: Workspace, params: Array, inputs: Array) -> Tape:
+    work.engine.require_finite(inputs)
+    tape = forward(work, net.chain, params, inputs)
+    work.engine.require_finite(tape[-1].a)
+    return tape
+
+
+def _predict(
+    net: "Sequential", f: Activation, work: Workspace, outs: list[Array], *given: Array
+) -> tuple[Array]:
+    return (outputs(work, f, checked_forward(net, work, *given)[-1].a),)
+
+
+def _vjp(
+    net: "Sequential", work: Workspace, outs: list[Array], *given: Array
+) -> tuple[Array, Array]:
+    params, inputs, cotangent = given
+    tape = checked_forward(net, work, params, inputs)
+    f, z = net.output, tape[-1].a
+    pullback = vjp(work, tape, outputs_vjp(work, f, z, outputs(work, f, z), cotangent))
+    return pullback.grad_params(outs[0]), pullback.grad_inputs()
+
+
+def _jacobian(
+    net: "Sequential", mode: str, width: int, work: Workspace, outs: list[Array], *given: Array
+) -> tuple[Array]:
+    return (jacobian(work, checked_forward(net, work, *given), net.output, mode, width, outs[0]),)
+
+
+def passes_of(net: "Sequential") -> dict[str, Pass]:
+    """By name: "outputs", "logits", "vjp", and the Jacobians by "inputs" and by "params"."""
+    (n_inputs, n_outputs), size, entries = net.ends, net.n_params, net.entries_per_row
+    is_forward = n_outputs > n_inputs and all(layer.has_tangent for layer in net.leaves)
+    mode, directions = ("forward", n_inputs) if is_forward else ("reverse", n_outputs)
+    # The function, the shapes of its sums and of its rows, and its entries for each row.
+    kinds: dict[str, tuple[partial[tuple[Array, ...]], tuple[Shape, ...], Shape, int]] = {
+        "outputs": (partial(_predict, net, net.output), (), (n_outputs,), entries),
+        "logits": (partial(_predict, net, IDENTITY), (), (n_outputs,), entries),
+        "vjp": (partial(_vjp, net), ((size,),), (n_inputs,), entries),
+        "inputs": (
+            partial(_jacobian, net, mode, n_inputs),
+            (),
+            (n_outputs, n_inputs),
+            directions * entries,
+        ),
+        "params": (
+            partial(_jacobian, net, "params", size),
+            (),
+            (n_outputs, size),
+            n_outputs * entries,
+        ),
+    }
+    return {
+        name: Pass((net.key, name), function, sums, (row,), entries, net.is_built_in)
+        for name, (function, sums, row, entries) in kinds.items()
+    }
