@@ -72,7 +72,7 @@ def outputs_vjp(
     out = work.buffer(name, z.shape[-1], narrow=True)
     if f is SOFTMAX:
         return work.fuse(_softmax_vjp)(out, a, grad_a, work.engine.row_dot(a, grad_a))[0]
-    return work.fuse(times_slope, f)(out, grad_a, z, a)[0]
+    return work.device.floats(work.fuse(times_slope, f)(out, grad_a, z, a)[0])
 
 
 def _times_curvature(xp: Namespace, f: Activation, out: Array, *operands: Array) -> tuple[Array]:
@@ -103,6 +103,6 @@ def output_cotangents(work: Workspace, f: Activation, z: Array, scale: Array) ->
     It is not for recording, and each lasts until the next is asked for.
     """
     a, width = outputs(work, f, z), z.shape[-1]
-    scale = scale + work.device.zeros(z.shape)
+    scale = work.device.floats(scale + work.device.zeros(z.shape))
     for k in range(width):
         yield outputs_vjp(work, f, z, a, scale * work.device.eye(1, width, k))

@@ -173,10 +173,10 @@ def test_ctrl_c_is_answered_inside_a_block_of_steps():
     code = """
 from nn_xp.backend.native.replay import Program
 play = Program._join_in
-def announce(self, board, thread):
+def announce(self, board, thread, arrays):
     if thread == 0:
         print("playing", flush=True)
-    play(self, board, thread)
+    play(self, board, thread, arrays)
 Program._join_in = announce
 x, net = np.ones((40_000, 1), "f"), nn.MLP((1, 6000, 6000, 1))
 try:
