@@ -175,16 +175,17 @@ class Run:
 
         try:
             while stopped is None:
-                if self.patience and history.stopping.should_stop(history.result.iterations):
+                if self.patience and history.stopping.should_stop(history.iterations):
                     stopped = Stop.PATIENCE
                 elif done == self.iterations:
                     stopped = Stop.LIMIT
-                elif isinstance(outcome := method.iterate(history.result.iterations, report), Stop):
+                elif isinstance(outcome := method.iterate(history.iterations, report), Stop):
                     stopped = outcome
                 else:
-                    result, done = history.add(outcome), done + 1
-                    bar.advance_to(done, history.latest)
-                    keep(result)
+                    history.add(outcome)
+                    bar.advance_to(done := done + 1, history.latest)
+                    if has_callback or self.checkpoint is not None:
+                        keep(result := history.result)
                     if has_callback:
                         with history.device.active():  # It may leave another GPU current.
                             stop = _asks_to_stop(self.callback, result)

@@ -10,6 +10,7 @@ from ..backend import Array, Device, to_numpy
 from ..objective import Evaluator, Objective
 from ..result import Result, Stop
 from .early_stopping import EarlyStopping
+from .states import Tree
 
 # From parameters to their validation cost, on the host.
 Validate: TypeAlias = Callable[[Array], Array]
@@ -25,7 +26,7 @@ class Iteration(NamedTuple):
 
     params: Array
     loss: Array  # On the host.
-    state: dict[str, Any]
+    state: Tree | Callable[[], Tree]  # A function is called only if a `Result` is needed.
 
 
 class History:
@@ -37,10 +38,12 @@ class History:
         start: Result,
         validate: Validate | None,
         patience: int | None,
-        state: dict[str, Any],
+        state: Tree,
     ) -> None:
-        self.device, self.result, self.validate, self._state = device, start, validate, state
+        self.device, self._start, self.validate, self._state = device, start, validate, state
         self.latest: dict[str, Array] = {}
+        # One tuple, so that Ctrl-C finds all of an iteration or none of it.
+        self._last: tuple[int, Array, Any] = start.iterations, start.params, None
         shape = (start.iterations, *start.params.shape[:-1])
         names = dict.fromkeys([*start.history, *["validation_loss"] * (validate is not None)])
         self._rows = {
@@ -57,8 +60,12 @@ class History:
             best_at = np.where(same, past.argmin(axis=0) + 1, start.iterations)
         self.stopping = EarlyStopping(device, start.params, loss, best_at, patience or math.inf)
 
-    def add(self, iteration: Iteration) -> Result:
-        done, params, losses = self.result.iterations, iteration.params, {"loss": iteration.loss}
+    @property
+    def iterations(self) -> int:
+        return self._last[0]
+
+    def add(self, iteration: Iteration) -> None:
+        done, params, losses = self.iterations, iteration.params, {"loss": iteration.loss}
         if self.validate is not None:
             losses["validation_loss"] = loss = self.validate(params)
             params = self.stopping.update(params, loss, done + 1)
@@ -66,8 +73,14 @@ class History:
             if done == len(rows):  # Doubling keeps a long run linear. Earlier results hold views.
                 self._rows[name] = np.concat([rows, np.empty((done + 8, *rows.shape[1:]))])
             self._rows[name][done] = losses.get(name, np.nan)
-        self.latest = losses
-        history = {name: rows[: done + 1] for name, rows in self._rows.items()}
-        state = iteration.state | self._state
-        self.result = Result(self.result.net, params, history, Stop.RUNNING, state)
-        return self.result
+        self.latest, self._last = losses, (done + 1, params, iteration.state)
+
+    @property
+    def result(self) -> Result:
+        """Made on demand, since that takes a tenth as long as a solver's small step."""
+        done, params, state = self._last
+        if state is None:
+            return self._start
+        history = {name: rows[:done] for name, rows in self._rows.items()}
+        state = (state() if callable(state) else state) | self._state
+        return Result(self._start.net, params, history, Stop.RUNNING, state)

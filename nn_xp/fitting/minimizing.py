@@ -131,14 +131,20 @@ class _Steps:
         return eager_validation(validation, self.device, self.stack)
 
     def iterate(self, done: int, report: Callable[[float], None]) -> Iteration | Stop:
-        members = self.members
-        self.ended = [end or each.step() for end, each in zip(self.ended, members, strict=True)]
-        if all(self.ended):
-            return Stop.PRECISION if Stop.PRECISION in self.ended else Stop.CONVERGED
-        params = self._stack([each.params for each in members])
-        losses = np.array([each.point.loss for each in members]).reshape(self.stack)
-        saved = {"params": params, "memories": [as_tree(each.state) for each in members]}
-        return Iteration(params, losses, self.state | saved)
+        ended, whole, losses, states = self.ended, [], [], []
+        for i, member in enumerate(self.members):
+            ended[i] = ended[i] or member.step()
+            whole.append(member.params)
+            losses.append(member.point.loss)
+            states.append(member.state)
+        if all(ended):
+            return Stop.PRECISION if Stop.PRECISION in ended else Stop.CONVERGED
+        params = self._stack(whole)
+        return Iteration(
+            params,
+            losses if self.stack else losses[0],
+            lambda: self.state | {"params": params, "memories": list(map(as_tree, states))},
+        )
 
     def finish(self, result: Result) -> Result:
         pairs = zip(self.members, self._unstack(result.params), strict=True)

@@ -3,6 +3,8 @@
 import sys
 from typing import Any
 
+import numpy as np
+
 _QUIET_SECONDS = 2.0
 
 
@@ -22,7 +24,7 @@ class Progress:
     def advance_to(self, done: float, losses: dict[str, Any] | None = None) -> None:
         if self._bar is not None:
             if losses:
-                self._bar.set_postfix({k: v.mean() for k, v in losses.items()}, refresh=False)
+                self._bar.set_postfix({k: np.mean(v) for k, v in losses.items()}, refresh=False)
             self._bar.update(done - self._bar.n)
 
     def close(self) -> None:

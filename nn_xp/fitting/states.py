@@ -1,7 +1,6 @@
 """A typed state is a dataclass. A `Result` keeps it as a plain tree, which any file can hold."""
 
 from dataclasses import fields, is_dataclass
-from functools import cache
 from types import UnionType
 from typing import Annotated, Any, TypeAlias, Union, get_args, get_origin, get_type_hints
 
@@ -15,14 +14,13 @@ Vector: TypeAlias = Annotated[Array, "params"]
 CACHE = {"is_cache": True}
 
 
-@cache
-def _kept(kind: type) -> list[str]:
+def _kept(kind: Any) -> list[str]:
     return [each.name for each in fields(kind) if each.metadata != CACHE]
 
 
 def as_tree(state: Any) -> Tree:
     """Its fields by name, without those that are None."""
-    own = {} if state is None else {k: getattr(state, k) for k in _kept(state.__class__)}
+    own = {} if state is None else {k: getattr(state, k) for k in _kept(state)}
     return {k: as_tree(v) if is_dataclass(v) else v for k, v in own.items() if v is not None}
 
 
