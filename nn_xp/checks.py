@@ -114,6 +114,8 @@ def is_tracked(value: Any) -> bool:
 
 def require_untracked(name: str, value: Any) -> None:
     """A result that left PyTorch's graph in silence would make its gradients wrong."""
+    if type(value) is np.ndarray:
+        return
     require_concrete(name, value)
     if is_tracked(value) and sys.modules["torch"].is_grad_enabled():
         ways = "detach it, use torch.no_grad(), or join the graph with net.vjp"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,6 +14,7 @@ from .sparse import SparseRows
 _SMALL = 4096  # Up to this many entries, the number of calls matters more than their speed.
 # Entries per tile, such that a chain's operands and temporaries stay in the L2 cache.
 _TILE = 2**15
+_identity = cache(np.identity)
 
 
 def _maximum(a: Array, b: Array) -> Array:
@@ -81,7 +82,10 @@ class NumPyDevice(InPlaceDevice):
         return array.take(rows, 0) if array.flags.c_contiguous else array[rows]
 
     def one_hot(self, labels: Array, classes: int) -> Array:
-        transposed = self.move(labels)[..., None, :] == np.arange(classes)[:, None]
+        labels = self.move(labels)
+        if labels.dtype.kind == "i" and (labels.size + classes) * classes <= _SMALL:
+            return _identity(classes, self.dtype).take(labels, 0)
+        transposed = labels[..., None, :] == np.arange(classes)[:, None]
         return transposed.astype(self.dtype).mT
 
     def row_max(self, a: Array) -> Array:

@@ -55,33 +55,17 @@ class Pass:
     is_built_in: bool
 
     def __call__(
-        self,
-        device: Device,
-        shared: tuple[Any, ...],
-        by_row: tuple[Array, ...],
-        work: Workspace | None = None,
+        self, device: Device, shared: tuple[Any, ...], by_row: tuple[Array, ...]
     ) -> Sequence[Array]:
-        """Its results, in new arrays. An eager run uses any `work`, inside `device.active()`.
+        """Its results, in new arrays.
 
         `shared` has the parameters first, and then arrays in their float type or Python floats.
         `by_row` has `x` first, and then matrices, stacks of them, or None.
         """
-        stack, x = shared[0].shape[:-1], by_row[0]
-        if type(x) is np.ndarray and (self.is_built_in or self._is_worth_tracing(stack, x)):
-            count = x.shape[-2]
-            block = 1 if count == 1 else self._block_rows(stack) if stack else self._usual_rows
-            key = self.key, device, stack, block, count > block and bool(self.sums)
-            kept = _kept.get(key) or _kept.setdefault(key, _Kept())
-            if recording := kept.is_recordable and self._take(kept, key, shared, by_row):
-                results, is_finite = recording.run(shared, by_row)
-                kept.idle.append(recording)  # Not after Ctrl-C, as threads may still be at work.
-                if not is_finite:
-                    raise NotFinite
-                return cast("list[Array]", results)
-        if work is not None:
-            return self._eagerly(device, tuple(stack), shared, by_row, work)
+        if results := self.natively(device, shared, by_row):
+            return results
         with device.active():
-            return self._eagerly(device, tuple(stack), shared, by_row, None)
+            return self.eagerly(device, shared, by_row)
 
     def shapes(self, stack: Shape, count: int) -> list[Shape]:
         """Those of its results over this many rows."""
@@ -106,6 +90,25 @@ class Pass:
         ]
 
     # Recorded.
+
+    def natively(
+        self, device: Device, shared: tuple[Any, ...], by_row: tuple[Array, ...]
+    ) -> Sequence[Array] | None:
+        """Its results, or None if it has to run eagerly."""
+        stack, x = shared[0].shape[:-1], by_row[0]
+        if type(x) is not np.ndarray or not (self.is_built_in or self._is_worth_tracing(stack, x)):
+            return None
+        count = x.shape[-2]
+        block = 1 if count == 1 else self._block_rows(stack) if stack else self._usual_rows
+        key = self.key, device, stack, block, count > block and bool(self.sums)
+        kept = _kept.get(key) or _kept.setdefault(key, _Kept())
+        if not (recording := kept.is_recordable and self._take(kept, key, shared, by_row)):
+            return None
+        results, is_finite = recording.run(shared, by_row)
+        kept.idle.append(recording)  # Not after Ctrl-C, as threads may still be at work.
+        if not is_finite:
+            raise NotFinite
+        return cast("list[Array]", results)
 
     def _is_worth_tracing(self, stack: Shape, x: Array) -> bool:
         return bool(math.prod(stack) * x.shape[-2] * self.entries_per_row >= _LEAST_TRACED_ENTRIES)
@@ -148,15 +151,15 @@ class Pass:
 
     # Eager.
 
-    def _eagerly(
+    def eagerly(
         self,
         device: Device,
-        stack: Shape,
         shared: Sequence[Any],
         by_row: Sequence[Array],
-        work: Workspace | None,
+        work: Workspace | None = None,
     ) -> Sequence[Array]:
-        count, sums = by_row[0].shape[-2], len(self.sums)
+        """Its results, inside `device.active()`. Calls that share a `work` allocate less."""
+        stack, count, sums = tuple(shared[0].shape[:-1]), by_row[0].shape[-2], len(self.sums)
         step = work.rows if work else device.rows_per_chunk(math.prod(stack) * self.entries_per_row)
         new = partial(NoBuffers if device.on_host else Workspace, device, stack)
         if count <= step and work is None:

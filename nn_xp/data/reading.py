@@ -96,7 +96,7 @@ class Reader:
 
     def read(self, array: Array, rows: Array | slice) -> Array:
         device = self.data.device
-        if isinstance(rows, slice) and not isinstance(array, LazyRows):
+        if type(rows) is slice and (type(array) is np.ndarray or not isinstance(array, LazyRows)):
             return array[rows, ...]
         with device.active():
             if not isinstance(rows, slice) and rows.ndim == 2:

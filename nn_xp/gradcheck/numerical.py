@@ -108,14 +108,17 @@ def numerical_gradient(
 
 
 def _in_chunks(objective: Objective, device: Device, params: Array, step: float) -> Array:
-    params, size = device.floats(params), objective.net.n_params
-    chunk = min(size, _stack_size(objective, device))
-    evaluator, slopes = Evaluator(objective, device, (chunk,)), []
+    xp, size = device.xp, objective.net.n_params
+    chunk = -(-size // -(-2 * size // _stack_size(objective, device)))  # They are equally long.
+    evaluator, slopes = Evaluator(objective, device, (2 * chunk,)), []
+    copies = xp.broadcast_to(device.floats(params), (2 * chunk, size))
+    shifts = (device.eye(2 * chunk, chunk) - device.eye(2 * chunk, chunk, -chunk)) * step
     for start in range(0, size, chunk):
-        shifts = device.eye(chunk, size, start) * step
-        above, below = evaluator.value(params + shifts), evaluator.value(params - shifts)
-        slopes.append((above - below) / (2 * step))
-    return device.xp.concat(slopes)[:size]
+        stop = min(start + chunk, size)
+        moved = copies[:, start:stop] + shifts[:, : stop - start]
+        values = evaluator.value(xp.concat([copies[:, :start], moved, copies[:, stop:]], axis=1))
+        slopes.append((values[:chunk] - values[chunk:]) / (2 * step))
+    return xp.concat(slopes)[:size]
 
 
 def _of_each_entry(function: Function, device: Device, point: Array, step: float | None) -> Array:

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -69,16 +70,22 @@ class Evaluator:
     """For one thread, and for unchecked parameters of one shape, inside `device.active()`."""
 
     def __init__(self, terms: Terms, device: Device, stack: tuple[int, ...] = ()) -> None:
-        self.net, self.data, self.comm = terms.net, terms.data, terms.comm
-        self.device, self.stack = device, stack
-        self.loss, self.decay = terms.loss, terms.decay(eager_engine(device))
-        rows = min(terms.chunk_rows(device, stack), terms.data.largest_part)
-        self._work = Workspace(device, stack, max(rows, 1))
+        self.net, self.cost, self.data, self.comm = terms.net, terms.cost, terms.data, terms.comm
+        self.device, self.stack, self.decay = device, stack, terms.decay(eager_engine(device))
+        self._rows = max(1, min(terms.chunk_rows(device, stack), terms.data.largest_part))
         self._only_chunk: list[Batch] = []
 
+    @cached_property
+    def loss(self) -> Loss:
+        return loss_for(self.net.output, self.cost)
+
+    @cached_property
+    def _work(self) -> Workspace:
+        return Workspace(self.device, self.stack, self._rows)
+
     def _chunks(self, limit: int) -> Iterable[Batch]:
-        """Rows that fit in one chunk are made ready once, for all of a solver's evaluations."""
-        if not self.data.is_in_memory or self.data.count > limit:
+        """Rows that fit in one pass are made ready once, for all of a solver's evaluations."""
+        if not self.data.is_in_memory or self.data.count > min(limit, self._rows):
             return self.data.chunks(self.device, limit)
         self._only_chunk = self._only_chunk or list(self.data.chunks(self.device, limit))
         return self._only_chunk
@@ -87,22 +94,24 @@ class Evaluator:
         self, params: Array, rows: int | None = None
     ) -> Iterator[tuple[Workspace, Tape, Batch]]:
         """The eager forward pass over each chunk of this process's rows."""
-        for batch in self._chunks(min(rows or self._work.rows, self._work.rows)):
+        for batch in self._chunks(min(rows or self._rows, self._rows)):
             work = self._work.first(batch.x.shape[-2])
             yield work, self.forward(work, params, batch), batch
 
     def forward(self, work: Workspace, params: Array, batch: Batch) -> Tape:
         return forward(work, self.net.chain, params, work.with_ones(batch.x), None, batch.offset)
 
-    def _sums(self, function: Callable[..., Any], *shared: Array) -> Sequence[Array]:
+    def _sums(self, function: Callable[..., Any], *given: Array) -> Sequence[Array]:
         """Those of one of the functions in `sums`, over the rows of all processes."""
         totals: Sequence[Array] = ()
         # Threads wake once for each chunk, so it has several blocks. Sparse rows cannot be cut.
         is_long = self.device.on_host and not isinstance(getattr(self.data, "x", None), SparseRows)
-        for batch in self._chunks(self._work.rows * (_BLOCKS_PER_CHUNK if is_long else 1)):
+        for batch in self._chunks(self._rows * (_BLOCKS_PER_CHUNK if is_long else 1)):
             by_row = sums.as_matrices(self.device, batch)
-            source = sums.as_pass(function, self.net, self.loss, by_row)
-            found = source(self.device, (*shared, 1 / self.data.whole.rows), by_row, self._work)
+            source = sums.as_pass(function, self.net, self.cost, by_row)
+            shared = *given, 1 / self.data.whole.rows
+            found = source.natively(self.device, shared, by_row)
+            found = found or source.eagerly(self.device, shared, by_row, self._work)
             totals = list(map(operator.iadd, totals, found)) if totals else found
         if not totals:  # A small shard has no rows for some steps.
             totals = [

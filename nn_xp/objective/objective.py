@@ -2,9 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, Self, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -33,6 +32,7 @@ from ..network import Sequential
 from ..user_functions import probe_cost
 from .evaluation import Evaluator, Terms
 
+T = TypeVar("T")
 GradientFunction: TypeAlias = Callable[["Objective", Array], Array]
 
 
@@ -46,8 +46,7 @@ def backpropagation(objective: "Objective", params: Array) -> Array:
         >>> nn.backpropagation(objective, [0.0, 0.0])
         array([-2. , -1.5])
     """
-    with objective.evaluating(params) as (evaluator, params):
-        return evaluator.value_and_gradient(params)[1]
+    return objective.evaluate(Evaluator.value_and_gradient, params)[1]
 
 
 class Objective(Terms):
@@ -200,7 +199,16 @@ class Objective(Terms):
 
     def checked(self, params: Array, name: str = "params") -> tuple[Device, Array]:
         """The device for work with these parameters, and the parameters in its float type."""
-        device = self.device
+        device, data = self.device, self.data
+        is_usual = type(params) is np.ndarray and params.shape == (self.net.n_params,)
+        if is_usual and type(device) is type(HOST) and not data.members:  # This is kept quick.
+            device = device.at(data.precision or "float64")
+            if (
+                params.dtype == device.dtype
+                and type(self.l2) is float
+                and device.all_finite(params)
+            ):
+                return device, params
         # A DataLoader's tensors are only the wrapping of host rows.
         streamed = isinstance(self.data, StreamData) and device.on_host
         if streamed and is_array(params) and device_of(params) is HOST:
@@ -218,19 +226,17 @@ class Objective(Terms):
         device = common_precision(device, self.data.precision, stated_precision(params, flat))
         return device, device.floats(flat)
 
-    @contextmanager
-    def evaluating(self, params: Array) -> Iterator[tuple[Evaluator, Array]]:
-        """Check the parameters, and enter the context for work with them."""
+    def evaluate(self, method: Callable[[Evaluator, Array], T], params: Array) -> T:
+        """Check the parameters, and call one of `Evaluator`'s methods."""
         with self.comm.guarded(params):
             device, params = self.checked(params)
             with device.active():
-                yield Evaluator(self, device, tuple(params.shape[:-1])), params
+                return method(Evaluator(self, device, tuple(params.shape[:-1])), params)
 
     def value(self, params: Array) -> Array:
         """The objective at `params`: a scalar, or `(members,)` for a stack."""
         self._require_untracked(params)
-        with self.evaluating(params) as (evaluator, params):
-            return evaluator.value(params)
+        return self.evaluate(Evaluator.value, params)
 
     def gradient(self, params: Array) -> Array:
         """The gradient, in the shape of `params`."""
@@ -246,12 +252,12 @@ class Objective(Terms):
         self._require_untracked(params)
         if self.gradient_function is not backpropagation:
             return self.value(params), self.gradient(params)
-        with self.evaluating(params) as (evaluator, params):
-            return evaluator.value_and_gradient(params)
+        return self.evaluate(Evaluator.value_and_gradient, params)
 
     def _require_untracked(self, params: Array) -> None:
         require_untracked("params", params)
-        require_untracked("the objective's arrays", self._tracked)
+        if self._tracked is not None:
+            require_untracked("the objective's arrays", self._tracked)
 
     def hvp(self, params: Array, v: Array) -> Array:
         """The exact Hessian at `params` times `v`, of their shape. SciPy's `hessp=` takes it.
@@ -264,11 +270,14 @@ class Objective(Terms):
         require_concrete("v", v)
         if self.data.has_slopes:
             raise unexpected("dy_dx", "None for hvp", "targets, which would take third derivatives")
-        with self.evaluating(params) as (evaluator, params):
-            v = evaluator.device.floats(self.checked(v, "v")[1])
-            if v.shape != params.shape:
-                raise unexpected("v", f"shape {tuple(params.shape)}", f"shape {tuple(v.shape)}")
-            return evaluator.hvp(params, v)
+
+        def product(evaluator: Evaluator, params: Array) -> Array:
+            along = evaluator.device.floats(self.checked(v, "v")[1])
+            if along.shape != params.shape:
+                raise unexpected("v", f"shape {tuple(params.shape)}", f"shape {tuple(along.shape)}")
+            return evaluator.hvp(params, along)
+
+        return self.evaluate(product, params)
 
 
 def _with_weight(data: Data) -> Data:

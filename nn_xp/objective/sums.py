@@ -3,14 +3,15 @@
 A `scale`, which is 1 over the rows of the whole, makes the derivatives means. Costs stay sums.
 """
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Hashable
+from functools import lru_cache, partial
 from typing import Any
 
 from ..backend import Array, Device, Pass, Shape, Workspace, add
 from ..backprop import forward, jvp, jvp_of_backward, vjp
+from ..costs import AnyCost
 from ..data import Batch
-from ..losses import Loss
+from ..losses import Loss, loss_for
 from ..network import Sequential
 from .derivative_targets import slope_misses
 
@@ -59,13 +60,7 @@ def hessian_product(
 def shapes(function: Callable[..., Any], net: Sequential) -> tuple[Shape, ...]:
     """Those of a function's sums."""
     total, vector = (1, 1), (net.n_params,)
-    return (
-        (total,)
-        if function is cost
-        else (total, vector)
-        if function is cost_and_gradient
-        else (vector,)
-    )
+    return {cost: (total,), cost_and_gradient: (total, vector)}.get(function, (vector,))
 
 
 def as_matrices(device: Device, batch: Batch) -> tuple[Array, ...]:
@@ -76,19 +71,15 @@ def as_matrices(device: Device, batch: Batch) -> tuple[Array, ...]:
 
 
 def as_pass(
-    function: Callable[..., Any], net: Sequential, loss: Loss, by_row: tuple[Array, ...]
+    function: Callable[..., Any], net: Sequential, cost: AnyCost, by_row: tuple[Array, ...]
 ) -> Pass:
     """For batches with the members and the columns of `by_row`."""
-    layout = tuple(a if a is None else (len(a.shape), a.shape[-1]) for a in by_row)
-    key, is_built_in = (
-        (net.key, function, loss.cost, layout),
-        net.is_built_in and loss.cost.is_built_in,
-    )
-    return Pass(
-        key,
-        partial(function, net, loss),
-        shapes(function, net),
-        (),
-        net.entries_per_row,
-        is_built_in,
-    )
+    layout = [a if a is None else (len(a.shape), a.shape[-1]) for a in by_row]
+    return _pass(function, net, cost, net.key, *layout)
+
+
+@lru_cache(64)  # Making one takes as long as running a small one.
+def _pass(function: Callable[..., Any], net: Sequential, cost: AnyCost, *key: Hashable) -> Pass:
+    bound = partial(function, net, loss_for(net.output, cost))
+    key, is_built_in = (function, cost, *key), net.is_built_in and cost.is_built_in
+    return Pass(key, bound, shapes(function, net), (), net.entries_per_row, is_built_in)

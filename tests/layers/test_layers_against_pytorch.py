@@ -88,5 +88,5 @@ def test_derivative_targets(on, name, output):
     gradient = rows.T @ misses(torch.tensor(params)).detach().numpy() / len(x) ** 0.5
     objective = nn.Objective(net, on(x), on(y), "squared_error", dy_dx=on(np.ones((7, 3, 4))))
     on.assert_close(objective.gradient(on(params)), gradient, float32=1e-3)
-    with objective.evaluating(on(params)) as (evaluator, flat):
-        on.assert_close(gauss_newton(evaluator, flat, lambda a: a), rows.T @ rows, float32=1e-3)
+    matrix = objective.evaluate(lambda own, at: gauss_newton(own, at, lambda a: a), on(params))
+    on.assert_close(matrix, rows.T @ rows, float32=1e-3)

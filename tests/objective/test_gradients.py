@@ -135,8 +135,9 @@ def test_a_custom_activation_and_cost_that_cannot_be_fused(on):
 
 def test_a_solver_s_gradients_are_not_overwritten_by_its_later_ones(on):
     net, params, x, y, _ = problem()
-    with nn.Objective(net, on(x), on(y)).evaluating(on(params)) as (evaluator, point):
-        first, _ = (evaluator.value_and_gradient(each)[1] for each in (point, 2 * point))
+    first, _ = nn.Objective(net, on(x), on(y)).evaluate(
+        lambda own, at: [own.value_and_gradient(each)[1] for each in (at, 2 * at)], on(params)
+    )
     on.assert_close(first, nn.Objective(net, x, y).gradient(params))
 
 

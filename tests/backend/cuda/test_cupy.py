@@ -210,8 +210,9 @@ def test_two_gpus_do_not_mix(gpu):
 def test_every_built_in_is_fused(gpu, activation, output, cost):
     net, params, x, y, weights = problem(activation, output, cost)
     objective = nn.Objective(net, x, y, cost, sample_weight=weights, device=gpu)
-    with objective.evaluating(nn.to_device(params, gpu)) as (evaluator, params):
-        evaluator.value_and_gradient(params)
+    evaluator, _ = objective.evaluate(
+        lambda own, at: (own, own.value_and_gradient(at)), nn.to_device(params, gpu)
+    )
     kernels = [each for each in evaluator._work._shared.values() if callable(each)]
     assert len(kernels) >= 3
     assert all(kernel.is_fusable for kernel in kernels)
