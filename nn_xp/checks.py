@@ -177,9 +177,14 @@ def checked_params(given: Array) -> tuple[Device, Array]:
     return device, device.floats(params)
 
 
-def checked_copy(name: str, given: Array, device: Device, params: Array) -> Array:
-    """A copy of a user's array in the shape of `params`, as they may write over it later."""
+def checked_like(name: str, given: Array, device: Device, params: Array) -> Array:
+    """A user's array in the shape of `params`."""
     array = as_array(name, given, device)
     if tuple(array.shape) != tuple(params.shape):
         raise unexpected(name, f"shape {tuple(params.shape)}", f"shape {tuple(array.shape)}")
-    return device.floats(array, copy=True)
+    return array
+
+
+def checked_copy(name: str, given: Array, device: Device, params: Array) -> Array:
+    """The same as a copy, as they may write over it later."""
+    return device.floats(checked_like(name, given, device, params), copy=True)
