@@ -58,14 +58,6 @@ def _add_scaled(xp: Namespace, total: Array, vector: Array, factor: Array) -> tu
     return (total,)
 
 
-def _zero_frozen(xp: Namespace, gradient: Array, mask: Array) -> tuple[Array]:
-    return (xp.where(mask > 0.0, gradient, 0.0),)
-
-
-def _restore_frozen(xp: Namespace, params: Array, mask: Array, start: Array) -> tuple[Array]:
-    return (xp.where(mask > 0.0, params, start),)
-
-
 def _blend(xp: Namespace, mean: Array, params: Array, share: Array) -> tuple[Array]:
     change = params - mean
     change *= share
@@ -92,8 +84,9 @@ class Step:
         rows = min(batches.largest, objective.chunk_rows(engine.device, stack))
         self.work = Workspace(engine.device, stack, rows, engine)
 
+        moments = start.get("moments", {})
         self.updater = Updater(
-            self.work, net, recipe.clip_norm, recipe.optimizer, params, start.get("moments", {})
+            self.work, net, recipe.clip_norm, trainable, recipe.optimizer, params, moments
         )
         self.feed = Feed(engine, objective.data, net.ends, rows, batches.steps)
         row = *self.updater.members, self.updater.width + 1
@@ -113,10 +106,6 @@ class Step:
             engine.copy(start.get("average", params)) if recipe.average else None,
             self.work.per_member("gradient", net.n_params),
         )
-        self.mask = self.start = None
-        if not trainable.mask.all():
-            self.mask = engine.constant(trainable.mask.astype(float))
-            self.start = engine.copy(params)
 
     def saved(self) -> Tree:
         """A copy of all that steps change."""
@@ -161,11 +150,7 @@ class Step:
         row = work.engine.entry(self.scalars.table, counter)
         if self.decay is not None:
             (gradient,) = work.fuse(_add_scaled)(gradient, state.params, self.decay)
-        if self.mask is not None:
-            (gradient,) = work.fuse(_zero_frozen)(gradient, self.mask)
         state.params = self.updater(state.params, gradient, row)
-        if self.mask is not None:  # Weight decay and momentum move them without a gradient.
-            (state.params,) = work.fuse(_restore_frozen)(state.params, self.mask, self.start)
         if state.average is not None:
             share = column(row, self.updater.width)
             (state.average,) = work.fuse(_blend)(state.average, state.params, share)

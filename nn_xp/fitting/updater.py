@@ -1,4 +1,4 @@
-"""From a gradient to new parameters: the clipping and the step that `train` and `Stepper` share."""
+"""From a gradient to new parameters: what `train` and `Stepper` share."""
 
 import inspect
 import math
@@ -16,6 +16,15 @@ from ..network import Sequential
 from .optimizers import Optimizer
 from .schedules import checked_rate, members_of
 from .states import Tree, checked_array
+from .trainable import Trainable
+
+
+def _zero_frozen(xp: Namespace, gradient: Array, mask: Array) -> tuple[Array]:
+    return (xp.where(mask > 0.0, gradient, 0.0),)
+
+
+def _restore_frozen(xp: Namespace, params: Array, mask: Array, start: Array) -> tuple[Array]:
+    return (xp.where(mask > 0.0, params, start),)
 
 
 def _shorten(xp: Namespace, gradient: Array, square: Array, limit: float) -> tuple[Array]:
@@ -85,6 +94,7 @@ class Updater:
         work: Workspace,
         net: Sequential | None,
         clip_norm: float | None,
+        trainable: Trainable,
         optimizer: Optimizer,
         params: Array,
         saved: Tree,
@@ -97,6 +107,10 @@ class Updater:
                 raise unexpected("net", f"the network, as {self._name} is per_layer", None)
             self._split = net.layers
         self._must_compare, self.changes_itself = not self._kernel, False
+        self._mask = self.start = None  # Frozen parameters keep their values in `start`.
+        if trainable.count < params.shape[-1]:
+            self._mask = work.engine.constant(trainable.mask.astype(float))
+            self.start = work.engine.copy(params)
 
         self.members = members_of(self.rate)
         if self.members:
@@ -113,7 +127,7 @@ class Updater:
             expected = f"(self, xp, params, gradient, state, {'*scalars' if count > 1 else 'rate'})"
             raise unexpected(f"{self._name}.step", expected, "other arguments") from None
 
-        self._blocks: list[_Block] = []
+        self.blocks: list[_Block] = []
         self.moments: dict[str, Array] = {}  # A user's are kept as matrices.
         self._shapes: dict[str, Shape] = {}
         for index, block in enumerate(self._split(params)):
@@ -131,6 +145,18 @@ class Updater:
         """A checksum of what the optimizer keeps outside its state."""
         own = {name: value for name, value in vars(self.optimizer).items() if name != "rate"}
         return zlib.crc32(described(own).encode())
+
+    def adopts(self, optimizer: Optimizer) -> bool:
+        """Go on with a built-in optimizer that differs only in its scalars, such as its rate."""
+        is_alike = bool(
+            self._kernel
+            and self._kernel == optimizer._elementwise()
+            and not (self._operands or optimizer._operands())
+            and members_of(optimizer.rate) == self.members
+            and len(optimizer.scalars(1.0, 1.0)) == self.width
+        )
+        self.optimizer = optimizer if is_alike else self.optimizer
+        return is_alike
 
     def _operand(self, name: str, values: Array, shape: Shape) -> Array:
         if values.ndim == 1 and self._work.stack != values.shape == shape[-1:]:
@@ -168,7 +194,7 @@ class Updater:
                 array = device.xp.reshape(array, (*stack, *_matrix(shapes[name])))
             self.moments[key] = self._work.engine.copy(array)
         shape = tuple(params.shape[len(stack) :])
-        self._blocks.append(_Block(self.optimizer, shape, kind, shapes, prefix))
+        self.blocks.append(_Block(self.optimizer, shape, kind, shapes, prefix))
 
     def saved(self) -> Tree:
         """A copy of the state."""
@@ -194,16 +220,33 @@ class Updater:
             table[..., index] = values
         return table
 
+    def write_scalars(self, row: Array, rate: Array, count: int) -> Array:
+        """One step's scalars, in the buffer `row`."""
+        device = self._work.device
+        if self._kernel and type(row) is np.ndarray and not self.members:
+            # Numbers take a fifth of the time of arrays.
+            row[:] = self.optimizer.scalars(rate, float(count))
+            return row
+        table = self.scalars(np.array([rate]), np.array([float(count)]))
+        return device.assign(row, device.constant(table[0]))
+
     def __call__(self, params: Array, gradient: Array, row: Array) -> Array:
         """The parameters after a step. `row` starts with its scalars. The others may be changed."""
-        work, moments = self._work, self.moments
+        work = self._work
+        if self._mask is not None:
+            (gradient,) = work.fuse(_zero_frozen)(gradient, self._mask)
         if self._clip_norm is not None:
             square = work.engine.row_dot(gradient, gradient)
             (gradient,) = work.fuse(_shorten)(gradient, square, self._clip_norm)
-        if not self._kernel:
-            return self._call_users(params, gradient, row[..., None, : self.width])
+        params = (self._call_kernel if self._kernel else self._call_users)(params, gradient, row)
+        if self._mask is not None:  # Weight decay and momentum move them without a gradient.
+            (params,) = work.fuse(_restore_frozen)(params, self._mask, self.start)
+        return params
+
+    def _call_kernel(self, params: Array, gradient: Array, row: Array) -> Array:
+        work, moments = self._work, self.moments
         scalars = [column(row, i) for i in range(self.width)]
-        step = work.fuse(_fused_step, self._kernel, self._blocks[0].kind, len(moments))
+        step = work.fuse(_fused_step, self._kernel, self.blocks[0].kind, len(moments))
         params, *new = step(params, *moments.values(), gradient, *scalars, *self._operands)
         if not work.device.in_place:
             moments.update(zip(moments, new, strict=True))
@@ -213,11 +256,11 @@ class Updater:
         work, moments, moved = self._work, self.moments, []
         before = snapshot(self.optimizer) if self._must_compare else None
         parts = map(self._split, (params, gradient, *self._operands))
-        for block, *arrays in zip(self._blocks, *parts, strict=True):
+        for block, *arrays in zip(self.blocks, *parts, strict=True):
             own, *others = arrays if self.optimizer.per_layer else (a[..., None, :] for a in arrays)
             keys = [block.prefix + name for name in block.shapes]
             step = work.call(_users_step, block)
-            own, *new = step(own, *map(moments.get, keys), *others, row)
+            own, *new = step(own, *map(moments.get, keys), *others, row[..., None, : self.width])
             moments.update(zip(keys, new, strict=True))
             moved.append(own)
         self.changes_itself |= before is not None and before != snapshot(self.optimizer)
