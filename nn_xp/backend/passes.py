@@ -7,7 +7,7 @@ runs eagerly.
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -23,7 +23,8 @@ from .workspace import NoBuffers, Workspace
 _CACHED_ENTRIES, _EFFICIENT_ROWS, _MOST_ENTRIES = 2**17, 512, 2**21
 # A user's functions are traced again in each call, to see that they have not changed. That pays
 # from this many activations on.
-_LEAST_TRACED_ENTRIES = 2**16
+_LEAST_TRACED_ENTRIES = 2**15
+_FEW_ENTRIES = 2**14  # For these, new arrays take less time than buffers do.
 _MOST_KEPT, _MOST_KEPT_BYTES = 64, 2**27
 
 
@@ -160,16 +161,21 @@ class Pass:
     ) -> Sequence[Array]:
         """Its results, inside `device.active()`. Calls that share a `work` allocate less."""
         stack, count, sums = tuple(shared[0].shape[:-1]), by_row[0].shape[-2], len(self.sums)
-        step = work.rows if work else device.rows_per_chunk(math.prod(stack) * self.entries_per_row)
-        new = partial(NoBuffers if device.on_host else Workspace, device, stack)
+        entries = math.prod(stack) * self.entries_per_row
+        new = NoBuffers if device.on_host else Workspace
+        if device.on_host and count * entries <= _FEW_ENTRIES:
+            work, step = None, count
+        else:
+            step = work.rows if work else device.rows_per_chunk(entries)
         if count <= step and work is None:
-            each, outs = new(count), [None] * (sums + len(self.rows))
-            return self.function(each, outs, *shared, *_as_floats(each, by_row))
+            each, outs = new(device, stack, count), [None] * (sums + len(self.rows))
+            found = self.function(each, outs, *shared, *_as_floats(each, by_row))
+            return found if self.is_built_in else list(map(device.floats, found))
 
         results, parts = list(map(device.empty, self.shapes(stack, count))), []
         for start in range(0, count, step):
             rows = slice(start, min(start + step, count))
-            each = work.first(rows.stop - start) if work else new(rows.stop - start)
+            each = work.first(rows.stop - start) if work else new(device, stack, rows.stop - start)
             block = by_row if count <= step else [rows_of(a, rows) for a in by_row]
             outs = results[:sums] + [rows_of(a, rows, len(stack)) for a in results[sums:]]
             found = self.over_block(each, outs, shared, _as_floats(each, block), adds=start > 0)
@@ -193,7 +199,7 @@ def rows_of(array: Array, rows: slice, axis: int | None = None) -> Array:
 
 
 def _as_floats(work: Workspace, by_row: Sequence[Array]) -> list[Array]:
-    return [
-        work.with_ones(by_row[0]),
-        *(a if a is None else work.device.floats(a) for a in by_row[1:]),
-    ]
+    given = [work.with_ones(by_row[0])]
+    for a in by_row[1:]:
+        given.append(a if a is None else work.device.floats(a))
+    return given

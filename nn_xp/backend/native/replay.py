@@ -21,7 +21,7 @@ from .threads import ThreadPool, allowed_threads
 _WORK_FOR_ROWS, _WORK_FOR_MEMBERS = 2_000_000, 400_000
 # The least in a replay that is worth waking threads for, and the most between two chances for
 # Python to answer Ctrl-C.
-_WORK_PER_WAKING, _WORK_PER_LOOK = 4_000_000, 500_000_000
+_WORK_PER_WAKING, _WORK_PER_LOOK = 16_000_000, 500_000_000
 _YIELDS_BEFORE_SLEEP, _SLEEP_SECONDS = 20, 1e-4
 _SIGNATURE = ctypes.CFUNCTYPE(
     None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p

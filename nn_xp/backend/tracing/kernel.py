@@ -59,8 +59,10 @@ class TracedKernel:
         """Whether the function has changed since it was recorded, or None if none can tell."""
         if are_built_in(self._constants):
             return False
+        # Signatures that differ only in their rows run the same code.
+        distinct = {tuple(a and a[0][1] for a in each): each for each in self._graphs}
         try:
-            changed = any(self._trace(each) != graph for each, graph in self._graphs.items())
+            changed = any(self._trace(each) != self._graphs[each] for each in distinct.values())
         except Unrecordable:
             return True
         return changed or (None if self._is_opaque else False)
