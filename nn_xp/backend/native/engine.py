@@ -173,7 +173,8 @@ class NativeEngine(Engine):
         kinds = tuple(zip((_ELEMENTS[a.dtype] for a in arrays), layouts, strict=True))
         text, written = _elementwise_code(self._real, function, constants, kinds)
         kernel = compiled(text, self._processor)
-        self._add(kernel, [columns, joined], arrays[:written], arrays[written:], [])
+        work = _ENTRY_WORK + 4 * text.count("fmuladd")  # Those of the polynomials in `exp` and kin.
+        self._add(kernel, [columns, joined], arrays[:written], arrays[written:], [], work)
         return arguments[:written]
 
     def _add(

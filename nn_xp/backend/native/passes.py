@@ -121,9 +121,13 @@ class PassEngine(NativeEngine):
 
     def _add(self, *arguments: Any, **options: Any) -> None:
         super()._add(*arguments, **options)
-        call = self._calls[-1]
         if len(self._calls) > _MOST_CALLS:
             raise Unrecordable("it has too many operations")
+        call, real = self._calls[-1], self._real
+        # A short row takes as long as a whole vector, and float64 twice as long as float32.
+        lanes_per_entry = max(1, real.lanes // call.operands[0].array.shape[-1])
+        call = call._replace(work=call.work * lanes_per_entry * real.size // 4)
         if call.members > 1 and not self._stack:  # What a member is differs from call to call.
             whole = [Access(each.buffer, each.writes, 0, 2**62, 0) for each in call.accesses]
-            self._calls[-1] = call._replace(accesses=whole)
+            call = call._replace(accesses=whole)
+        self._calls[-1] = call
