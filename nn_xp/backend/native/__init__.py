@@ -2,8 +2,8 @@
 
 `engine` turns a pass's operations into `calls` of `kernels` and of the `product`, which are written
 with `ir` and `namespace` and built by `compiler`. `phases` finds where threads must wait for each
-other, and `replay` has them run the `player` over the table of calls. A training step has its own
-buffers; for other calls, `passes`, `recording` and `transfers` work on the arrays of a caller.
+other, and `replay` has `threads` run the `player` over the table of calls. A training step has its
+own buffers; for other calls, `passes`, `recording` and `transfers` work on the arrays of a caller.
 """
 
 from .compiler import this_processor

@@ -15,9 +15,9 @@ from . import kernels, product, sparse
 from .calls import Access, Call, Operand
 from .compiler import Compiled, Processor, compiled, this_processor
 from .ir import ELEMENTS, Code, Type
+from .limits import allowed_threads
 from .memory import CACHE_LINE, allocate
 from .replay import Program
-from .threads import ThreadPool, allowed_threads
 
 # Each thread copies all of a layer's weights, which takes as long as a product over this many rows.
 _ROWS_PER_THREAD = 16
@@ -47,7 +47,7 @@ class NativeEngine(Engine):
 
     def __init__(self, device: Device) -> None:
         super().__init__(device)
-        self._processor, self._pool = this_processor(), ThreadPool(allowed_threads())
+        self._processor, self._most_threads = this_processor(), allowed_threads()
         lanes = self._processor.vector_bytes // np.dtype(device.precision).itemsize
         self._real = Type(ELEMENTS[device.precision], lanes)
         self._own: WeakValueDictionary[int, Array] = WeakValueDictionary()
@@ -64,7 +64,7 @@ class NativeEngine(Engine):
         self._calls, self._stack = [], stack
         step(None)
         most_parts = max(2, math.prod(stack) * -(-rows // _ROWS_PER_THREAD))
-        program = Program(self._calls, self._processor, self._pool, most_parts)
+        program = Program(self._calls, self._processor, self._most_threads, most_parts)
         self.threads = max(self.threads, program.parts)
         return program
 

@@ -36,7 +36,7 @@ class PassEngine(NativeEngine):
     def program(self, calls: list[Call]) -> Program:
         members = max(call.members for call in calls)
         most_parts = max(2, members * -(-self._rows // _ROWS_PER_THREAD))
-        return Program(calls, self._processor, self._pool, most_parts)
+        return Program(calls, self._processor, self._most_threads, most_parts)
 
     # Memory.
 

@@ -11,50 +11,63 @@ from .calls import word
 from .compiler import Processor
 from .ir import FLAG, INDEX, POINTER, Code, Type, Value, Variable
 
-# The board that the threads of one replay share, as indices of 64-bit words. What they write to has
-# cache lines of its own.
-TURNS, FIRST_STEP, PARTS, PHASES, PHASE_TABLE, CALL_TABLE = range(6)
+# The board that the threads share, as indices of 64-bit words. What they write to has cache lines
+# of its own. They play up to `TURNS`, and a turn plus `OFFSET` is its place in the replay.
+TURNS, OFFSET, PARTS, PHASES, PHASE_TABLE, CALL_TABLE = range(6)
 LINE = 16
 PARTS_DONE, CLAIMS = LINE, 2 * LINE
-# Looks at the board before a waiting thread gives up its core: some tens of microseconds.
-_SPINS = 1000
+# Looks at the board before a thread gives up its core: some tens of microseconds if it waits for
+# another. Between replays it stays longer, since waking it would take as long as a small one.
+_SPINS, _SPINS_BETWEEN_REPLAYS = 1000, 5000
 
 
 def player(processor: Processor) -> Code:
-    """`play(board, thread, last turn, scratch)`. It returns early when it has waited too long."""
+    """`play(board, thread, last turn, scratch)`. It returns early when it has waited too long.
+
+    Only thread 0 has a last turn, and lets the others play up to it.
+    """
     code = Code(Type("float", 4), POINTER, INDEX, INDEX, POINTER)
     board, thread, last_turn, scratch = code.arguments
     parts, done = word(code, board, PARTS), code.at(board, 8 * PARTS_DONE)
-    patience, turn = Variable(code.constant(_SPINS)), Variable(_read(code, done) / parts)
+    turns, turn = code.at(board, 8 * TURNS), Variable(_read(code, done) / parts)
+    tried, spins = Variable(code.constant(-1)), Variable(code.constant(0))
+    with code.when(thread == 0):
+        code.write(f"store atomic {last_turn}, {turns} release, align 8")
+
+    def is_open() -> Value:
+        return turn.get() < _read(code, turns)
 
     def goes_on() -> Value:
-        turns = code.least(last_turn, _read(code, code.at(board, 8 * TURNS)))
-        return (turn.get() < turns) & (patience.get() > 0)
+        idle_spins = code.select(thread == 0, 0, code.constant(_SPINS_BETWEEN_REPLAYS))
+        return spins.get() < code.select(is_open(), _SPINS, idle_spins)
 
     with _without_subnormals(code, processor), code.repeat(goes_on):
-        with code.loop(thread, thread + parts) as choice:
-            part = code.select(choice < parts, choice, choice - parts)
-            claim = code.at(board, 8 * (CLAIMS + LINE * part))
-            with (
-                code.when(_read(code, claim) == turn.get()),
-                code.when(_claim(code, claim, turn.get())),
-            ):
-                _play_part(code, board, turn.get(), part, scratch)
-                code.emit(INDEX, f"atomicrmw add {done}, i64 1 acq_rel")
-        patience.set(_SPINS)
-        goal = (turn.get() + 1) * parts
-        with code.repeat(lambda: (_read(code, done) < goal) & (patience.get() > 0)):
-            patience.set(patience.get() - 1)
+        spins.set(spins.get() + 1)
+        with code.when(is_open() & (turn.get() != tried.get())):
+            with code.loop(thread, thread + parts) as choice:
+                part = code.select(choice < parts, choice, choice - parts)
+                claim = code.at(board, 8 * (CLAIMS + LINE * part))
+                with (
+                    code.when(_read(code, claim) == turn.get()),
+                    code.when(_claim(code, claim, turn.get())),
+                ):
+                    _play_part(code, board, turn.get(), part, scratch)
+                    code.emit(INDEX, f"atomicrmw add {done}, i64 1 acq_rel")
+            tried.set(turn.get())
+            spins.set(0)
+        latest = _read(code, done) / parts
+        with code.when(latest == turn.get()):
             _pause(code, processor)
-        turn.set(_read(code, done) / parts)
+        spins.set(code.select(latest == turn.get(), spins.get(), 0))
+        turn.set(latest)
     return code
 
 
 def _play_part(code: Code, board: Value, turn: Value, part: Value, scratch: Value) -> None:
     parts, phases = word(code, board, PARTS), word(code, board, PHASES)
-    step = turn / phases
-    phase = code.at(word(code, board, PHASE_TABLE, POINTER), 8 * (turn - step * phases))
-    step += word(code, board, FIRST_STEP)
+    place = turn + word(code, board, OFFSET)
+    step = place / phases
+    phase = code.at(word(code, board, PHASE_TABLE, POINTER), 8 * (place - step * phases))
     start, stop = Variable(word(code, phase, 0)), word(code, phase, 1)
 
     def call_at(index: Value) -> Value:

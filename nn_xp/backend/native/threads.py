@@ -1,97 +1,137 @@
-"""The threads of a run, and how many it may use."""
+"""The threads that share a replay. All recordings borrow the same ones.
 
-import math
+`concurrent.futures` cannot be imported once the main thread has ended, as in `atexit`.
+"""
+
 import os
-import sys
 import threading
-import weakref
+import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
-from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Any, TypeAlias
+from typing import NamedTuple
+
+import numpy as np
 
 from ..device import Array
+from . import player
 from .memory import allocate
 from .product import SCRATCH_BYTES
 
-_CGROUPS, _OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
-_IDLE_SECONDS = 0.5
+_IDLE_SECONDS = 0.2
+_YIELDS_BEFORE_SLEEP, _SLEEP_SECONDS = 20, 1e-4
 
-Jobs: TypeAlias = SimpleQueue[Callable[[], None] | None]
+
+class Script(NamedTuple):
+    """What the player needs of a recording."""
+
+    play: Callable[[int, int, int, int], None]
+    phases: int
+    phase_table: int
+    call_table: int
+    turns_per_look: int  # Between two chances for Python to answer Ctrl-C.
+    owner: object  # Of the code of `play`, which a cache may drop at any time.
+
+
+class Board:
+    """What threads share while they cut each phase into `parts`. Its turns only count up."""
+
+    def __init__(self, parts: int) -> None:
+        words = np.zeros(player.CLAIMS + player.LINE * parts, np.int64)
+        words[player.PARTS] = self.parts = parts
+        self.words, self.address = words.data, words.ctypes.data
+
+    @property
+    def turn(self) -> int:
+        return self.words[player.PARTS_DONE] // self.parts
+
+    def show(self, script: Script, first_step: int) -> None:
+        words = self.words
+        words[player.OFFSET] = first_step * script.phases - self.turn
+        words[player.PHASES], words[player.PHASE_TABLE], words[player.CALL_TABLE] = script[1:4]
+
+
+class Scratch(NamedTuple):
+    address: int
+    array: Array
+
+
+def new_scratch() -> Scratch:
+    """A thread's own memory, in which kernels pack their operands."""
+    array = allocate((SCRATCH_BYTES,), "uint8")
+    return Scratch(array.ctypes.data, array)
+
+
+class Worker:
+    """A thread that starts when it is needed, and ends when it has been idle for a while."""
+
+    def __init__(self) -> None:
+        self.scratch = new_scratch()
+        self._thread, self._is_awake = threading.Thread(), False
+        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+
+    def wake(self, job: Callable[[int], None], number: int) -> None:
+        """If the thread cannot start, or is just ending, the caller plays its part."""
+        if not self._thread.is_alive():  # As after a fork, or a while with no work.
+            self._jobs, self._is_awake = SimpleQueue(), False
+            self._thread = threading.Thread(target=self._serve, name="nn_xp", daemon=True)
+            with suppress(RuntimeError):
+                self._thread.start()
+        if not self._is_awake:
+            self._is_awake = True
+            self._jobs.put(lambda: job(number))
+
+    def _serve(self) -> None:
+        with suppress(Empty):
+            while True:
+                self._jobs.get(timeout=_IDLE_SECONDS)()
+                self._is_awake = False
 
 
 class ThreadPool:
-    """Thread 0 is the caller's. The others start when needed, and end when idle or dropped.
+    """For one replay at a time. Thread 0 is the caller's."""
 
-    `concurrent.futures` cannot be imported once the main thread has ended, as in `atexit`.
-    """
+    def __init__(self) -> None:
+        self._workers: list[Worker] = []
+        self._boards: dict[int, Board] = {}
+        self._is_playing = False
 
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self._scratch: dict[int, Array] = {}
-        self._workers: dict[int, tuple[threading.Thread, Jobs]] = {}
-        weakref.finalize(self, _dismiss, self._workers).atexit = False
+    def play(self, script: Script, first: int, count: int, parts: int, memory: object) -> None:
+        """It holds `memory`, which a worker may still be using when Ctrl-C ends the call."""
+        if parts not in self._boards:
+            self._boards[parts] = Board(parts)
+            self._workers += [Worker() for _ in range(len(self._workers), parts)]
+        board = self._boards[parts]
+        board.show(script, first)
+        self._latest, self._memory, self._is_playing = (board, script), memory, True
+        turn, waits = board.turn, 0
+        end = turn + count * script.phases
+        try:
+            for number in range(1, parts):
+                self._workers[number].wake(self._join_in, number)
+            while turn < end:
+                last_turn = min(end, turn + script.turns_per_look)
+                script.play(board.address, 0, last_turn, self._workers[0].scratch.address)
+                before, turn = turn, board.turn
+                if turn < last_turn:  # It is waiting for another thread.
+                    _give_way(waits := waits + 1 if turn == before else 0)
+        finally:
+            board.words[player.TURNS], self._is_playing = 0, False
+        self._memory = None
 
-    def scratch(self, thread: int) -> Array:
-        if thread not in self._scratch:
-            self._scratch[thread] = allocate((SCRATCH_BYTES,), "uint8")
-        return self._scratch[thread]
-
-    def submit(self, thread: int, job: Callable[[], None]) -> None:
-        """If the thread cannot start, or is just ending, the caller plays its part."""
-        with suppress(RuntimeError):
-            if (
-                thread not in self._workers or not self._workers[thread][0].is_alive()
-            ):  # As after a fork.
-                jobs: Jobs = SimpleQueue()
-                worker = threading.Thread(target=_serve, args=[jobs], name="nn_xp", daemon=True)
-                worker.start()
-                self._workers[thread] = worker, jobs
-            self._workers[thread][1].put(job)
-
-
-def _serve(jobs: Jobs) -> None:
-    with suppress(Empty):
-        while job := jobs.get(timeout=_IDLE_SECONDS):
-            job()
-            del job  # It holds the pool.
-
-
-def _dismiss(workers: dict[int, tuple[threading.Thread, Jobs]]) -> None:
-    for _, jobs in workers.values():
-        jobs.put(None)
-
-
-@cache  # Reading them takes a tenth of a short run.
-def _cgroup_quotas() -> list[int]:
-    """The CPUs' worth of time that a container or a service may take, rounded up as joblib does."""
-    files = [[_CGROUPS / "cpu" / f"cpu.cfs_{name}_us" for name in ("quota", "period")]]  # cgroup v1
-    own = Path()
-    with suppress(OSError):
-        own = Path(_OWN_CGROUP.read_text().partition("0::/")[2].strip())
-    files += [[_CGROUPS / group / "cpu.max"] for group in (own, *own.parents)]
-    quotas = []
-    for paths in files:
-        with suppress(OSError, ValueError):  # No such group, or a quota of "max".
-            quota, period = (int(word) for path in paths for word in path.read_text().split())
-            quotas += [math.ceil(quota / period)] * (quota > 0)
-    return quotas
+    def _join_in(self, number: int) -> None:
+        waits, scratch = 0, self._workers[number].scratch.address
+        while number < (latest := self._latest)[0].parts:
+            board, script = latest
+            before = board.turn
+            script.play(board.address, number, 0, scratch)
+            if not self._is_playing:
+                return
+            _give_way(waits := waits + 1 if board.turn == before else 0)
 
 
-@cache
-def _blas_pools() -> Any:
-    return sys.modules["threadpoolctl"].ThreadpoolController().select(user_api="blas")
-
-
-def allowed_threads() -> int:
-    """The least of the process's CPUs and quota, the usual variables, and the limit on BLAS."""
-    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()]
-    limits += _cgroup_quotas()
-    for name in "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS":
-        outermost = os.environ.get(name, "").split(",")[0].strip()
-        limits.append(int(outermost) if outermost.isdecimal() else None)
-    if "threadpoolctl" in sys.modules:  # Otherwise nobody has set a limit with it.
-        limits += [pool.num_threads for pool in _blas_pools().lib_controllers]
-    return min(filter(None, limits), default=1)
+def _give_way(waits: int) -> None:
+    if waits < _YIELDS_BEFORE_SLEEP and hasattr(os, "sched_yield"):
+        os.sched_yield()
+    else:
+        time.sleep(_SLEEP_SECONDS)

@@ -17,7 +17,7 @@ from native_helpers import threads
 
 import nn_xp as nn
 from nn_xp.backend.native import engine as native_engine
-from nn_xp.backend.native import threads as pools
+from nn_xp.backend.native import limits
 from nn_xp.sklearn import MLPRegressor
 
 POSIX = pytest.mark.skipif(os.name != "posix", reason="fork and signals")
@@ -171,13 +171,9 @@ print(codes)
 def test_ctrl_c_is_answered_inside_a_block_of_steps():
     # One block of these steps would take minutes.
     code = """
-from nn_xp.backend.native.replay import Program
-play = Program._join_in
-def announce(self, board, thread, arrays):
-    if thread == 0:
-        print("playing", flush=True)
-    play(self, board, thread, arrays)
-Program._join_in = announce
+from nn_xp.backend.native.threads import ThreadPool
+play = ThreadPool.play
+ThreadPool.play = lambda *arguments: (print("playing", flush=True), play(*arguments))
 x, net = np.ones((40_000, 1), "f"), nn.MLP((1, 6000, 6000, 1))
 try:
     nn.train(nn.Objective(net, x, x), net.init(0, x), nn.SGD(1e-9), epochs=1, batch_size=40)
@@ -247,11 +243,11 @@ def test_a_cgroup_s_quota_is_obeyed(files, count, tmp_path, monkeypatch):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(pools, "_cgroup_quotas", pools._cgroup_quotas.__wrapped__)
-    monkeypatch.setattr(pools, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(pools, "_OWN_CGROUP", tmp_path / "own")
+    monkeypatch.setattr(limits, "_cgroup_quotas", limits._cgroup_quotas.__wrapped__)
+    monkeypatch.setattr(limits, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(limits, "_OWN_CGROUP", tmp_path / "own")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.delitem(sys.modules, "threadpoolctl", raising=False)
     for name in VARIABLES:
         monkeypatch.delenv(name, raising=False)
-    assert pools.allowed_threads() == count
+    assert limits.allowed_threads() == count
