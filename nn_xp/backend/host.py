@@ -14,6 +14,7 @@ from .sparse import SparseRows
 _SMALL = 4096  # Up to this many entries, the number of calls matters more than their speed.
 # Entries per tile, such that a chain's operands and temporaries stay in the L2 cache.
 _TILE = 2**15
+_LONGEST_DOT = 10_000  # A longer one wakes BLAS's threads, which then spin beside the native ones.
 _identity = cache(np.identity)
 
 
@@ -95,7 +96,10 @@ class NumPyDevice(InPlaceDevice):
         return np.add.reduce(a, -1, keepdims=True)
 
     def row_dot(self, a: Array, b: Array) -> Array:
-        return np.vecdot(a, b)[..., None]
+        if a.shape[-1] <= _LONGEST_DOT:
+            return np.vecdot(a, b)[..., None]
+        blocks = (slice(i, i + _LONGEST_DOT) for i in range(0, a.shape[-1], _LONGEST_DOT))
+        return np.add.reduce([self.row_dot(a[..., each], b[..., each]) for each in blocks])
 
     def matrix_sum(self, a: Array) -> Array:
         return np.add.reduce(a, (-2, -1))
