@@ -13,8 +13,8 @@ from ...result import Stop
 from ..states import Tree, from_tree
 from ..trainable import Trainable
 
-# BLAS gives a longer product to its threads, which then spin on the cores that the gradient needs.
-_BLOCK = 2**13
+# BLAS gives a larger product to its threads, which then spin on the cores that the gradient needs.
+_MOST_COLUMNS, _MOST_ENTRIES = 2**13, 40 * 2**13
 
 
 class Point(NamedTuple):
@@ -36,8 +36,7 @@ class Problem:
         self.objective, self.device = objective, device
         self.trainable, self.start, self._scale = trainable, start, None
         self._is_numpy = device.on_host and device.in_place
-        starts = range(0, trainable.count, _BLOCK) if self._is_numpy else ()
-        self._blocks = [slice(i, i + _BLOCK) for i in starts] if len(starts) > 1 else []
+        self._most_uncut = _MOST_ENTRIES if trainable.count <= _MOST_COLUMNS else 0
 
     @cached_property
     def evaluator(self) -> Evaluator:
@@ -87,21 +86,26 @@ class Problem:
 
     def dot(self, vectors: Array, vector: Array) -> Any:
         """`vectors @ vector` on the host: a float for one vector, and an array for rows of them."""
-        if self._blocks:
-            total = sum(vectors[..., block] @ vector[block] for block in self._blocks)
+        if self._is_numpy and vectors.size > self._most_uncut:
+            total = sum(vectors[..., block] @ vector[block] for block in _blocks(vectors))
         else:  # A call of NumPy's `dot` takes half as long as one of `@`.
             total = vectors.dot(vector) if self._is_numpy else to_numpy(vectors @ vector)
         return total if vectors.ndim > 1 else float(total)
 
     def mixture(self, weights: Array, vectors: Array) -> Array:
         """`weights @ vectors`, for weights on the host."""
-        if self._blocks:
-            return self.device.xp.concat([weights @ vectors[:, block] for block in self._blocks])
+        if self._is_numpy and vectors.size > self._most_uncut:
+            return self.device.xp.concat([weights @ vectors[:, each] for each in _blocks(vectors)])
         return weights.dot(vectors) if self._is_numpy else self.device.move(weights) @ vectors
 
     def resolution(self, loss: float) -> float:
         """The least change of this loss that is not just rounding."""
         return self.device.eps * abs(loss)
+
+
+def _blocks(vectors: Array) -> list[slice]:
+    width = min(_MOST_COLUMNS, math.ceil(_MOST_ENTRIES * vectors.shape[-1] / vectors.size))
+    return [slice(i, i + width) for i in range(0, vectors.shape[-1], width)]
 
 
 class Descent(ABC):

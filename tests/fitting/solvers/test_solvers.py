@@ -244,3 +244,22 @@ def test_lbfgs_goes_on_from_a_state_with_no_inverse_and_with_another_memory(on, 
     )
     assert found.state["memories"][0]["vectors"].shape[0] == 2 * min(memory, 7)
     on.assert_close(found.params, on.get(expected.params), 1e-10, 1e-4)
+
+
+def test_a_long_history_of_short_vectors_gives_the_same_steps_in_blocks(monkeypatch):
+    scales = np.linspace(1, 100, 50)
+
+    def run():
+        solver = nn.LBFGS(memory=10)
+        return nn.minimize(lambda p: (scales @ p**2 / 2, scales * p), scales, solver, max_steps=15)
+
+    whole = run()
+    monkeypatch.setattr("nn_xp.fitting.solvers.base._MOST_ENTRIES", 130)
+    np.testing.assert_allclose(run().params, whole.params, 0, 1e-9)
+
+
+def test_the_penalty_of_a_long_vector_counts_every_entry():
+    net = nn.MLP((25_000, 1))
+    params, objective = net.init(0, members=2), nn.Objective(net, np.zeros((1, 25_000)), [0], l2=1)
+    expected = (params[:, 0] ** 2 + np.sum(params**2, axis=1)) / 2
+    np.testing.assert_allclose(objective.value(params), expected, 1e-12)
