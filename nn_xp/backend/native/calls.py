@@ -14,7 +14,7 @@ from .ir import INDEX, POINTER, Code, Type, Value
 # Every buffer is followed by this many bytes. So a kernel may read whole vectors past a row's end,
 # and needs masks only to write.
 MARGIN = 256
-_HEADER, _SETTINGS, _STRIDES = 3, 6, 4
+_HEADER, _SETTINGS, _STRIDES = 3, 7, 4
 
 
 class Operand(NamedTuple):

@@ -108,9 +108,10 @@ class NativeEngine(Engine):
         is_transposed = _strides(right)[2] > real.size
         tile = product.tile_for(self._processor, real.lanes, rows, 1 if is_column else columns)
         kernel = _primitive(self._processor, product.product, real, tile, is_column)
-        *block, packs = product.blocks(real, tile, rows, columns, depth, is_transposed)
+        blocks = product.blocks_for(real, tile, rows, columns, depth, is_transposed)
+        packs = rows > blocks.unpacked_rows
         packer = _primitive(self._processor, product.pack, real, is_transposed) if packs else None
-        settings = [out.shape[-1], depth, adds, *block, packer.address if packer else 0]
+        settings = [out.shape[-1], depth, adds, *blocks, packer.address if packer else 0]
         both = Compiled(kernel.address, owner=(kernel, packer))
         self._add(both, settings, [out], [a], [b], work=depth + _ENTRY_WORK)
         return out

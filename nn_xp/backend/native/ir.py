@@ -267,9 +267,12 @@ class Code:
         return self.select(a > b, a, b)
 
     @contextmanager
-    def when(self, flag: Value) -> Iterator[None]:
-        name = f"b{len(self._lines)}"
-        self.write(f"br {flag}, label %{name}.then, label %{name}.end\n{name}.then:")
+    def when(self, flag: Value, is_rare: bool = False) -> Iterator[None]:
+        name, odds = (
+            f"b{len(self._lines)}",
+            ', !prof !{!"branch_weights", i32 1, i32 9999}' * is_rare,
+        )
+        self.write(f"br {flag}, label %{name}.then, label %{name}.end{odds}\n{name}.then:")
         yield
         self.write(f"br label %{name}.end\n{name}.end:")
 

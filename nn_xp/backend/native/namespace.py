@@ -72,6 +72,9 @@ class VectorNamespace:
         return self._code.real_function("fmuladd", a, b, c)
 
     def _polynomial(self, x: Value, coefficients: Sequence[float]) -> Value:
+        if len(coefficients) > 8:  # Two chains of half the length do not wait for each other.
+            even, odd = (self._polynomial(x * x, coefficients[i::2]) for i in (0, 1))
+            return self._multiply_add(odd, x, even)
         total = self._real(coefficients[-1])
         for coefficient in coefficients[-2::-1]:
             total = self._multiply_add(total, x, coefficient)
@@ -156,6 +159,8 @@ class VectorNamespace:
         result = Variable(self.where((n & 1) == 0, series, -series))
         # Far out, the reduction is no longer exact. The C library's slow function takes over.
         far = abs(x) > 2.0 ** (self._fraction_bits // 2)
-        with code.when(code.intrinsic(f"vector.reduce.or.v{far.type.lanes}i1", FLAG, far)):
+        with code.when(
+            code.intrinsic(f"vector.reduce.or.v{far.type.lanes}i1", FLAG, far), is_rare=True
+        ):
             result.set(self.where(far, code.real_function(name, x), result.get()))
         return result.get()

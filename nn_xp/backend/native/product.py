@@ -36,20 +36,30 @@ def tile_for(processor: Processor, lanes: int, rows: int, columns: int) -> Tile:
     return min(tiles, key=lambda tile: -vectors % tile.vectors)
 
 
-def blocks(
+class Blocks(NamedTuple):
+    """How B is cut. A thread with more than `unpacked_rows` rows packs each block."""
+
+    depth: int
+    columns: int
+    unpacked_rows: int
+
+
+def blocks_for(
     real: Type, tile: Tile, rows: int, columns: int, depth: int, is_transposed: bool
-) -> tuple[int, int, bool]:
-    """The depth and the columns of a block of B, and whether it is packed."""
-    width, is_reused = tile.vectors * real.lanes, rows > tile.rows
-    most_bytes, most_depth = _BLOCK_BYTES, _DEPTH_BYTES // real.size
-    if is_transposed and not is_reused:  # It is read once, so it need not leave the L1 cache.
-        most_bytes, most_depth = _L1_BYTES, min(most_depth, _L1_BYTES // (width * real.size))
+) -> Blocks:
+    width, size = tile.vectors * real.lanes, depth * columns * real.size
+    most_bytes, most_depth, row_bytes = _BLOCK_BYTES, _DEPTH_BYTES // real.size, width * real.size
+    if is_transposed and rows <= tile.rows:  # It is read once, so it need not leave the L1 cache.
+        most_bytes, most_depth = _L1_BYTES, min(most_depth, _L1_BYTES // row_bytes)
     count = -(-depth // most_depth)
     block_depth = -(-depth // (count * real.lanes)) * real.lanes
-    block_columns = max(1, most_bytes // (block_depth * width * real.size)) * width
-    # One panel is in order as it lies.
-    pays = is_reused and columns > width and depth * columns * real.size > _L1_BYTES
-    return block_depth, block_columns, is_transposed or pays
+    block_columns = max(1, most_bytes // (block_depth * row_bytes)) * width
+    if is_transposed:
+        return Blocks(block_depth, block_columns, 0)
+    if columns <= width or size <= _L1_BYTES:  # It is in order already, or any order is as quick.
+        return Blocks(block_depth, block_columns, 2**62)
+    # A copy takes as long as several tiles. It pays sooner for narrow panels, and for a large B.
+    return Blocks(block_depth, block_columns, row_bytes // (2 if size <= _BLOCK_BYTES else 4))
 
 
 def product(real: Type, tile: Tile, is_column: bool) -> Kernel:
@@ -58,13 +68,12 @@ def product(real: Type, tile: Tile, is_column: bool) -> Kernel:
     One column would fill one lane of each vector. It is computed as a row: `C.T = B.T @ A.T`.
     """
     code, width = Kernel(real), tile.vectors * real.lanes
-    columns, depth, adds, block_depth, block_columns, packer = code.settings(6)
+    columns, depth, adds, block_depth, block_columns, unpacked_rows, packer = code.settings(7)
     (c, a, b), first, stop = code.operands(3), code.first, code.stop
     if is_column:
         c, a, b = c.corner(first, 0).transposed, b.transposed, a.corner(first, 0).transposed
         first, stop, columns = code.constant(0), code.constant(1), stop - first
-    # A thread's share of the rows may be too few to pay for a copy.
-    packs = (packer != 0) & ((stop - first > tile.rows) | (b.per_column > real.size))
+    packs = (packer != 0) & (stop - first > unpacked_rows)
     with code.loop(0, depth, block_depth) as k0, code.loop(0, columns, block_columns) as j0:
         ks, js = code.least(depth - k0, block_depth), code.least(columns - j0, block_columns)
         block = b.corner(k0, j0)
@@ -127,10 +136,8 @@ def pack(real: Type, is_transposed: bool) -> Code:
         starts = [code.at(address, code.least(j + i, last) * per_column) for i in range(lanes)]
         with code.loop(0, depth, lanes) as k:
             offset, place = k * real.size, code.at(top, k * row_bytes)
-            sources = [code.at(start, offset) for start in starts]
-            for source in sources:
-                code.prefetch(code.at(source, 256))
-            for row in _transposed(code, [code.load(real, source) for source in sources]):
+            square = [code.load(real, code.at(start, offset)) for start in starts]
+            for row in _transposed(code, square):
                 code.store(row, place)
                 place = code.at(place, row_bytes)
     return code
