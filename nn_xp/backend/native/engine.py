@@ -100,13 +100,23 @@ class NativeEngine(Engine):
         return self._product(a, b, total, adds=True)
 
     def _product(self, a: Array, b: Array, out: Array, adds: bool) -> Array:
-        (rows, columns), depth, real = out.shape[-2:], a.shape[-1], self._real
-        right = b = b if b.strides[-2] == b.itemsize else self._in_rows(b)
+        b = b if b.strides[-2] == b.itemsize else self._in_rows(b)
+        if out.shape[:-1] == (1,) and b.nbytes > product.SCRATCH_BYTES:
+            self._call_product(b.mT, a.mT, out.mT, adds)  # As a column, it has rows to share out.
+            return out
+        for part in product.column_ranges(self._processor, self._real.lanes, *out.shape[-2:]):
+            self._call_product(a, b[..., part], out[..., part], adds)
+        return out
+
+    def _call_product(self, a: Array, b: Array, out: Array, adds: bool) -> None:
+        (rows, columns), depth, real, right = out.shape[-2:], a.shape[-1], self._real, b
         is_column = columns == 1 and _strides(out)[1] == min(_strides(a)[1:]) == real.size
         if is_column:
             rows, columns, right = 1, rows, a.mT
         is_transposed = _strides(right)[2] > real.size
-        tile = product.tile_for(self._processor, real.lanes, rows, 1 if is_column else columns)
+        # A column that has to be packed takes the narrower tile, whose block is deeper.
+        width = 1 if is_column and is_transposed else columns
+        tile = product.tile_for(self._processor, real.lanes, rows, width)
         kernel = _primitive(self._processor, product.product, real, tile, is_column)
         blocks = product.blocks_for(real, tile, rows, columns, depth, is_transposed)
         packs = rows > blocks.unpacked_rows
@@ -114,7 +124,6 @@ class NativeEngine(Engine):
         settings = [out.shape[-1], depth, adds, *blocks, packer.address if packer else 0]
         both = Compiled(kernel.address, owner=(kernel, packer))
         self._add(both, settings, [out], [a], [b], work=depth + _ENTRY_WORK)
-        return out
 
     def sparse_matmul(self, a: SparseRows, b: Array, out: Array = None) -> Array:
         write = sparse.transposed_product if a.is_transposed else sparse.product

@@ -24,16 +24,27 @@ class Tile(NamedTuple):
     vectors: int
 
 
+def _tiles(processor: Processor) -> list[Tile]:
+    return [Tile(6, 4), Tile(8, 3), Tile(8, 2)] if processor.registers == 32 else [Tile(6, 2)]
+
+
 def tile_for(processor: Processor, lanes: int, rows: int, columns: int) -> Tile:
     """The largest tile of those that waste the fewest lanes. None reads past the `MARGIN`."""
     vectors = -(-columns // lanes)
     if rows == 1:
         tiles = [Tile(1, 8), Tile(1, 4)]
-    elif vectors == 1:
-        tiles = [Tile(8, 1)]
     else:
-        tiles = [Tile(6, 4), Tile(8, 3), Tile(8, 2)] if processor.registers == 32 else [Tile(6, 2)]
+        tiles = [Tile(8, 1)] if vectors == 1 else _tiles(processor)
     return min(tiles, key=lambda tile: -vectors % tile.vectors)
+
+
+def column_ranges(processor: Processor, lanes: int, rows: int, columns: int) -> list[slice]:
+    """Where every tile would waste a vector, the last panel is a product of its own."""
+    vectors, tiles = -(-columns // lanes), _tiles(processor)
+    if rows == 1 or vectors == 1 or any(vectors % tile.vectors == 0 for tile in tiles):
+        return [slice(None)]
+    cut = (vectors - vectors % tiles[0].vectors) * lanes
+    return [slice(cut), slice(cut, None)]
 
 
 class Blocks(NamedTuple):

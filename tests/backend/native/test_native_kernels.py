@@ -13,7 +13,7 @@ from native_helpers import guarded_memory, threads
 import nn_xp as nn
 from nn_xp.activations import as_activation
 from nn_xp.backend import HOST, Workspace, eager_engine
-from nn_xp.backend.native import NativeEngine, compiler, replay
+from nn_xp.backend.native import NativeEngine, compiler, product, replay
 from nn_xp.backend.native import engine as native_engine
 from nn_xp.backend.native.compiler import Processor
 from nn_xp.costs import cost_for
@@ -126,6 +126,7 @@ def test_a_products_bits_depend_on_no_tile_or_block(any_width, precision, turned
     rng = np.random.default_rng(0)
     a, b = rng.normal(size=(150, 600)), rng.normal(size=(600, 380))
     cuts = [(150, 380), (1, 380), (1, 50), (3, 380), (150, 1), (5, 1), (1, 1), (150, 3), (9, 40)]
+    cuts += [(9, 65), (9, 100)]
 
     def work(engine, a, b):
         a, b = a.T if turned[0] else a, b.T if turned[1] else b
@@ -139,6 +140,30 @@ def test_a_products_bits_depend_on_no_tile_or_block(any_width, precision, turned
     np.testing.assert_allclose(whole, a @ b, atol=1e4 * np.finfo(precision).eps)
     for part, (rows, columns) in zip(found, cuts, strict=True):
         np.testing.assert_array_equal(part, whole[:rows, :columns])
+
+
+def calls_of_product(rows, depth, columns):
+    engine = NativeEngine(HOST.at("float32"))
+    a, b, out = map(engine.buffer, [(rows, depth), (depth, columns), (rows, columns)])
+    return engine.record(lambda counter: engine.matmul(a, b, out), (), rows)._calls
+
+
+def test_no_tile_wastes_a_vector(any_width):
+    processor = native_engine.this_processor()
+    lanes = processor.vector_bytes // 4
+    for vectors in range(1, 15):
+        calls = calls_of_product(9, 5, vectors * lanes - 1)
+        widths = [call.operands[0].array.shape[-1] for call in calls]
+        tiles = [product.tile_for(processor, lanes, 9, width) for width in widths]
+        computed = [
+            -(-n // (t.vectors * lanes)) * t.vectors for n, t in zip(widths, tiles, strict=True)
+        ]
+        assert sum(computed) == vectors
+
+
+def test_threads_can_share_the_columns_of_one_row_if_the_weights_are_large():
+    assert [call.rows for call in calls_of_product(1, 600, 380)] == [380]
+    assert [call.rows for call in calls_of_product(1, 60, 380)] == [1]
 
 
 @PRECISIONS
