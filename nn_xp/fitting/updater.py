@@ -148,14 +148,12 @@ class Updater:
 
     def adopts(self, optimizer: Optimizer) -> bool:
         """Go on with a built-in optimizer that differs only in its scalars, such as its rate."""
-        is_alike = bool(
-            self._kernel
-            and self._kernel == optimizer._elementwise()
-            and not (self._operands or optimizer._operands())
-            and members_of(optimizer.rate) == self.members
-            and len(optimizer.scalars(1.0, 1.0)) == self.width
-        )
-        self.optimizer = optimizer if is_alike else self.optimizer
+        is_same_kernel = self._kernel and self._kernel == optimizer._elementwise()
+        if not is_same_kernel or self._operands or optimizer._operands():
+            return False
+        row = members_of(optimizer.rate), len(optimizer.scalars(1.0, 1.0))
+        if is_alike := row == (self.members, self.width):
+            self.optimizer = optimizer
         return is_alike
 
     def _operand(self, name: str, values: Array, shape: Shape) -> Array:
@@ -224,8 +222,7 @@ class Updater:
         """One step's scalars, in the buffer `row`."""
         device = self._work.device
         if self._kernel and type(row) is np.ndarray and not self.members:
-            # Numbers take a fifth of the time of arrays.
-            row[:] = self.optimizer.scalars(rate, float(count))
+            row[:] = self.optimizer.scalars(rate, float(count))  # Numbers are faster than arrays.
             return row
         table = self.scalars(np.array([rate]), np.array([float(count)]))
         return device.assign(row, device.constant(table[0]))

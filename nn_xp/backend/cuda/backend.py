@@ -1,5 +1,3 @@
 """What the pickles of version 0.2.0 name."""
 
-from .device import gpu_device
-
-gpu_backend = gpu_device
+from .device import gpu_device as gpu_backend  # noqa: F401
