@@ -68,6 +68,14 @@ def _deltas(
     return grad_a * slope * scale, curvature * dz * scale
 
 
+def _curvature_root(
+    xp: Namespace, cost: Cost, link: Activation, root: Array, z: Array, y: Array, *weight: Array
+) -> tuple[Array]:
+    curvature = curvature_of(cost, "LevenbergMarquardt")(xp, link.value(xp, z), y)
+    curvature = xp.maximum(curvature + 0.0 * z, 0.0)  # It may have been a constant.
+    return (xp.sqrt(curvature * weight[0] if weight else curvature),)
+
+
 @dataclass(frozen=True)
 class Loss:
     """A row's loss, as a function of its logits: here the sum of `cost(link(z), y)`."""
@@ -107,11 +115,9 @@ class Loss:
         self, work: Workspace, z: Array, y: Array, weight: Array
     ) -> Iterator[Array]:
         """Cotangents whose outer products add up to a row's Gauss-Newton matrix by the logits."""
-        device, xp = work.device, work.device.xp
-        curvature = curvature_of(self.cost, "LevenbergMarquardt")(xp, self.link.value(xp, z), y)
-        curvature = xp.maximum(curvature + device.zeros(z.shape), 0.0)
-        root = xp.sqrt(curvature if weight is None else curvature * weight)
-        return output_cotangents(work, self.link, z, root)
+        kernel = work.fuse(_curvature_root, self.cost, self.link)
+        (root,) = kernel(work.buffer("curvature", z.shape[-1], narrow=True), z, y, *_if_any(weight))
+        return output_cotangents(work, self.link, z, work.device.floats(root))
 
 
 def _softmax_deltas(
@@ -285,6 +291,7 @@ class GaussianLoss(RowLoss):
         self, work: Workspace, z: Array, y: Array, weight: Array
     ) -> Iterator[Array]:
         """From the curvature's mean over `y`, Fisher's information, which is never negative."""
+        work.require_eager("the Gaussian cost's curvature")
         xp, precision = work.device.xp, capped_exp(work.device.xp, -halves(z)[1])
         curvature = xp.concat([precision, xp.full_like(precision, 0.5)], axis=-1)
         curvature = curvature if weight is None else curvature * self._of_outputs(work, weight)

@@ -1,7 +1,7 @@
 """Networks: their layers, their initial parameters and their predictions."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import FrozenInstanceError, dataclass
 from functools import cached_property
 from itertools import product
@@ -14,19 +14,15 @@ from .backend import (
     HOST,
     Array,
     Device,
-    NoBuffers,
     NotFinite,
     Pass,
-    Workspace,
     are_built_in,
     device_of,
     is_array,
     precision_of,
-    row_blocks,
     snapshot,
     to_numpy,
 )
-from .backprop import Tape, forward
 from .checks import (
     as_array,
     choices,
@@ -335,22 +331,6 @@ class Sequential:
             require_params(flat, self.n_params)
             require_inputs(rows, self.n_inputs)
         return device, flat, rows
-
-    def passes(
-        self, device: Device, params: Array, x: Array, extra_width: int = 0
-    ) -> Iterator[tuple[slice, Workspace, Tape]]:
-        """The forward pass over each chunk of rows, so that memory is bounded."""
-        stack, start = tuple(params.shape[:-1]), 0
-        require_finite("x", x)
-        step = device.rows_per_chunk(math.prod(stack) * (self.entries_per_row + extra_width))
-        for chunk in row_blocks(x, step):
-            work = (NoBuffers if device.on_host else Workspace)(device, stack, chunk.shape[0])
-            tape = forward(work, self.chain, params, device.with_ones(chunk))
-            if not device.all_finite(tape[-1].a):
-                require_finite("params", params)
-                raise FloatingPointError(f"the outputs overflow {device.precision}; scale x")
-            yield slice(start, start := start + work.rows), work, tape
-            del work, tape
 
     def run(
         self,

@@ -6,8 +6,11 @@ Softmax is the one activation that is not elementwise. All arrays are `(rows, ou
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from .activations import IDENTITY, SOFTMAX, Activation, activate, curvature_of, times_slope
 from .backend import Array, Namespace, Workspace
+from .backprop import multiply
 
 
 def _shift(xp: Namespace, z: Array, powers: Array, largest: Array) -> tuple[Array, Array]:
@@ -100,9 +103,9 @@ def tangent_of_outputs_vjp(
 def output_cotangents(work: Workspace, f: Activation, z: Array, scale: Array) -> Iterator[Array]:
     """For each output `k`, the derivative of `(scale * outputs)[:, k]` by the logits.
 
-    It is not for recording, and each lasts until the next is asked for.
+    Each lasts until the next is asked for.
     """
     a, width = outputs(work, f, z), z.shape[-1]
-    scale = work.device.floats(scale + work.device.zeros(z.shape))
     for k in range(width):
-        yield outputs_vjp(work, f, z, a, scale * work.device.eye(1, width, k))
+        unit = work.filled("unit", width, work.constant(("unit", k), np.eye(1, width, k)))
+        yield outputs_vjp(work, f, z, a, work.fuse(multiply)(unit, scale)[0])

@@ -2,11 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from .backend import Array, Workspace, is_array
-from .backprop import Tape, vjp
+import numpy as np
+
+from .backend import Array, Pass, Workspace, device_of, is_array, precision_of, to_numpy
+from .backprop import Tape, multiplied_out, vjp
+from .checks import unexpected
 from .network import Sequential
 from .outputs import output_cotangents
+from .predictions import checked_forward
+
+_MAX_ROOT = 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +33,7 @@ class Posterior:
 
     net: Sequential
     params: Array = field(repr=False)
-    root: Array = field(repr=False)
-    """The parameters' covariance is `root @ root.T`, of shape `(n_params, n_params)`."""
+    factor: Array = field(repr=False)  # `root`, unless there is a `scale`.
     l2: Array
     """The one L2 strength that would give the prior's penalty, on standardised data."""
     noise: Array
@@ -41,6 +47,40 @@ class Posterior:
     """For each input, the outputs' root mean square slope along it, in standard deviations."""
     log_evidence: Array = None
     """Up to a constant of the data. Of two fits to the same data, prefer the higher."""
+    # With fewer residuals than parameters, `factor` has a column for each residual, and `root` is
+    # `scale * (I - factor @ factor.T)` on centred inputs. `centre` is `[0, mean of x]`.
+    scale: Array = field(default=None, repr=False)
+    centre: Array = field(default=None, repr=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Releases up to 0.2.0 pickled `factor` as `root`."""
+        vars(self).update({"factor" if name == "root" else name: v for name, v in state.items()})
+
+    @property
+    def root(self) -> Array:
+        """The parameters' covariance is `root @ root.T`. It has a column for each trainable one.
+
+        A fit with fewer residuals than parameters keeps a smaller form, and computes this from it.
+        """
+        if self.scale is None:
+            return self.factor
+        device, size = device_of(self.factor), self.net.n_params
+        device, xp = device.at(precision_of(self.factor) or device.widest), device.xp
+        trainable = np.flatnonzero(to_numpy(self.scale).reshape(-1, size).any(axis=0))
+        if len(trainable) > _MAX_ROOT:
+            expected = f"at most {_MAX_ROOT:,} trainable parameters"
+            raise unexpected("root", expected, f"{len(trainable):,}; std needs no root")
+        with device.active():
+            picked = xp.take(self.factor, device.move(trainable), axis=self.factor.ndim - 2)
+            columns = device.one_hot(trainable, size) - device.matmul(picked, self.factor.mT)
+            columns *= self.scale[..., None, :]
+            if self.centre is None:
+                return columns.mT
+            # Centring moves each unit's bias by its weights.
+            _, height, units = self.net.blocks[0]
+            weights = xp.reshape(columns[..., : height * units], (*columns.shape[:-1], -1, units))
+            moves = xp.sum(weights * self.centre[..., None, :, None], axis=-2)
+            return xp.concat([columns[..., :units] - moves, columns[..., units:]], axis=-1).mT
 
     def std(self, x: Array, noise: bool = True) -> Array:
         """The predictive standard deviation, `(rows, outputs)`.
@@ -49,17 +89,32 @@ class Posterior:
             x: The inputs, `(rows, inputs)`.
             noise: True for that of a new observation, and False for that of the fitted function.
         """
-        (device, params, x), width = self.net.checked(self.params, x), 2 * self.net.n_params
-        with device.active():
-            passes = self.net.passes(device, params, x, width)
-            parts = [self.variance(work, tape, noise) for _, work, tape in passes]
-            return device.xp.sqrt(device.xp.concat(parts, axis=-2))
+        net, entries = self.net, self.net.entries_per_row + 2 * self.net.n_params
+
+        def of_block(work: Workspace, outs: list[Array], *given: Array) -> tuple[Array]:
+            work.require_eager("a posterior's variance")  # Its time goes to large products.
+            return (
+                work.device.xp.sqrt(self.variance(work, checked_forward(net, work, *given), noise)),
+            )
+
+        source = Pass(Posterior, of_block, (), ((net.n_outputs,),), entries, is_built_in=False)
+        return net.run(source, *net.checked(self.params, x))[0]
 
     def variance(self, work: Workspace, tape: Tape, noise: bool) -> Array:
         """The square of `std`, for a forward pass at `params`."""
-        device, root, parts = work.device, work.device.floats(self.root), []
+        device, parts, factor = work.device, [], work.device.floats(self.factor)
+        room = device.empty((*work.stack, work.rows, self.net.n_params))
         for cotangent in output_cotangents(work, self.net.output, tape[-1].a, 1.0):
-            spread = device.matmul(vjp(work, tape, cotangent).grad_params_of_rows(), root)
+            first, *rest = vjp(work, tape, cotangent).outers()
+            if self.centre is not None:
+                first = first._replace(left=first.left - device.floats(self.centre)[..., None, :])
+            gradients = multiplied_out(work, [first, *rest], room)
+            if self.scale is None:
+                spread = device.matmul(gradients, factor)
+            else:  # Subtracting vectors, not squares, keeps a variance far below the prior's exact.
+                gradients *= device.floats(self.scale)[..., None, :]
+                spread = device.matmul(device.matmul(gradients, factor), factor.mT)
+                spread -= gradients
             parts.append(device.row_dot(spread, spread))
         variance = device.xp.concat(parts, axis=-1)
         of_noise = device.xp.reshape(device.floats(self.noise), (*work.stack, 1, -1)) ** 2

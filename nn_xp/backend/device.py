@@ -5,10 +5,11 @@ always a hint, and callers use the value returned.
 """
 
 import math
+import operator
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
-from functools import cache
+from functools import cache, cached_property, reduce
 from typing import Any, TypeAlias
 
 import array_api_compat as compat
@@ -17,6 +18,7 @@ import numpy as np
 Array: TypeAlias = Any
 Namespace: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
+Pair: TypeAlias = tuple[Array, Array]
 
 _NUMPY_FLOATS = (".float16", ".float32", ".float64")
 
@@ -224,24 +226,58 @@ class Device:
         """Decided from the extremes, which needs no temporary of the array's size."""
         return all(map(math.isfinite, self.extremes(a)))
 
-    def solve(self, matrix: Array, right: Array) -> Array | None:
-        """The solution of a linear system, or None if the matrix is singular."""
-        return self._unless_singular(lambda: self.xp.linalg.solve(matrix, right))
+    def add_grams(self, total: Array, pairs: Sequence[Pair]) -> Array:
+        """`total` plus the entrywise product of each `a @ b.T`. Only its upper triangle counts."""
+        total += reduce(operator.imul, (self.matmul(a, b.mT) for a, b in pairs))
+        return total
 
-    def inverse_root(self, matrix: Array) -> Array | None:
-        """The triangular `R` with `R @ R.T` the matrix's inverse, if it is positive definite."""
-        return self._unless_singular(lambda: self._invert(self.xp.linalg.cholesky(matrix)).mT)
+    def cholesky(self, matrix: Array, shift: Array, out: Array = None) -> "Cholesky | None":
+        """Of a symmetric matrix, given by its upper triangle, with `shift` added to its diagonal.
 
-    def _invert(self, lower: Array) -> Array:
-        """The inverse of a lower triangular matrix."""
-        return self.xp.linalg.inv(lower)
-
-    def _unless_singular(self, compute: Callable[[], Array]) -> Array | None:
+        It is None unless that is positive definite. `out` is a buffer for it.
+        """
+        xp = self.xp
         try:
-            result = compute()
-        except (np.linalg.LinAlgError, getattr(self.xp.linalg, "LinAlgError", ArithmeticError)):
+            lower = xp.linalg.cholesky(self.symmetric(matrix) + shift * self.eye(*matrix.shape))
+        except (np.linalg.LinAlgError, getattr(xp.linalg, "LinAlgError", ArithmeticError)):
             return None
-        return result if self.all_finite(result) else None
+        return Cholesky(self, lower) if self.all_finite(xp.linalg.diagonal(lower)) else None
+
+    def symmetric(self, upper: Array) -> Array:
+        return self.xp.triu(upper) + self.xp.triu(upper, k=1).mT
+
+
+class Cholesky:
+    """The factor `L` of a matrix `L @ L.T`."""
+
+    def __init__(self, device: Device, lower: Array) -> None:
+        self._device, self._lower = device, lower
+        self.diagonal = device.xp.linalg.diagonal(lower)
+
+    def solve(self, vector: Array) -> Array:
+        """The matrix's inverse times `vector`. The standard has no triangular solver."""
+        matmul = self._device.matmul
+        return matmul(self.inverse.mT, matmul(self.inverse, vector[:, None]))[:, 0]
+
+    @cached_property
+    def inverse(self) -> Array:
+        """Of `L`."""
+        return self._inverted(self._lower)
+
+    @property
+    def inverse_diagonal(self) -> Array:
+        """The diagonal of the matrix's inverse."""
+        return self._device.xp.sum(self.inverse * self.inverse, axis=0)
+
+    def _inverted(self, lower: Array) -> Array:
+        """By halves, which takes a third of the time of `inv`."""
+        device, xp, half = self._device, self._device.xp, lower.shape[0] // 2
+        if half < (48 if device.on_host else 256):
+            return xp.linalg.inv(lower)
+        top, bottom = self._inverted(lower[:half, :half]), self._inverted(lower[half:, half:])
+        corner = -device.matmul(bottom, device.matmul(lower[half:, :half], top))
+        top = xp.concat([top, device.zeros(corner.mT.shape)], axis=1)
+        return xp.concat([top, xp.concat([corner, bottom], axis=1)])
 
 
 class GpuDevice(Device):

@@ -114,8 +114,7 @@ class Engine:
         """Each row's outer product, as one row."""
         xp, factors = self.device.xp, (left[..., None], right[..., None, :])
         if out is None:
-            products = factors[0] * factors[1]
-            return xp.reshape(products, (*products.shape[:-2], -1))
+            return self.device.flatten([factors[0] * factors[1]])
         xp.multiply(*factors, out=out.reshape(*out.shape[:-1], left.shape[-1], -1))
         return out
 

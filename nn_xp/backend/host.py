@@ -1,20 +1,23 @@
 """NumPy, with the detours that its overheads call for."""
 
 import math
-from collections.abc import Hashable
-from functools import cache, cached_property, partial
+import operator
+from collections.abc import Hashable, Sequence
+from functools import cache, cached_property, partial, reduce
 from types import SimpleNamespace
 
 import numpy as np
 
-from .device import Array, Device, InPlaceDevice, Shape, to_numpy
+from .device import Array, Cholesky, Device, InPlaceDevice, Pair, Shape, to_numpy
 from .engine import Engine, Kernel, write_back
+from .lapack import LapackCholesky, lapack
 from .sparse import SparseRows
 
 _SMALL = 4096  # Up to this many entries, the number of calls matters more than their speed.
 # Entries per tile, such that a chain's operands and temporaries stay in the L2 cache.
 _TILE = 2**15
 _LONGEST_DOT = 10_000  # A longer one wakes BLAS's threads, which then spin beside the native ones.
+_LEAST_BAND, _MOST_BANDS = 64, 16
 _identity = cache(np.identity)
 
 
@@ -114,15 +117,24 @@ class NumPyDevice(InPlaceDevice):
             return bool(np.logical_and.reduce(np.isfinite(a), None))
         return super().all_finite(a)
 
-    def _invert(self, lower: Array) -> Array:
-        # NumPy has no triangular solver. Halving takes a third of the time of its `inv`.
-        if (half := len(lower) // 2) < 24:
-            return np.linalg.inv(lower)
-        inverse = np.zeros_like(lower)
-        inverse[:half, :half] = top = self._invert(lower[:half, :half])
-        inverse[half:, half:] = bottom = self._invert(lower[half:, half:])
-        inverse[half:, :half] = -bottom @ lower[half:, :half] @ top
-        return inverse
+    def add_grams(self, total: Array, pairs: Sequence[Pair]) -> Array:
+        # Bands of rows stay in the cache, and start at the diagonal. OpenBLAS has its quick kernel
+        # for small products only if the second factor is not transposed.
+        rows = max(_LEAST_BAND, len(total) // _MOST_BANDS)
+        pairs = [(a, np.ascontiguousarray(b.T)) for a, b in pairs]
+        for i in range(0, len(total), rows):
+            products = (a[i : i + rows] @ b[:, i:] for a, b in pairs)
+            total[i : i + rows, i:] += reduce(operator.imul, products)
+        return total
+
+    def cholesky(self, matrix: Array, shift: Array, out: Array = None) -> Cholesky | None:
+        if not (library := lapack(self.precision)):
+            return super().cholesky(matrix, shift)
+        upper = self.assign(self.empty(matrix.shape) if out is None else out, matrix)
+        diagonal = upper.reshape(-1)[:: len(upper) + 1]
+        diagonal += shift
+        is_definite = library.factor(upper.T) and self.all_finite(diagonal)
+        return LapackCholesky(self, upper.T, library) if is_definite else None
 
 
 class NumPyEngine(Engine):

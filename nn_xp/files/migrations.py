@@ -30,6 +30,8 @@ def upgrade(tree: dict[str, Any], version: int) -> None:
             _estimator(tree)
     if version < 3:
         _networks(tree)
+        if "root" in tree.get("posterior", {}):
+            tree["posterior"]["factor"] = tree["posterior"].pop("root")
 
 
 def upgrade_pickle(state: dict[str, Any]) -> dict[str, Any]:

@@ -63,7 +63,8 @@ def _require_state(state: dict[str, Any], shape: tuple[int, ...]) -> None:
 
 def _posterior_in(arrays: dict[str, Array], net: Sequential, shape: tuple[int, ...]) -> Posterior:
     stack, (inputs, outputs) = shape[:-1], net.ends
-    shapes = {"params": shape, "root": (*shape, None), "relevance": (*stack, inputs)}
+    shapes: dict[str, Any] = {"factor": (*shape, None), "relevance": (*stack, inputs)}
+    shapes |= {"params": shape, "scale": shape, "centre": (*stack, 1 + inputs)}
     if arrays["noise"].ndim > len(stack):
         shapes["noise"] = (*stack, outputs)
     for name, array in arrays.items():

@@ -1,57 +1,138 @@
-"""The network linearised at `params`, for Gauss-Newton methods. These are for one network."""
+"""The network linearised at `params`, for Gauss-Newton methods. These are for one network.
+
+`J` is the Jacobian of the weighted residuals, such that `J.T @ J` is the Gauss-Newton matrix of the
+mean cost. Each row of data has a residual in each channel: one for each output, and with derivative
+targets one for each output's slope along each input.
+"""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import reduce
+from itertools import groupby
 
-from ..backend import Array
-from ..backprop import multiplied_out, vjp
-from .derivative_targets import Slopes
+import numpy as np
+
+from ..backend import Array, Workspace, add, to_numpy
+from ..backprop import Outer, Tape, copy, forward, multiplied_out, vjp
+from ..losses import Loss
+from ..network import Sequential
+from .derivative_targets import Slopes, slope_misses
 from .evaluation import Evaluator
+from .sums import as_matrices, as_pass
 
 
-def gauss_newton_rows(evaluator: Evaluator, params: Array) -> Iterator[tuple[int, Array]]:
-    """Rows whose outer products add up to `J.T @ H @ J` over this process's rows.
+def _channels(net: Sequential, has_slopes: bool) -> int:
+    return net.n_outputs * (1 + has_slopes * net.n_inputs)
 
-    `J` is a row's Jacobian, and `H` its cost's curvature. With a squared error, each block
-    belongs to the column of `costs` whose number comes with it.
-    """
+
+def residual_count(evaluator: Evaluator) -> int:
+    """The rows of `J`, over all processes."""
+    data = evaluator.data
+    return sum(evaluator.comm.gather(data.count)) * _channels(evaluator.net, data.has_slopes)
+
+
+def _terms(
+    net: Sequential, loss: Loss, work: Workspace, tape: Tape, *given: Array
+) -> Iterator[Iterable[Outer]]:
+    """For each channel in turn, a block's rows of `J` as if the cost were a sum."""
+    y, weight, _, dy_dx, dy_dx_weight = given
+    for root in loss.curvature_roots(work, tape[-1].a, y, weight):
+        yield vjp(work, tape, root).outers()
+    for k in range(0 if dy_dx is None else net.n_outputs):
+        work.require_eager("the Jacobian of derivative targets")
+        slopes, width = Slopes(work, tape, net.output, k), net.n_inputs
+        scale = work.device.xp.sqrt(dy_dx_weight[:, k * width : (k + 1) * width])
+        yield from (slopes.outers(scale * work.device.eye(1, width, i)) for i in range(width))
+
+
+def _jacobian(
+    net: Sequential, loss: Loss, work: Workspace, outs: list[Array], *given: Array
+) -> tuple[Array]:
+    params, inputs, _, _, offset, dy_dx, _ = given
+    shape = work.rows, _channels(net, dy_dx is not None), net.n_params
+    out = work.device.empty(shape) if outs[0] is None else outs[0]
+    tape, parts = forward(work, net.chain, params, inputs, None, offset), []
+    for k, terms in enumerate(_terms(net, loss, work, tape, *given[2:])):
+        parts.append(multiplied_out(work, terms, None if out is None else out[:, k]))
+    return (work.device.xp.stack(parts, axis=1) if out is None else out,)
+
+
+def jacobian_rows(evaluator: Evaluator, params: Array) -> Iterator[Array]:
+    """The same multiplied out for each chunk of this process: `(rows, channels, n_params)`."""
     device, net = evaluator.device, evaluator.net
-    for work, tape, batch in evaluator.passes(params, device.rows_per_chunk(net.n_params)):
-        roots = evaluator.loss.curvature_roots(work, tape[-1].a, batch.targets, batch.weight)
-        yield from enumerate(vjp(work, tape, root).grad_params_of_rows() for root in roots)
-        for k in range(net.n_outputs if batch.slopes is not None else 0):
-            slopes, scale = (
-                Slopes(work, tape, net.output, k),
-                device.xp.sqrt(batch.slope_weight[:, k, :]),
-            )
-            for i in range(net.n_inputs):
-                terms = slopes.outers(scale * device.eye(1, net.n_inputs, i))
-                yield net.n_outputs + k * net.n_inputs + i, multiplied_out(work, terms)
+    shape = _channels(net, evaluator.data.has_slopes), net.n_params
+    rows = min(device.rows_per_chunk(shape[0] * shape[1]), evaluator._rows)
+    for batch in evaluator._chunks(rows):
+        by_row = as_matrices(device, batch)
+        source = replace(as_pass(_jacobian, net, evaluator.cost, by_row), sums=(), rows=(shape,))
+        found = source.natively(device, (params,), by_row)
+        yield (found or source.eagerly(device, (params,), by_row, evaluator._work))[0]
 
 
 def gauss_newton(evaluator: Evaluator, params: Array, part: Callable[[Array], Array]) -> Array:
-    """The mean of those products, for a `part` of the parameters and without the penalty."""
-    blocks = (part(rows) for _, rows in gauss_newton_rows(evaluator, params))
-    products = (evaluator.device.matmul(rows.mT, rows) for rows in blocks)
+    """`J.T @ J`, for a `part` of the parameters."""
+    device, shape = evaluator.device, (-1, evaluator.net.n_params)
+    blocks = (part(device.xp.reshape(rows, shape)) for rows in jacobian_rows(evaluator, params))
+    products = (device.matmul(rows.mT, rows) for rows in blocks)
     return evaluator.mean(reduce(operator.iadd, products))[0]
+
+
+def jacobian_factors(evaluator: Evaluator, params: Array) -> tuple[Array, list[list[Outer]]]:
+    """All of `J` in every process: each row's channel, and the terms of each block of columns."""
+    device, comm, scale = evaluator.device, evaluator.comm, evaluator.data.whole.rows**-0.5
+    kept = to_numpy if comm.size > 1 else lambda factor: factor
+    parts = []
+    for work, tape, batch in evaluator.passes(params):
+        given = as_matrices(device, batch)[1:]
+        for channel, terms in enumerate(_terms(evaluator.net, evaluator.loss, work, tape, *given)):
+            # The products are copies, which the next pass does not overwrite.
+            factors = {
+                (start, i): (kept(term.left * 1.0), kept(term.right * scale))
+                for start, block in groupby(terms, lambda term: term.start)
+                for i, term in enumerate(block)
+            }
+            parts.append((np.full(work.rows, channel), factors))
+    parts = [part for theirs in comm.gather(parts) for part in theirs]
+
+    def joined(key: tuple[int, int], side: int) -> Array:
+        """Values have fewer terms than slopes, and get zeros for the others."""
+        width = next(own[key][side].shape[1] for _, own in parts if key in own)
+        pieces = [
+            device.floats(own[key][side]) if key in own else device.zeros((len(rows), width))
+            for rows, own in parts
+        ]
+        return device.xp.concat(pieces) if len(pieces) > 1 else pieces[0]
+
+    blocks = defaultdict(list)
+    for key in sorted({key for _, own in parts for key in own}):
+        blocks[key[0]].append(Outer(key[0], joined(key, 0), joined(key, 1)))
+    return np.concat([channels for channels, _ in parts]), list(blocks.values())
+
+
+def _frozen_gradient(
+    net: Sequential, loss: Loss, work: Workspace, outs: list[Array], *given: Array
+) -> tuple[Array]:
+    params, moved, scale, inputs, y, weight, offset, dy_dx, dy_dx_weight = given
+    tape = forward(work, net.chain, moved, inputs, None, offset)
+    _, delta = loss.costs_and_delta(work, tape[-1].a, y, weight, scale)
+    of_outputs = slope_misses(work, tape, net.output, dy_dx, dy_dx_weight, scale)
+    misses = [
+        work.fuse(copy)(work.buffer(("misses", k), net.n_inputs), dx)[0]
+        for k, (_, _, dx) in enumerate(of_outputs)
+    ]
+    tape = forward(work, net.chain, params, inputs, None, offset)
+    gradient = vjp(work, tape, delta).grad_params(outs[0])
+    for k, dx in enumerate(misses):
+        out = work.per_member("part", net.n_params)
+        (gradient,) = work.fuse(add)(
+            gradient, Slopes(work, tape, net.output, k).grad_params(dx, out)
+        )
+    return (gradient,)
 
 
 def frozen_gradient(evaluator: Evaluator, params: Array, moved: Array) -> Array:
     """The gradient at `moved`, but with the Jacobians that the network has at `params`."""
-    net, total = evaluator.net, evaluator.device.zeros(params.shape)
-    for work, tape, batch in evaluator.passes(moved):
-        _, delta = evaluator.loss.costs_and_delta(
-            work, tape[-1].a, batch.targets, batch.weight, 1.0
-        )
-        misses = [
-            (Slopes(work, tape, net.output, k).values - batch.slopes[:, k, :])
-            * batch.slope_weight[:, k, :]
-            for k in range(net.n_outputs if batch.slopes is not None else 0)
-        ]
-        tape = evaluator.forward(work, params, batch)
-        total += vjp(work, tape, delta).grad_params()
-        for k, dx in enumerate(misses):
-            total += Slopes(work, tape, net.output, k).grad_params(dx)
-    (gradient,) = evaluator.mean(total)
+    (gradient,) = evaluator._sums(_frozen_gradient, params, moved)
     return gradient if evaluator.decay is None else gradient + evaluator.decay * moved

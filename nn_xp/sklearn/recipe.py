@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..backend import Array
-from ..checks import unexpected, whole_number
-from ..fitting.solvers.levenberg_marquardt import MAX_PARAMETERS
+from ..checks import whole_number
+from ..fitting.solvers.levenberg_marquardt import require_small
 from ..network import MLP
 from ..tables.encoding import Encoding, Role
 from . import bayesian
@@ -46,10 +46,9 @@ def network(settings: Settings, rows: int, encoding: Encoding, outputs: int, out
     activation: Any = chosen(settings.activation, usual)
     activation = "sigmoid" if activation == "logistic" else activation
     net = MLP((inputs, *hidden, outputs), activation, output)
-    if settings.solver in ("lm", "bayesian") and net.n_params > MAX_PARAMETERS:
-        expected = f"at most {MAX_PARAMETERS:,} parameters with solver={settings.solver!r}"
-        found = f"{net.n_params:,} for {inputs:,} encoded inputs; use solver='lbfgs'"
-        raise unexpected("hidden_layer_sizes", expected, found)
+    if settings.solver in ("lm", "bayesian"):
+        advice = f"with {inputs:,} encoded inputs, use solver='lbfgs'"
+        require_small("hidden_layer_sizes", net.n_params, rows * outputs, advice)
     return net
 
 

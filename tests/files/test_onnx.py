@@ -163,6 +163,13 @@ def test_a_bayesian_fit(tables, settings):
     assert_same(model, new[columns], [0.1, 0.9])
 
 
+@pytest.mark.parametrize("width", [3, 30])
+def test_a_posterior_of_fewer_or_more_parameters_than_rows(width):
+    X = np.random.default_rng(0).normal(5, 2, size=(60, 2)).astype(np.float32)
+    model = MLPRegressor((width,), solver="bayesian", encoding=None, random_state=0)
+    assert_same(model.fit(X[:40], np.random.default_rng(1).normal(np.sin(X[:40, 0]), 0.2)), X)
+
+
 @pytest.mark.parametrize("columns", [["city"], ["shop"], ["day"], ["size"]])
 def test_one_kind_of_column_alone(tables, columns):
     X, y, new = tables

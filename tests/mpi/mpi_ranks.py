@@ -74,6 +74,18 @@ def solvers():
             result.params, nn.minimize(WHOLE, PARAMS, solver, max_steps=14).params, 0, 1e-7
         )
 
+    # With fewer residuals than parameters, every rank gets the others' factors of the Jacobian.
+    _, _, given = extended("slope weights", rows=40)
+    own = {name: v[OWN] if np.shape(v)[:1] == (40,) else v for name, v in given.items()}
+    wide = nn.MLP((3, 24, 24, 4), "tanh")
+    both = ShardedObjective(nn.Objective(wide, **own)), nn.Objective(wide, **given)
+    for solver, steps in (nn.LevenbergMarquardt(), 3), (bayesian, 0):
+        found, expected = (nn.minimize(o, wide.init(0), solver, max_steps=steps) for o in both)
+        assert_identical(found)
+        assert_allclose(found.params, expected.params, 0, 1e-9)
+    assert found.posterior.scale is not None
+    assert_allclose(found.posterior.std(X), expected.posterior.std(X))
+
 
 class Normalised(nn.Optimizer):
     per_layer = True

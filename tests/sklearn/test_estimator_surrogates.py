@@ -214,3 +214,17 @@ def test_a_classifier_is_near_the_true_probabilities():
     )
     assert np.abs(model.predict_proba(x[300:])[:, 1] - truth[300:]).mean() < 0.12
     assert model.relevance_[:2].min() > model.relevance_[2:].max()
+
+
+@pytest.mark.parametrize("solver", ["lm", "bayesian"])
+def test_a_large_network_takes_few_rows_and_refuses_many(solver, tmp_path):
+    X = np.random.default_rng(SEED).uniform(-1, 1, (5001, 3))
+    y = np.sin(2 * X[:, 0]) + X[:, 1]
+    model = MLPRegressor((75, 75), solver=solver, n_networks=2, random_state=SEED)
+    assert model.fit(X[:50], y[:50]).score(X, y) > 0.9
+    save(tmp_path / "model", model)
+    for copy in load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
+        found, expected = (each.predict(X[-9:], return_std=True) for each in (copy, model))
+        np.testing.assert_allclose(found, expected, 1e-9)
+    with pytest.raises(ValueError, match=r"hidden_layer_sizes: .* 5,001 residuals; .*'lbfgs'"):
+        model.fit(X, y)

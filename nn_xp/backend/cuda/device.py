@@ -1,7 +1,7 @@
 """CuPy: one launch for each kernel or product, on the current stream, and no hidden waits."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
@@ -9,7 +9,7 @@ import cupy
 import cupyx
 import numpy as np
 
-from ..device import Array, Device, GpuDevice, InPlaceDevice, to_numpy
+from ..device import Array, Cholesky, Device, GpuDevice, InPlaceDevice, to_numpy
 from . import cublas, fusion
 
 # CuPy gives each sum along an axis one block of threads, which is slow past this many entries.
@@ -107,9 +107,9 @@ class CuPyDevice(GpuDevice, InPlaceDevice):
         with self.active():  # A finite sum, which takes one wait, has only finite terms.
             return math.isfinite(float(a.sum())) or super().all_finite(a)
 
-    def _unless_singular(self, compute: Callable[[], Array]) -> Array | None:
+    def cholesky(self, matrix: Array, shift: Array, out: Array = None) -> Cholesky | None:
         with cupyx.errstate(linalg="raise"):
-            return super()._unless_singular(compute)
+            return super().cholesky(matrix, shift)
 
 
 @cache

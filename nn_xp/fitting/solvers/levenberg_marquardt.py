@@ -6,12 +6,20 @@ from ...activations import curvature_of
 from ...checks import unexpected
 from ...gradcheck import numerical_gradient
 from ...objective import Objective, backpropagation
+from ...objective.gauss_newton import residual_count
 from ..states import Tree
 from .base import Descent, Point, Problem, Solver
 from .bayesian import BayesianFit
 from .damping import damped_step
 
-MAX_PARAMETERS = 5000
+MAX_SIZE = 5000  # Of the matrix that is factored.
+
+
+def require_small(name: str, parameters: int, residuals: int, advice: str) -> None:
+    if min(parameters, residuals) > MAX_SIZE:
+        expected = f"at most {MAX_SIZE:,} parameters or residuals for Levenberg-Marquardt"
+        found = f"{parameters:,} parameters and {residuals:,} residuals; {advice}"
+        raise unexpected(name, expected, found)
 
 
 @dataclass(frozen=True)
@@ -21,10 +29,11 @@ class State:
 
 @dataclass(frozen=True)
 class LevenbergMarquardt(Solver):
-    """Damped Gauss-Newton steps: the most precise solver for a small smooth network.
+    """Damped Gauss-Newton steps: the most precise solver for a small network, or for few rows.
 
-    A step takes time `rows * outputs * P**2 + P**3` for `P` trainable parameters, of which there
-    may be 5,000.
+    A step factors a matrix with a row for each trainable parameter or for each residual, whichever
+    are fewer. Of those there may be 5,000. There is a residual for each row and output, and for
+    each derivative target.
 
     Args:
         bayesian: Whether the evidence sets a prior for each input's weights and a noise level for
@@ -52,9 +61,7 @@ class LevenbergMarquardt(Solver):
             expected = "backpropagation for LevenbergMarquardt, which takes its own derivatives"
             found = "another function; to freeze parameters, use trainable="
             raise unexpected("gradient", expected, found)
-        if count > MAX_PARAMETERS:
-            expected = f"at most {MAX_PARAMETERS:,} parameters for LevenbergMarquardt"
-            raise unexpected("net", expected, f"{count:,}; use L-BFGS, LBFGS()")
+        require_small("net", count, residual_count(problem.evaluator), "use L-BFGS, LBFGS()")
         curvature_of(objective.cost, "LevenbergMarquardt (LBFGS and Rprop do not)")
 
     def begin(self, problem: Problem, saved: Tree, tol: float) -> Descent:

@@ -124,8 +124,10 @@ def test_the_numerical_gradient_can_drive_a_solver(solver):
 
 
 def test_levenberg_marquardt_refuses_what_it_cannot_serve():
-    net, params, x, y, _ = problem(sizes=(3, 2000, 2))
-    with pytest.raises(ValueError, match=r"at most 5,000 parameters.* found 12,002; use L-BFGS"):
+    net, params, x, y, _ = problem(sizes=(3, 2000, 2), rows=2501)
+    with pytest.raises(
+        ValueError, match=r"5,000 .* 12,002 parameters and 5,002 residuals; use L-BFGS"
+    ):
         nn.minimize(nn.Objective(net, x, y), params, nn.LevenbergMarquardt())
     net, params, *_ = problem()
     with pytest.raises(ValueError, match=r"cost: .* found 'absolute_error'"):

@@ -65,7 +65,7 @@ class Evidence:
         return problem
 
     def around(self, params: Array, hyper: Hyperparameters) -> tuple[Linearised, Optimum]:
-        model = Linearised(self.problem(hyper, is_penalised=False), params)
+        model = Linearised(self.problem(hyper, is_penalised=False), params, self._groups.numbers)
         return model, model.optimum(hyper.priors, self.strength(hyper))
 
     def logarithm(self, model: Linearised, optimum: Optimum, hyper: Hyperparameters) -> float:
@@ -111,12 +111,13 @@ class Evidence:
         """
         priors, strength = hyper.priors, optimum.strength
         for _ in range(_UPDATES):
+            determined = model.determined(optimum)
             if is_shared:
-                priors = self._groups.shared(priors, model.params, optimum.determined)
+                priors = self._groups.shared(priors, model.params, determined)
             else:
-                priors = self._groups.updated(priors, optimum.params, optimum.determined)
+                priors = self._groups.updated(priors, optimum.params, determined)
             if self.has_noise:
-                found = self.noise(optimum.misfit, self.targets, optimum.determined.sum(), strength)
+                found = self.noise(optimum.misfit, self.targets, determined.sum(), strength)
                 strength = max(np.clip(found, strength / 2, strength * 2), _LEAST_NOISE)
             optimum = model.optimum(priors, strength)
         factors = np.full(len(hyper.noises), optimum.strength / self.strength(hyper))
@@ -126,11 +127,8 @@ class Evidence:
         return Hyperparameters(priors, np.where(self._is_learnt, noises, hyper.noises))
 
     def _proportions(self, model: Linearised, optimum: Optimum) -> Array:
-        """How far each channel's noise is off, beyond what is common to all.
-
-        It takes a pass over the rows, where a matrix for each channel would take their memory.
-        """
-        (misfits, determined), counts = model.by_channel(optimum.root), self.units.counts
+        """How far each channel's noise is off, beyond what is common to all."""
+        (misfits, determined), counts = model.by_channel(optimum), self.units.counts
         own = self.noise(misfits, counts, determined, optimum.strength) / optimum.strength
         common = _geometric_mean(own, counts) if self.has_noise else 1.0
         return np.clip(own / common, 0.01, 100)

@@ -10,6 +10,7 @@ from ....backend import HOST, Array
 from ....checks import unexpected
 from ....objective import Objective
 from ....objective.derivative_targets import Slopes
+from ....objective.gauss_newton import residual_count
 from ....result import Stop
 from ...states import Tree, Vector, from_tree
 from ..base import Descent, Problem
@@ -73,6 +74,8 @@ class BayesianFit(Descent):
     def __init__(self, objective: Objective, given: Problem, saved: Tree, tol: float) -> None:
         _require_likelihood(objective)
         self._objective, self._net, self._given, self._tol = objective, objective.net, given, tol
+        columns = min(given.trainable.count, residual_count(given.evaluator))
+        given.device.require_room("the posterior", (self._net.n_params, columns))
         self._evidence = Evidence(objective, given)
         if self._evidence.units.counts.sum() < 2:
             raise unexpected("y", "two or more targets with bayesian=True", "one")
@@ -141,8 +144,7 @@ class BayesianFit(Descent):
         state = self.state
         if self.point.steepest <= self._tol * self._evidence.strength(self._hyper):
             return False
-        deviations = self.problem.device.xp.sqrt(state.priors)
-        if found := damped_step(self.problem, self.point, state.damping, deviations):
+        if found := damped_step(self.problem, self.point, state.damping, state.priors):
             self.point, damping = found
             params, loss = self.point.params, self.point.loss
             self.state = replace(
@@ -199,16 +201,15 @@ class BayesianFit(Descent):
         evidence, hyper, trainable = self._evidence, self._hyper, self._given.trainable
         units, outputs = evidence.units, self._net.n_outputs
         model, optimum = evidence.around(trainable.part(units.standardised(params)), hyper)
-        determined, deviation, noises = optimum.determined.sum(), 1.0, np.zeros(outputs)
-        root = optimum.root
+        determined, deviation, noises = model.determined(optimum).sum(), 1.0, np.zeros(outputs)
+        for_bars = optimum
         if evidence.has_noise:
             guess = (model.misfit + optimum.penalty) / evidence.targets
             variance = float(evidence.noise(model.misfit, evidence.targets, determined, guess))
             noises = hyper.noises[:outputs] * variance / evidence.strength(hyper)
             noises = np.where(units.counts[:outputs] > 0, noises, np.nan)
             deviation = float(variance**0.5 * evidence.widening)
-            root = evidence.cautious(model, optimum, hyper, deviation).root
-        root = units.in_user_units(trainable.whole(root.mT, 0.0), is_change=True).mT
+            for_bars = evidence.cautious(model, optimum, hyper, deviation)
         on_host = {
             "l2": optimum.penalty / (optimum.params @ optimum.params or 1.0),
             "noise": np.squeeze(np.sqrt(noises) * units.y.spread),
@@ -217,7 +218,15 @@ class BayesianFit(Descent):
             "log_evidence": evidence.logarithm(model, optimum, hyper),
         }
         arrays = {name: self._given.device.floats(np.array(v)) for name, v in on_host.items()}
-        return arrays | {"params": params, "root": root * deviation}
+        return arrays | {"params": params} | self._in_user_units(*model.root(for_bars, deviation))
+
+    def _in_user_units(self, scale: Array, factor: Array) -> dict[str, Array]:
+        """A root of the covariance, as `Posterior` holds it."""
+        units, whole = self._evidence.units, self._given.trainable.whole
+        factor = whole(factor.mT, 0.0)
+        if scale is None:
+            return {"factor": units.in_user_units(factor, is_change=True).mT}
+        return {"factor": factor.mT} | units.scale_and_centre(whole(scale, 0.0))
 
     def _relevance(self, model: Linearised) -> Array:
         evaluator, units, net = (

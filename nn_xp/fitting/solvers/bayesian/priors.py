@@ -39,23 +39,23 @@ class Groups:
                 elif first[rest].any():
                     variance[rest] = np.mean(first[rest] ** 2)
         self._penalize_bias = penalize_bias
-        self._numbers, self._first = numbers[trainable], variances[trainable]
+        self.numbers, self._first = numbers[trainable], variances[trainable]
         inputs = net.n_inputs * (type(net.chain[0]) is BoundDense)
-        self.is_of_an_input = (self._numbers > 0) & (self._numbers <= inputs)
-        self.count = np.count_nonzero(np.unique(self._numbers))  # Of variances that are learnt.
+        self.is_of_an_input = (self.numbers > 0) & (self.numbers <= inputs)
+        self.count = np.count_nonzero(np.unique(self.numbers))  # Of variances that are learnt.
 
     def first_variances(self, strength: float) -> Array:
-        return np.where(self._numbers > 0, self._first / strength, self._first)
+        return np.where(self.numbers > 0, self._first / strength, self._first)
 
     def updated(self, variances: Array, params: Array, determined: Array) -> Array:
         """MacKay's update. `determined` is how far the data fix each parameter, from 0 to 1."""
-        found = _mean_squares(self._numbers, params, determined)
+        found = _mean_squares(self.numbers, params, determined)
         found = found.clip(variances / 2, variances * 2).clip(_LEAST, _MOST)
-        return np.where(self._numbers > 0, found, variances)
+        return np.where(self.numbers > 0, found, variances)
 
     def shared(self, variances: Array, params: Array, determined: Array) -> Array:
         """The same update, with all that is penalised as one group."""
-        is_shared = (self._numbers > 0) | self._penalize_bias
+        is_shared = (self.numbers > 0) | self._penalize_bias
         found = _mean_squares(is_shared.astype(np.int64), params, determined)
         return np.where(is_shared, found.clip(_LEAST, _MOST), variances)
 

@@ -132,6 +132,13 @@ class Units:
         """The parameters that do with the user's data what these do with standardised data."""
         return self._converted(params, self._x, self._y, is_change)
 
+    def scale_and_centre(self, change: Array) -> dict[str, Array]:
+        """A change in the user's units but for the centring, and any centre of `[1, x]`."""
+        device, x = self._device, self._x
+        scale = self._converted(change, x._replace(centre=0 * x.centre), self._y, is_change=True)
+        centre = device.xp.concat([device.zeros((1,)), x.centre])
+        return {"scale": scale, "centre": centre} if self._scales_x else {"scale": scale}
+
     def standardised(self, params: Array) -> Array:
         x, y = (Scale(-each.centre / each.spread, 1 / each.spread) for each in (self._x, self._y))
         return self._converted(params, x, y, is_change=False)
