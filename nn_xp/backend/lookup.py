@@ -40,9 +40,6 @@ def device_like(array: Array, precision: str) -> Device:
     return device_of(array).at(precision)
 
 
-backend_like = device_like  # Its name in the pickles of version 0.2.0.
-
-
 @cache
 def _standard_device(xp: Namespace, handle: Any) -> Device:
     device = (Device if "cpu" in str(handle).lower() else GpuDevice)(xp, handle, "float32")

@@ -91,10 +91,6 @@ class Stepper:
         return vars(self) | arrays | {"_update": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_backend" in state:  # From version 0.2.0.
-            device, mask = state.pop("_backend"), state["_trainable"].mask
-            state["_trainable"] = Trainable(device, mask, len(mask))
-            state |= {"_device": device, "_clip_norm": None, "_net": None, "_record_at": 0}
         arrays = state.pop("_params"), state.pop("_moments")
         vars(self).update(state)
         self._begin(*arrays)

@@ -63,8 +63,3 @@ def test_an_estimator_answers_and_trains_on(name):
     assert repr(model) == repr(load(path))
     before = model.n_iter_
     assert model.set_params(warm_start=True).fit(rows, targets).n_iter_ > before
-
-
-def test_a_pickled_stepper_goes_on():
-    stepper = pickle.loads((FOLDER / "stepper.pickle").read_bytes())
-    assert_allclose(stepper.step([3.0, -1.0, 1.0]), [-0.18210957, 0.85785946, 2.0], 1e-7)

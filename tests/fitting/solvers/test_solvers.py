@@ -1,5 +1,6 @@
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -140,9 +141,9 @@ def test_levenberg_marquardt_needs_no_more_memory_for_more_rows():
     def peak(rows):
         net, params, x, y, _ = problem(sizes=(3, 10, 2), rows=rows)
         objective = nn.Objective(net, x, y)
-        return peak_bytes(
-            lambda: nn.minimize(objective, params, nn.LevenbergMarquardt(), max_steps=1)
-        )
+        step = partial(nn.minimize, objective, params, nn.LevenbergMarquardt(), max_steps=1)
+        step()  # The first compiles.
+        return peak_bytes(step)
 
     assert peak(1_000_000) < 1.2 * peak(100_000)
 
