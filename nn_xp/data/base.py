@@ -16,7 +16,7 @@ class Batch(NamedTuple):
     targets: Array
     weight: Array  # Over the mean weight: a column, a matrix, or None if all are 1.
     offset: Array  # What is added to the logits, or None.
-    slopes: Array = None  # Targets for the Jacobian: (rows, outputs, inputs), or None.
+    slopes: Array = None  # Targets for the Jacobian: (rows, outputs * inputs), or None.
     slope_weight: Array = None  # In the same shape, with the rows' weights in it.
 
 

@@ -48,18 +48,20 @@ class Reader:
             x = self.data.x.picking(self.numbers(rows))
         else:
             x = self.device.move(self.x(rows))
-        batch = Batch(x, self.targets(rows), self.weights(rows), self.offsets(rows))
-        return self._with_slopes(batch, rows) if self.data.has_slopes else batch
+        weight = self.weights(rows)
+        slopes = self.slopes(rows, weight) if self.data.has_slopes else ()
+        return Batch(x, self.targets(rows), weight, self.offsets(rows), *slopes)
 
-    def _with_slopes(self, batch: Batch, rows: Array | slice) -> Batch:
+    def slopes(self, rows: Array | slice, of_rows: Array) -> list[Array]:
+        """The derivative targets and their weights, given the rows' own weights."""
         device, own = self.device, self.data.slope_weights
         slopes = device.floats(self.read(self.data.slopes, rows))
         if isinstance(own, float):
             weight = device.zeros(slopes.shape) + own
         else:
             weight = device.floats(self.read(own, rows))
-        weight = weight if batch.weight is None else weight * batch.weight[..., None]
-        return batch._replace(slopes=slopes, slope_weight=weight)
+        weight = weight if of_rows is None else weight * of_rows[..., None]
+        return [device.xp.reshape(a, (*a.shape[:-2], -1)) for a in (slopes, weight)]
 
     def x(self, rows: Array | slice) -> Array:
         """The inputs, as they are kept."""

@@ -16,7 +16,7 @@ from ..objective import Evaluator, Objective, backpropagation
 from ..result import Result
 from .batches import Batches
 from .driver import resumed_state
-from .history import Iteration, Validate, eager_validation
+from .history import Iteration, Validate
 from .optimizers import SGD, Adam
 from .rates import Rates
 from .schedules import CosineDecay, StepDecay
@@ -54,13 +54,6 @@ class DivergenceError(FloatingPointError):
 def _flush(xp: Namespace, array: Array, threshold: float) -> tuple[Array]:
     array *= xp.astype(xp.abs(array) > threshold, array.dtype)
     return (array,)
-
-
-def _why_own_gradient(objective: Objective) -> str | None:
-    """Why the step's own backward pass does not give its gradient, if it does not."""
-    if objective.gradient_function is not backpropagation:
-        return "the objective has its own gradient function"
-    return "the objective has derivative targets" if objective.data.has_slopes else None
 
 
 class Epochs:
@@ -106,8 +99,9 @@ class Epochs:
         recipe, objective = self.recipe, self.objective
         device, batches = self.device, self.batches
 
-        own = _why_own_gradient(objective)
-        engine = eager_engine(device, own) if own else fastest_engine(device)
+        own = objective.gradient_function is not backpropagation
+        why = "the objective has its own gradient function"
+        engine = eager_engine(device, why) if own else fastest_engine(device)
         # An objective's own gradient has the penalty in it.
         terms = objective.replace(l2=0.0) if own else objective
         self.step = Step(terms, recipe, batches, state, engine, self.trainable)
@@ -123,8 +117,6 @@ class Epochs:
         step.scalars.start(self.device, self.rates.scalars(done, self.count))
 
     def validator(self, validation: Objective) -> Validate:
-        if validation.data.has_slopes:
-            return eager_validation(validation, self.device, self.stack)
         self._validator = Validator(validation, self.stack, self.device)
         return self._validate
 

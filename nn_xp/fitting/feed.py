@@ -6,10 +6,12 @@ makes new ones.
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from ..backend import Array, Device, Engine, SparseRows, Workspace, add
-from ..data import ArrayData, Data, LazyRows
+from ..data import ArrayData, Batch, Data, LazyRows
+from ..objective import Objective
 from .batches import Span
 
 # Steps whose costs are added up in the run's own float type, before rounding would show.
@@ -28,7 +30,8 @@ class Feed:
         # Where it can, a step gathers its own inputs, which then pass through no table.
         self._x = data.x if isinstance(data, ArrayData) and _is_ready(data, device) else None
         width = data.target_width + data.weight_width + (1 if self._x is not None else ends[0])
-        entries = math.prod(own) * rows * width
+        slopes = data.has_slopes * math.prod(ends)
+        entries = math.prod(own) * rows * (width + 2 * slopes)
         is_sent = data.device.on_host and not device.on_host
         room = (_SENT_ENTRIES if is_sent else device.block_size) // entries
         self.depth = max(1, min(room, engine.block_steps, steps))
@@ -44,6 +47,7 @@ class Feed:
         self._offsets = None
         if isinstance(data, ArrayData) and data.offsets is not None:
             self._offsets = engine.buffer((*shape, ends[1]), narrow=True)
+        self._slopes = [engine.buffer((*shape, slopes)) for _ in range(2 * data.has_slopes)]
         self._held: object = None
 
     def load(self, span: Span) -> None:
@@ -60,13 +64,17 @@ class Feed:
         else:
             self._padded = _fill(span, None, device.with_ones(reader.x(rows)))
         self._targets = _fill(span, self._targets, reader.targets(rows))
-        if reader.is_weighted:
-            self._weights = _fill(span, self._weights, reader.weights(rows))
+        if (weights := reader.weights(rows)) is not None:
+            self._weights = _fill(span, self._weights, weights)
+        if self._slopes:
+            self._slopes = list(
+                map(partial(_fill, span), self._slopes, reader.slopes(rows, weights))
+            )
         if self._offsets is not None:
             _fill(span, self._offsets, reader.offsets(rows))
 
-    def batch(self, work: Workspace, counter: Any, is_weighted: bool) -> tuple[Array, ...]:
-        """The current step's `work.rows` rows: `[1, x]`, the targets, any weights and offsets."""
+    def batch(self, work: Workspace, counter: Any, is_weighted: bool) -> Batch:
+        """The current step's `work.rows` rows, with `x` as `[1, x]`."""
         engine, used = work.engine, (..., slice(work.rows), slice(None))
         if self._x is None:
             inputs = engine.entry(self._padded, counter)[used]
@@ -79,7 +87,8 @@ class Feed:
                 inputs = self._padded[used]
         weight = engine.entry(self._weights, counter)[used] if is_weighted else None
         offset = None if self._offsets is None else engine.entry(self._offsets, counter)[used]
-        return inputs, engine.entry(self._targets, counter)[used], weight, offset
+        y, *slopes = (engine.entry(each, counter)[used] for each in (self._targets, *self._slopes))
+        return Batch(inputs, y, weight, offset, *slopes)
 
 
 def _is_ready(data: ArrayData, device: Device) -> bool:
@@ -135,8 +144,9 @@ def add_to(work: Workspace, total: Array, part: Array) -> Array:
 class LossAccumulator:
     """The sum of many steps' costs. A step only adds entry to entry, which needs no reduction."""
 
-    def __init__(self, work: Workspace, width: int) -> None:
-        device = work.device
+    def __init__(self, work: Workspace, objective: Objective) -> None:
+        device, (inputs, outputs) = work.device, objective.net.ends
+        width = max(objective.loss.terms(outputs), objective.data.has_slopes * inputs)
         self._wide, self._pending = device.at(device.widest), 0
         self._device, self._terms = device, work.buffer("accumulator", width, narrow=True)
         self._total = self._wide.zeros(work.stack)
@@ -148,7 +158,7 @@ class LossAccumulator:
         if self._terms is None:
             self.add_sum(self._device.matrix_sum(costs))
         else:
-            add_to(work, work.buffer("accumulator", costs.shape[-1]), costs)
+            add_to(work, self._terms[..., : work.rows, : costs.shape[-1]], costs)
 
     def add_sum(self, total: Array) -> None:
         self._total += total

@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backend import Array, Engine, Namespace, Workspace
-from ..backprop import forward, vjp
 from ..dropout import Dropout, random_odd, threshold_and_scale
-from ..objective import Objective
+from ..objective import BatchLoss, Objective
 from .batches import Batches
 from .feed import Feed, LossAccumulator, Series, add_to
 from .optimizers import Optimizer
@@ -79,8 +78,8 @@ class Step:
     ) -> None:
         net, params = objective.net, start["params"]
         stack = tuple(params.shape[:-1])
-        self.recipe, self.layers = recipe, net.chain
-        self.loss, self.decay = objective.loss, objective.decay(engine)
+        self.recipe, self.decay = recipe, objective.decay(engine)
+        self._loss = BatchLoss(net, objective.loss)
         rows = min(batches.largest, objective.chunk_rows(engine.device, stack))
         self.work = Workspace(engine.device, stack, rows, engine)
 
@@ -92,7 +91,7 @@ class Step:
         row = *self.updater.members, self.updater.width + 1
         self.scalars = Series(engine, (self.feed.depth, *row))
         self.keys = Series(engine, (self.feed.depth,), "int32")
-        self.accumulator = LossAccumulator(self.work, self.loss.terms(net.n_outputs))
+        self.accumulator = LossAccumulator(self.work, objective)
         self.seeds = {}
         if recipe.dropout:
             self.dropping = tuple(map(engine.constant, threshold_and_scale(recipe.dropout)))
@@ -128,21 +127,17 @@ class Step:
     def backpropagate(self, micro: MicroBatch, work: Workspace, counter: Any) -> None:
         """Add the micro-batch's costs to the accumulator, and its gradient to that of the batch."""
         state, dropout = self.state, None
-        inputs, y, weight, offset = self.feed.batch(work, counter, micro.is_weighted)
+        batch = self.feed.batch(work, counter, micro.is_weighted)
         if self.recipe.dropout:
             key = work.engine.entry(self.keys.table, counter)
             dropout = Dropout(self.seeds, key, *self.dropping)
 
-        tape = forward(work, self.layers, state.params, inputs, dropout, offset)
-        costs, delta = self.loss.costs_and_delta(work, tape[-1].a, y, weight, 1 / micro.divisor)
-        self.accumulator.add(work, costs)
-        pullback = vjp(work, tape, delta)
-        size = state.params.shape[-1]
-        if micro.is_first:
-            state.gradient = pullback.grad_params(work.per_member("gradient", size))
-        else:
-            part = pullback.grad_params(work.per_member("part", size))
-            state.gradient = add_to(work, state.gradient, part)
+        count = partial(self.accumulator.add, work)
+        out = work.per_member("gradient" if micro.is_first else "part", state.params.shape[-1])
+        found = self._loss.gradient(
+            work, state.params, batch, count, 1 / micro.divisor, out, dropout
+        )
+        state.gradient = found if micro.is_first else add_to(work, state.gradient, found)
 
     def update(self, counter: Any) -> None:
         """Move the parameters by the batch's gradient."""

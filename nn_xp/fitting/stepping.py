@@ -6,7 +6,7 @@ from typing import Any
 
 from ..backend import Array, Replay, Workspace
 from ..data import Totals
-from ..objective import Evaluator, Objective, backpropagation
+from ..objective import Evaluator, Objective
 from .batches import Span
 from .step import MicroBatch, Step
 
@@ -100,9 +100,6 @@ class OwnGradient:
     def _cost_and_gradient(self, part: Objective, params: Array) -> tuple[Array, Array]:
         device = self._device
         evaluator = Evaluator(part, device, self.step.work.stack)
-        if part.gradient_function is backpropagation:
-            value, gradient = evaluator.value_and_gradient(params)
-            return value - evaluator.penalty(params), gradient
         gradient, xp = device.zeros(params.shape), device.xp
         # After a blow-up, the epoch's end says why. The other members of a stack go on.
         is_finite = xp.all(xp.isfinite(params), axis=-1, keepdims=True)

@@ -1,10 +1,10 @@
 """The validation cost between epochs, recorded and replayed as the step is."""
 
+from functools import partial
 from typing import Any
 
 from ..backend import Array, Device, Workspace, fastest_engine, to_numpy
-from ..backprop import forward
-from ..objective import Objective
+from ..objective import BatchLoss, Objective
 from .batches import in_order
 from .feed import Feed, LossAccumulator
 from .step import MicroBatch
@@ -16,15 +16,14 @@ class _Scoring:
 
     def __init__(self, objective: Objective, work: Workspace) -> None:
         net, data = objective.net, objective.data
-        self._layers, self._loss = net.chain, objective.loss
+        self._loss = BatchLoss(net, objective.loss)
         self.params = work.per_member("params", net.n_params)
         self.feed = Feed(work.engine, data, net.ends, work.rows, data.largest_part // work.rows)
-        self.accumulator = LossAccumulator(work, self._loss.terms(net.n_outputs))
+        self.accumulator = LossAccumulator(work, objective)
 
     def __call__(self, micro: MicroBatch, work: Workspace, counter: Any) -> None:
-        inputs, y, weight, offset = self.feed.batch(work, counter, micro.is_weighted)
-        tape = forward(work, self._layers, self.params, inputs, None, offset)
-        self.accumulator.add(work, self._loss.costs(work, tape[-1].a, y, weight))
+        batch = self.feed.batch(work, counter, micro.is_weighted)
+        self._loss.costs(work, self.params, batch, partial(self.accumulator.add, work))
 
 
 class Validator:

@@ -12,6 +12,7 @@ import numpy as np
 from ..activations import Activation
 from ..backend import Array, Namespace, Workspace, add
 from ..backprop import Outer, Tape, jvp, jvp_of_backward, vjp
+from ..data import Batch
 from ..outputs import outputs, outputs_vjp, tangent_of_outputs_vjp
 
 
@@ -60,13 +61,10 @@ class Slopes:
 
 
 def slope_misses(
-    work: Workspace, tape: Tape, f: Activation, targets: Array, weight: Array, scale: float
+    work: Workspace, tape: Tape, f: Activation, batch: Batch, scale: float
 ) -> Iterator[tuple[Slopes, Array, Array]]:
-    """Each output's slopes in turn, with what their `costs` gives; none if `targets` is None.
-
-    The targets and their weights are `(rows, outputs * inputs)`.
-    """
+    """Each output's slopes in turn, with what their `costs` gives; none if there are no targets."""
     width = tape[0].layer.fan_in
-    for k in range(0 if targets is None else tape[-1].a.shape[-1]):
+    for k in range(0 if batch.slopes is None else tape[-1].a.shape[-1]):
         slopes, own = Slopes(work, tape, f, k), (..., slice(k * width, (k + 1) * width))
-        yield slopes, *slopes.costs(targets[own], weight[own], scale)
+        yield slopes, *slopes.costs(batch.slopes[own], batch.slope_weight[own], scale)

@@ -3,12 +3,12 @@
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from ..backend import Array, Device, Engine, SparseRows, Workspace, eager_engine
+from ..backend import Array, Device, Engine, Pass, SparseRows, Workspace, eager_engine
 from ..backprop import Tape, forward
 from ..communicator import Communicator
 from ..costs import AnyCost, constant_of
@@ -72,7 +72,7 @@ class Evaluator:
     def __init__(self, terms: Terms, device: Device, stack: tuple[int, ...] = ()) -> None:
         self.net, self.cost, self.data, self.comm = terms.net, terms.cost, terms.data, terms.comm
         self.device, self.stack, self.decay = device, stack, terms.decay(eager_engine(device))
-        self._rows = max(1, min(terms.chunk_rows(device, stack), terms.data.largest_part))
+        self.rows = max(1, min(terms.chunk_rows(device, stack), terms.data.largest_part))
         self._only_chunk: list[Batch] = []
 
     @cached_property
@@ -81,11 +81,11 @@ class Evaluator:
 
     @cached_property
     def _work(self) -> Workspace:
-        return Workspace(self.device, self.stack, self._rows)
+        return Workspace(self.device, self.stack, self.rows)
 
     def _chunks(self, limit: int) -> Iterable[Batch]:
         """Rows that fit in one pass are made ready once, for all of a solver's evaluations."""
-        if not self.data.is_in_memory or self.data.count > min(limit, self._rows):
+        if not self.data.is_in_memory or self.data.count > min(limit, self.rows):
             return self.data.chunks(self.device, limit)
         self._only_chunk = self._only_chunk or list(self.data.chunks(self.device, limit))
         return self._only_chunk
@@ -94,24 +94,28 @@ class Evaluator:
         self, params: Array, rows: int | None = None
     ) -> Iterator[tuple[Workspace, Tape, Batch]]:
         """The eager forward pass over each chunk of this process's rows."""
-        for batch in self._chunks(min(rows or self._rows, self._rows)):
+        for batch in self._chunks(min(rows or self.rows, self.rows)):
             work = self._work.first(batch.x.shape[-2])
-            yield work, self.forward(work, params, batch), batch
+            inputs = work.with_ones(batch.x)
+            yield work, forward(work, self.net.chain, params, inputs, None, batch.offset), batch
 
-    def forward(self, work: Workspace, params: Array, batch: Batch) -> Tape:
-        return forward(work, self.net.chain, params, work.with_ones(batch.x), None, batch.offset)
+    def over_chunks(
+        self, as_pass: Callable[[Batch], Pass], shared: tuple[Array, ...], rows: int
+    ) -> Iterator[Sequence[Array]]:
+        """A pass's results for each chunk of this process's rows."""
+        for batch in self._chunks(rows):
+            source = as_pass(batch)
+            found = source.natively(self.device, shared, batch)
+            yield found or source.eagerly(self.device, shared, batch, self._work)
 
-    def _sums(self, function: Callable[..., Any], *given: Array) -> Sequence[Array]:
-        """Those of one of the functions in `sums`, over the rows of all processes."""
+    def sums(self, function: Callable[..., Any], *given: Array) -> Sequence[Array]:
+        """Those of a function like the ones in `sums`, over the rows of all processes."""
         totals: Sequence[Array] = ()
         # Threads wake once for each chunk, so it has several blocks. Sparse rows cannot be cut.
         is_long = self.device.on_host and not isinstance(getattr(self.data, "x", None), SparseRows)
-        for batch in self._chunks(self._rows * (_BLOCKS_PER_CHUNK if is_long else 1)):
-            by_row = sums.as_matrices(self.device, batch)
-            source = sums.as_pass(function, self.net, self.cost, by_row)
-            shared = *given, 1 / self.data.whole.rows
-            found = source.natively(self.device, shared, by_row)
-            found = found or source.eagerly(self.device, shared, by_row, self._work)
+        rows = self.rows * (_BLOCKS_PER_CHUNK if is_long else 1)
+        as_pass = partial(sums.as_pass, function, self.net, self.cost)
+        for found in self.over_chunks(as_pass, (*given, 1 / self.data.whole.rows), rows):
             totals = list(map(operator.iadd, totals, found)) if totals else found
         if not totals:  # A small shard has no rows for some steps.
             totals = [
@@ -132,20 +136,19 @@ class Evaluator:
         """For each chunk, the terms of its rows' costs: the targets', then the slopes'."""
         for work, tape, batch in self.passes(params):
             costs = self.loss.costs(work, tape[-1].a, batch.targets, batch.weight)
-            *_, targets, weight = sums.as_matrices(self.device, batch)
-            for _, own, _ in slope_misses(work, tape, self.net.output, targets, weight, 1.0):
+            for _, own, _ in slope_misses(work, tape, self.net.output, batch, 1.0):
                 costs = self.device.xp.concat([costs, own], axis=-1)
             yield costs
 
     def mean_cost(self, params: Array) -> Array:
         """The objective without its penalty."""
-        return self._sums(sums.cost, params)[0][..., 0, 0] / self.data.whole.rows
+        return self.sums(sums.cost, params)[0][..., 0, 0] / self.data.whole.rows
 
     def value(self, params: Array) -> Array:
         return self.mean_cost(params) + self.penalty(params)
 
     def value_and_gradient(self, params: Array) -> tuple[Array, Array]:
-        total, gradient = self._sums(sums.cost_and_gradient, params)
+        total, gradient = self.sums(sums.cost_and_gradient, params)
         mean = total[..., 0, 0] / self.data.whole.rows
         if self.decay is None:
             return mean, gradient
@@ -155,7 +158,7 @@ class Evaluator:
 
     def hvp(self, params: Array, v: Array) -> Array:
         """The Hessian times `v`: the change of the gradient along `v`."""
-        (product,) = self._sums(sums.hessian_product, params, v)
+        (product,) = self.sums(sums.hessian_product, params, v)
         if self.decay is not None:
             product += self.decay * v
         return product

@@ -14,13 +14,14 @@ from itertools import groupby
 
 import numpy as np
 
-from ..backend import Array, Workspace, add, to_numpy
+from ..backend import Array, Pass, Workspace, add, to_numpy
 from ..backprop import Outer, Tape, copy, forward, multiplied_out, vjp
+from ..data import Batch
 from ..losses import Loss
 from ..network import Sequential
 from .derivative_targets import Slopes, slope_misses
 from .evaluation import Evaluator
-from .sums import as_matrices, as_pass
+from .sums import as_pass
 
 
 def _channels(net: Sequential, has_slopes: bool) -> int:
@@ -34,27 +35,26 @@ def residual_count(evaluator: Evaluator) -> int:
 
 
 def _terms(
-    net: Sequential, loss: Loss, work: Workspace, tape: Tape, *given: Array
+    net: Sequential, loss: Loss, work: Workspace, tape: Tape, batch: Batch
 ) -> Iterator[Iterable[Outer]]:
     """For each channel in turn, a block's rows of `J` as if the cost were a sum."""
-    y, weight, _, dy_dx, dy_dx_weight = given
-    for root in loss.curvature_roots(work, tape[-1].a, y, weight):
+    for root in loss.curvature_roots(work, tape[-1].a, batch.targets, batch.weight):
         yield vjp(work, tape, root).outers()
-    for k in range(0 if dy_dx is None else net.n_outputs):
+    for k in range(0 if batch.slopes is None else net.n_outputs):
         work.require_eager("the Jacobian of derivative targets")
         slopes, width = Slopes(work, tape, net.output, k), net.n_inputs
-        scale = work.device.xp.sqrt(dy_dx_weight[:, k * width : (k + 1) * width])
+        scale = work.device.xp.sqrt(batch.slope_weight[:, k * width : (k + 1) * width])
         yield from (slopes.outers(scale * work.device.eye(1, width, i)) for i in range(width))
 
 
 def _jacobian(
     net: Sequential, loss: Loss, work: Workspace, outs: list[Array], *given: Array
 ) -> tuple[Array]:
-    params, inputs, _, _, offset, dy_dx, _ = given
-    shape = work.rows, _channels(net, dy_dx is not None), net.n_params
+    params, batch = given[0], Batch(*given[1:])
+    shape = work.rows, _channels(net, batch.slopes is not None), net.n_params
     out = work.device.empty(shape) if outs[0] is None else outs[0]
-    tape, parts = forward(work, net.chain, params, inputs, None, offset), []
-    for k, terms in enumerate(_terms(net, loss, work, tape, *given[2:])):
+    tape, parts = forward(work, net.chain, params, batch.x, None, batch.offset), []
+    for k, terms in enumerate(_terms(net, loss, work, tape, batch)):
         parts.append(multiplied_out(work, terms, None if out is None else out[:, k]))
     return (work.device.xp.stack(parts, axis=1) if out is None else out,)
 
@@ -63,12 +63,12 @@ def jacobian_rows(evaluator: Evaluator, params: Array) -> Iterator[Array]:
     """The same multiplied out for each chunk of this process: `(rows, channels, n_params)`."""
     device, net = evaluator.device, evaluator.net
     shape = _channels(net, evaluator.data.has_slopes), net.n_params
-    rows = min(device.rows_per_chunk(shape[0] * shape[1]), evaluator._rows)
-    for batch in evaluator._chunks(rows):
-        by_row = as_matrices(device, batch)
-        source = replace(as_pass(_jacobian, net, evaluator.cost, by_row), sums=(), rows=(shape,))
-        found = source.natively(device, (params,), by_row)
-        yield (found or source.eagerly(device, (params,), by_row, evaluator._work))[0]
+    rows = min(device.rows_per_chunk(shape[0] * shape[1]), evaluator.rows)
+
+    def of_rows(batch: Batch) -> Pass:
+        return replace(as_pass(_jacobian, net, evaluator.cost, batch), sums=(), rows=(shape,))
+
+    return (found for (found,) in evaluator.over_chunks(of_rows, (params,), rows))
 
 
 def gauss_newton(evaluator: Evaluator, params: Array, part: Callable[[Array], Array]) -> Array:
@@ -85,8 +85,7 @@ def jacobian_factors(evaluator: Evaluator, params: Array) -> tuple[Array, list[l
     kept = to_numpy if comm.size > 1 else lambda factor: factor
     parts = []
     for work, tape, batch in evaluator.passes(params):
-        given = as_matrices(device, batch)[1:]
-        for channel, terms in enumerate(_terms(evaluator.net, evaluator.loss, work, tape, *given)):
+        for channel, terms in enumerate(_terms(evaluator.net, evaluator.loss, work, tape, batch)):
             # The products are copies, which the next pass does not overwrite.
             factors = {
                 (start, i): (kept(term.left * 1.0), kept(term.right * scale))
@@ -114,15 +113,15 @@ def jacobian_factors(evaluator: Evaluator, params: Array) -> tuple[Array, list[l
 def _frozen_gradient(
     net: Sequential, loss: Loss, work: Workspace, outs: list[Array], *given: Array
 ) -> tuple[Array]:
-    params, moved, scale, inputs, y, weight, offset, dy_dx, dy_dx_weight = given
-    tape = forward(work, net.chain, moved, inputs, None, offset)
-    _, delta = loss.costs_and_delta(work, tape[-1].a, y, weight, scale)
-    of_outputs = slope_misses(work, tape, net.output, dy_dx, dy_dx_weight, scale)
+    (params, moved, scale), batch = given[:3], Batch(*given[3:])
+    tape = forward(work, net.chain, moved, batch.x, None, batch.offset)
+    _, delta = loss.costs_and_delta(work, tape[-1].a, batch.targets, batch.weight, scale)
+    of_outputs = slope_misses(work, tape, net.output, batch, scale)
     misses = [
         work.fuse(copy)(work.buffer(("misses", k), net.n_inputs), dx)[0]
         for k, (_, _, dx) in enumerate(of_outputs)
     ]
-    tape = forward(work, net.chain, params, inputs, None, offset)
+    tape = forward(work, net.chain, params, batch.x, None, batch.offset)
     gradient = vjp(work, tape, delta).grad_params(outs[0])
     for k, dx in enumerate(misses):
         out = work.per_member("part", net.n_params)
@@ -134,5 +133,5 @@ def _frozen_gradient(
 
 def frozen_gradient(evaluator: Evaluator, params: Array, moved: Array) -> Array:
     """The gradient at `moved`, but with the Jacobians that the network has at `params`."""
-    (gradient,) = evaluator._sums(_frozen_gradient, params, moved)
+    (gradient,) = evaluator.sums(_frozen_gradient, params, moved)
     return gradient if evaluator.decay is None else gradient + evaluator.decay * moved

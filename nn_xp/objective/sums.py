@@ -4,46 +4,40 @@ A `scale`, which is 1 over the rows of the whole, makes the derivatives means. C
 """
 
 from collections.abc import Callable, Hashable
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 from typing import Any
 
-from ..backend import Array, Device, Pass, Shape, Workspace, add
-from ..backprop import forward, jvp, jvp_of_backward, vjp
+from ..backend import Array, Pass, Shape, Workspace, add
+from ..backprop import forward, jvp, jvp_of_backward
 from ..costs import AnyCost
 from ..data import Batch
 from ..losses import Loss, loss_for
 from ..network import Sequential
-from .derivative_targets import slope_misses
+from .batch_loss import BatchLoss
+
+
+def _total(work: Workspace, sums: list[Array]) -> Array:
+    return reduce(lambda total, part: work.fuse(add)(total, part)[0], sums)
 
 
 def cost(
-    net: Sequential, loss: Loss, work: Workspace, outs: list[Array], *given: Array
+    net: Sequential, loss: Loss, work: Workspace, outs: list[Array], params: Array, *given: Array
 ) -> tuple[Array]:
-    params, scale, inputs, y, weight, offset, dy_dx, dy_dx_weight = given
-    tape = forward(work, net.chain, params, inputs, None, offset)
-    total = work.engine.matrix_sum(loss.costs(work, tape[-1].a, y, weight))
-    for _, costs, _ in slope_misses(work, tape, net.output, dy_dx, dy_dx_weight, scale):
-        (total,) = work.fuse(add)(total, work.engine.matrix_sum(costs))
-    return (total,)
+    sums, batch = list[Array](), Batch(*given[1:])
+    BatchLoss(net, loss).costs(
+        work, params, batch, lambda a: sums.append(work.engine.matrix_sum(a))
+    )
+    return (_total(work, sums),)
 
 
 def cost_and_gradient(
-    net: Sequential, loss: Loss, work: Workspace, outs: list[Array], *given: Array
+    net: Sequential, loss: Loss, work: Workspace, outs: list[Array], params: Array, *given: Array
 ) -> tuple[Array, Array]:
-    params, scale, inputs, y, weight, offset, dy_dx, dy_dx_weight = given
-    tape = forward(work, net.chain, params, inputs, None, offset)
-    costs, delta = loss.costs_and_delta(work, tape[-1].a, y, weight, scale)
-    total, gradient = work.engine.matrix_sum(costs), None
-    if dy_dx is None:
-        return total, vjp(work, tape, delta).grad_params(outs[1])
-    for slopes, costs, dx in slope_misses(work, tape, net.output, dy_dx, dy_dx_weight, scale):
-        (total,) = work.fuse(add)(total, work.engine.matrix_sum(costs))
-        if gradient is None:  # The first output's backward pass carries the targets' delta too.
-            gradient = slopes.grad_params(dx, outs[1], delta)
-        else:
-            part = slopes.grad_params(dx, work.per_member("part", net.n_params))
-            (gradient,) = work.fuse(add)(gradient, part)
-    return total, gradient
+    sums, scale, batch = list[Array](), given[0], Batch(*given[1:])
+    gradient = BatchLoss(net, loss).gradient(
+        work, params, batch, lambda a: sums.append(work.engine.matrix_sum(a)), scale, outs[1]
+    )
+    return _total(work, sums), gradient
 
 
 def hessian_product(
@@ -63,18 +57,9 @@ def shapes(function: Callable[..., Any], net: Sequential) -> tuple[Shape, ...]:
     return {cost: (total,), cost_and_gradient: (total, vector)}.get(function, (vector,))
 
 
-def as_matrices(device: Device, batch: Batch) -> tuple[Array, ...]:
-    """A batch as the functions take it."""
-    if batch.slopes is None:
-        return batch
-    return *batch[:-2], *(device.xp.reshape(a, (*a.shape[:-2], -1)) for a in batch[-2:])
-
-
-def as_pass(
-    function: Callable[..., Any], net: Sequential, cost: AnyCost, by_row: tuple[Array, ...]
-) -> Pass:
-    """For batches with the members and the columns of `by_row`."""
-    layout = [a if a is None else (len(a.shape), a.shape[-1]) for a in by_row]
+def as_pass(function: Callable[..., Any], net: Sequential, cost: AnyCost, batch: Batch) -> Pass:
+    """For batches with the members and the columns of this one."""
+    layout = [a if a is None else (len(a.shape), a.shape[-1]) for a in batch]
     return _pass(function, net, cost, net.key, *layout)
 
 

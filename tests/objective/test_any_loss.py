@@ -159,7 +159,7 @@ def test_the_gaussian_cost_learns_a_mean_and_a_variance(fit):
 
 
 @pytest.mark.libraries("numpy", "cupy")
-def test_the_engine_says_what_cannot_be_recorded(on):
+def test_each_is_recorded_as_a_plain_objective_is(on):
     def engine(kind):
         net, params, given = extended(kind)
         objective = nn.Objective(net, **placed(on, given))
@@ -168,8 +168,7 @@ def test_the_engine_says_what_cannot_be_recorded(on):
     net, params, x, y, _ = problem()
     usual = nn.train(nn.Objective(net, on(x), on(y)), on(params), nn.Adam(), epochs=1).engine
     assert engine("gaussian weights") == engine("weights") == usual
-    assert engine("row cost") == usual
-    assert engine("slopes").endswith("from Python, as the objective has derivative targets")
+    assert engine("row cost") == engine("slopes") == usual
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import numpy as np
 from ..device import Array, Device, Shape
 from ..engine import Engine, Kernel, Replay, Unrecordable
 from ..sparse import SparseRows
-from . import kernels, product, sparse
+from . import kernels, product, sparse, transfers
 from .calls import Access, Call, Operand
 from .compiler import Compiled, Processor, compiled, this_processor
 from .ir import ELEMENTS, Code, Type
@@ -165,9 +165,18 @@ class NativeEngine(Engine):
         """`a`, or a copy if the entries of a row do not lie together."""
         if not a.ndim or a.strides[-1] <= a.itemsize or a.shape[-1] == 1:
             return a
-        kernel, out = _primitive(self._processor, kernels.copy, self._real), self.buffer(a.shape)
-        self._add(kernel, [a.shape[-1]], [out], [a], [])
+        return NativeEngine.assign(self, self.buffer(a.shape), a)
+
+    def assign(self, out: Array, values: Array) -> Array:
+        if values is not out:
+            kernel = _primitive(self._processor, transfers.copy, self._real)
+            self._add(kernel, [out.shape[-1]], [out], [values], [])
         return out
+
+    def _refuse(self, *arguments: Array, **options: Array) -> Any:
+        raise Unrecordable("it has an operation that a step cannot record")
+
+    outer = matrix_sum = require_finite = _refuse  # As inherited, they would run only once.
 
     def fuse(self, function: Kernel, *constants: Hashable) -> Kernel:
         return partial(self._elementwise, function, constants)

@@ -79,16 +79,6 @@ def row_reduction(real: Type, name: str, factors: int) -> Kernel:
     return code
 
 
-def copy(real: Type) -> Kernel:
-    """Entry by entry, from any layout."""
-    code = Kernel(real)
-    (columns,), (out, source) = code.settings(1), code.operands(2)
-    with code.loop(code.first, code.stop) as i, code.loop(0, columns) as j:
-        entry = code.load(Type(real.element), code.at(source.row(i), j * source.per_column))
-        code.store(entry, code.at(out.row(i), j * real.size))
-    return code
-
-
 def sum_ranges(real: Type) -> Kernel:
     code, number = Kernel(real), Type(real.element)
     out, ends, column = code.operands(3)

@@ -104,9 +104,7 @@ class PassEngine(NativeEngine):
 
     def assign(self, out: Array, values: Array) -> Array:
         if values is not out:
-            kernel = _primitive(self._processor, transfers.copy, self._real)
-            to, source = self._rows_first(out, values)
-            self._add(kernel, [out.shape[-1]], [to], [source], [])
+            super().assign(*self._rows_first(out, values))
         return out
 
     def outer(self, left: Array, right: Array, out: Array = None) -> Array:

@@ -86,17 +86,21 @@ class Problem:
 
     def dot(self, vectors: Array, vector: Array) -> Any:
         """`vectors @ vector` on the host: a float for one vector, and an array for rows of them."""
-        if self._is_numpy and vectors.size > self._most_uncut:
+        if not self._is_numpy:
+            total = to_numpy(self.device.row_dot(vectors, vector)[..., 0])
+        elif vectors.size > self._most_uncut:
             total = sum(vectors[..., block] @ vector[block] for block in _blocks(vectors))
         else:  # A call of NumPy's `dot` takes half as long as one of `@`.
-            total = vectors.dot(vector) if self._is_numpy else to_numpy(vectors @ vector)
+            total = vectors.dot(vector)
         return total if vectors.ndim > 1 else float(total)
 
     def mixture(self, weights: Array, vectors: Array) -> Array:
         """`weights @ vectors`, for weights on the host."""
-        if self._is_numpy and vectors.size > self._most_uncut:
+        if not self._is_numpy:
+            return self.device.matmul(self.device.move(weights[None, :]), vectors)[0, :]
+        if vectors.size > self._most_uncut:
             return self.device.xp.concat([weights @ vectors[:, each] for each in _blocks(vectors)])
-        return weights.dot(vectors) if self._is_numpy else self.device.move(weights) @ vectors
+        return weights.dot(vectors)
 
     def resolution(self, loss: float) -> float:
         """The least change of this loss that is not just rounding."""

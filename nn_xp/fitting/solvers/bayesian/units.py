@@ -32,8 +32,7 @@ def channel_weights(device: Device, batch: Batch) -> Array:
     weights = device.zeros(batch.targets.shape) + (1.0 if batch.weight is None else batch.weight)
     if batch.slopes is None:
         return weights
-    of_slopes = device.xp.reshape(batch.slope_weight, (weights.shape[0], -1))
-    return device.xp.concat([weights, of_slopes], axis=1)
+    return device.xp.concat([weights, batch.slope_weight], axis=1)
 
 
 def is_used(device: Device, batch: Batch) -> Array:
@@ -123,10 +122,8 @@ class Units:
         )
         if batch.slopes is None:
             return batch
-        return batch._replace(
-            slopes=batch.slopes * (x.spread / y.spread[:, None]),
-            slope_weight=device.xp.reshape(weights[:, outputs:], batch.slopes.shape),
-        )
+        ratios = device.xp.reshape(x.spread / y.spread[:, None], (-1,))
+        return batch._replace(slopes=batch.slopes * ratios, slope_weight=weights[:, outputs:])
 
     def in_user_units(self, params: Array, is_change: bool = False) -> Array:
         """The parameters that do with the user's data what these do with standardised data."""

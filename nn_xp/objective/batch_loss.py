@@ -1,0 +1,57 @@
+"""A batch's costs and their gradient, for an objective's sums and for the training step alike."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..backend import Array, Workspace, add
+from ..backprop import forward, vjp
+from ..data import Batch
+from ..dropout import Dropout
+from ..losses import Loss
+from ..network import Sequential
+from .derivative_targets import slope_misses
+
+
+class BatchLoss(NamedTuple):
+    """It keeps to what can be recorded. A batch has `[1, x]`, and its slopes as matrices.
+
+    `count` is called with each matrix of costs, which lasts until the next: that of the targets,
+    and then that of each output's slopes.
+    """
+
+    net: Sequential
+    loss: Loss
+
+    def costs(
+        self, work: Workspace, params: Array, batch: Batch, count: Callable[[Array], None]
+    ) -> None:
+        tape = forward(work, self.net.chain, params, batch.x, None, batch.offset)
+        count(self.loss.costs(work, tape[-1].a, batch.targets, batch.weight))
+        for _, costs, _ in slope_misses(work, tape, self.net.output, batch, 1.0):
+            count(costs)
+
+    def gradient(
+        self,
+        work: Workspace,
+        params: Array,
+        batch: Batch,
+        count: Callable[[Array], None],
+        scale: float,
+        out: Array,
+        dropout: Dropout | None = None,
+    ) -> Array:
+        """That of `scale` times the sum of the costs. `out` is a buffer for it."""
+        net, loss = self
+        tape = forward(work, net.chain, params, batch.x, dropout, batch.offset)
+        costs, delta = loss.costs_and_delta(work, tape[-1].a, batch.targets, batch.weight, scale)
+        count(costs)
+        if batch.slopes is None:
+            return vjp(work, tape, delta).grad_params(out)
+        for k, (slopes, costs, dx) in enumerate(slope_misses(work, tape, net.output, batch, scale)):
+            count(costs)
+            if k == 0:  # The first output's backward pass carries the targets' delta too.
+                gradient = slopes.grad_params(dx, out, delta)
+            else:
+                part = slopes.grad_params(dx, work.per_member("slopes' part", net.n_params))
+                (gradient,) = work.fuse(add)(gradient, part)
+        return gradient
