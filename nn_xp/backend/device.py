@@ -227,24 +227,24 @@ class Device:
         return all(map(math.isfinite, self.extremes(a)))
 
     def add_grams(self, total: Array, pairs: Sequence[Pair]) -> Array:
-        """`total` plus the entrywise product of each `a @ b.T`. Only its upper triangle counts."""
+        """`total` plus the entrywise product of each `a @ b.T`, towards a symmetric sum.
+
+        NumPy fills only the upper triangle, which is all that its `linalg` reads of the transpose.
+        """
         total += reduce(operator.imul, (self.matmul(a, b.mT) for a, b in pairs))
         return total
 
     def cholesky(self, matrix: Array, shift: Array, out: Array = None) -> "Cholesky | None":
-        """Of a symmetric matrix, given by its upper triangle, with `shift` added to its diagonal.
+        """Of a symmetric matrix, or one from `add_grams`, with `shift` added to its diagonal.
 
         It is None unless that is positive definite. `out` is a buffer for it.
         """
         xp = self.xp
         try:
-            lower = xp.linalg.cholesky(self.symmetric(matrix) + shift * self.eye(*matrix.shape))
+            lower = xp.linalg.cholesky((matrix + shift * self.eye(*matrix.shape)).mT)
         except (np.linalg.LinAlgError, getattr(xp.linalg, "LinAlgError", ArithmeticError)):
             return None
         return Cholesky(self, lower) if self.all_finite(xp.linalg.diagonal(lower)) else None
-
-    def symmetric(self, upper: Array) -> Array:
-        return self.xp.triu(upper) + self.xp.triu(upper, k=1).mT
 
 
 class Cholesky:

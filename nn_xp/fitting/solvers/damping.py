@@ -17,10 +17,8 @@ def damped_step(
     """A lower point and the next damping. What is damped is `sum(move**2 / variances)`."""
     device, evaluator, part = problem.device, problem.evaluator, problem.trainable.part
     whole, gradient = problem.whole(point.params), point.gradient
-    space, variances = (
-        smaller_space(problem, point.params),
-        variances + device.zeros(gradient.shape),
-    )
+    space = smaller_space(problem, point.params)
+    variances = variances + device.zeros(gradient.shape)
     decay = 0.0 if evaluator.decay is None else evaluator.decay
     ridge = variances * (decay if isinstance(decay, float) else part(decay))
     if not math.isfinite(largest := device.extremes(space.diagonal * variances + ridge)[1] or 1.0):
@@ -32,8 +30,8 @@ def damped_step(
     for _ in range(_MAX_TRIALS):
         strength = most + damping
         own = variances if is_uniform else variances * (strength / (ridge + damping))
-        if damped := space.factor(own, strength):
-            move = space.solve(damped, -gradient)
+        if space.factor(own, strength):
+            move = space.solve(-gradient)
             restraint = damping * move / variances
             promised = 0.5 * device.dot(move, restraint - gradient)
             if 0 <= promised <= problem.resolution(point.loss):
@@ -42,7 +40,7 @@ def damped_step(
             probe = problem.whole(point.params + _PROBE * move)
             foreseen = gradient - _PROBE * (gradient + restraint)
             surprise = part(frozen_gradient(evaluator, whole, probe)) - foreseen
-            for each in move + space.solve(damped, surprise / -(_PROBE**2)), move:
+            for each in move + space.solve(surprise / -(_PROBE**2)), move:
                 if (new := problem.at(point.params + each)).loss < point.loss:
                     return new, damping / _FACTOR
         damping *= _FACTOR

@@ -14,7 +14,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 
@@ -29,49 +28,50 @@ from ...objective.gauss_newton import (
 from .base import Problem
 
 
-class Factored(NamedTuple):
-    """`A`, for one space's methods."""
-
-    cholesky: Cholesky
-    variances: Array
-    strength: float
-
-
 class Space(ABC):
     """The network linearised at `params`. Vectors are of the trainable parameters."""
 
     diagonal: Array  # Of `J.T @ J`.
+    _cholesky: Cholesky
 
     def __init__(self, problem: Problem, params: Array) -> None:
         self._device, self._trainable = problem.device, problem.trainable
         self._evaluator, self._whole = problem.evaluator, problem.whole(params)
 
-    @abstractmethod
-    def factor(self, variances: Array, strength: float) -> Factored | None:
-        """None if rounding leaves `A` indefinite. It lasts until the next."""
+    def factor(self, variances: Array, strength: float) -> bool:
+        """Set the `A` that the other methods are about. False if rounding leaves it indefinite."""
+        self._variances, self._strength = variances, strength
+        if cholesky := self._device.cholesky(*self._system()):
+            self._cholesky = cholesky
+        return bool(cholesky)
 
     @abstractmethod
-    def solve(self, a: Factored, vector: Array) -> Array:
+    def _system(self) -> tuple[Array, ...]:
+        """The arguments of `Device.cholesky`."""
+
+    def log_volume(self) -> float:
+        """Half the log-determinant of `inverse(A) * strength / variances`."""
+        ratios = self._system()[1] / self._cholesky.diagonal**2
+        return float(np.log(HOST.floats(ratios)).sum()) / 2
+
+    @abstractmethod
+    def solve(self, vector: Array) -> Array:
         """`inverse(A) @ vector`."""
 
     @abstractmethod
-    def determined(self, a: Factored, groups: Array) -> Array:
+    def determined(self, groups: Array) -> Array:
         """The diagonal of `inverse(A) @ J.T @ J`, on the host, or any with its sum in each group.
 
         `groups` has a number for each parameter, and those of one group have one variance.
         """
 
     @abstractmethod
-    def leverages(self, a: Factored) -> Array:
+    def leverages(self) -> Array:
         """The diagonal of `J @ inverse(A) @ J.T`, summed for each channel, on the host."""
 
     @abstractmethod
-    def root(self, a: Factored) -> tuple[Array, Array]:
+    def root(self) -> tuple[Array, Array]:
         """`(None, F)` if `F` is a root of `inverse(A)`, or `(s, F)` if `s * (I - F @ F.T)` is."""
-
-    @abstractmethod
-    def log_volume(self, a: Factored) -> float:
-        """Half the log-determinant of `inverse(A) * strength / variances`."""
 
 
 def smaller_space(problem: Problem, params: Array) -> Space:
@@ -87,29 +87,25 @@ class ParameterSpace(Space):
         self._matrix = gauss_newton(self._evaluator, self._whole, self._trainable.part)
         self.diagonal = self._device.xp.linalg.diagonal(self._matrix)
 
-    def factor(self, variances: Array, strength: float) -> Factored | None:
-        cholesky = self._device.cholesky(self._matrix, strength / variances)
-        return Factored(cholesky, variances, strength) if cholesky else None
+    def _system(self) -> tuple[Array, ...]:
+        return self._matrix, self._strength / self._variances
 
-    def solve(self, a: Factored, vector: Array) -> Array:
-        return a.cholesky.solve(vector)
+    def solve(self, vector: Array) -> Array:
+        return self._cholesky.solve(vector)
 
-    def determined(self, a: Factored, groups: Array) -> Array:
-        return 1 - HOST.floats(a.cholesky.inverse_diagonal * (a.strength / a.variances))
+    def determined(self, groups: Array) -> Array:
+        return 1 - HOST.floats(self._cholesky.inverse_diagonal * (self._strength / self._variances))
 
-    def leverages(self, a: Factored) -> Array:
+    def leverages(self) -> Array:
         device, xp, sums = self._device, self._device.xp, 0.0
         for rows in jacobian_rows(self._evaluator, self._whole):
             flat = self._trainable.part(xp.reshape(rows, (-1, rows.shape[2])))
-            spread = device.matmul(flat, a.cholesky.inverse.mT)
+            spread = device.matmul(flat, self._cholesky.inverse.mT)
             sums += xp.sum(xp.reshape(device.row_dot(spread, spread), rows.shape[:2]), axis=0)
         return HOST.floats(self._evaluator.mean(sums)[0])
 
-    def root(self, a: Factored) -> tuple[Array, Array]:
-        return None, a.cholesky.inverse.mT
-
-    def log_volume(self, a: Factored) -> float:
-        return _log_ratio(a.strength / HOST.floats(a.variances), a.cholesky)
+    def root(self) -> tuple[Array, Array]:
+        return None, self._cholesky.inverse.mT
 
 
 class ResidualSpace(Space):
@@ -170,7 +166,7 @@ class ResidualSpace(Space):
                 yield columns, [t._replace(right=r) for t, r in zip(terms, rights, strict=True)]
 
     def _kernel_of(self, variances: Array) -> Array:
-        """The upper triangle of `K`. It is kept for the next damping.
+        """`K`, as `add_grams` leaves it. It is kept for the next damping.
 
         Columns with equal variances add `(left * variances) @ left.T` times `right @ right.T`. That
         is a whole block, unless outputs have their own priors or a mask tells its columns apart.
@@ -189,45 +185,39 @@ class ResidualSpace(Space):
             self._kernel = variances, kernel
         return self._kernel[1]
 
-    def factor(self, variances: Array, strength: float) -> Factored | None:
-        cholesky = self._device.cholesky(self._kernel_of(variances), strength, self._rooms[1])
-        return Factored(cholesky, variances, strength) if cholesky else None
+    def _system(self) -> tuple[Array, ...]:
+        return self._kernel_of(self._variances), self._strength, self._rooms[1]
 
-    def solve(self, a: Factored, vector: Array) -> Array:
+    def solve(self, vector: Array) -> Array:
         # This cancels at a tiny strength, but errs no more than the rounding of `J.T @ J` would.
-        within = self._transposed_times(a.cholesky.solve(self._times(a.variances * vector)))
-        return (vector - within) * a.variances / a.strength
+        within = self._transposed_times(self._cholesky.solve(self._times(self._variances * vector)))
+        return (vector - within) * self._variances / self._strength
 
-    def determined(self, a: Factored, groups: Array) -> Array:
-        device, blocks, root = self._device, [], a.cholesky.inverse
+    def determined(self, groups: Array) -> Array:
+        device, blocks, root = self._device, [], self._cholesky.inverse
         inverse = device.matmul(root.mT, root)
         for block, numbers in self._matrices(device.floats(1.0 + groups)):
             blocks.append(means := np.zeros(numbers.shape))
             for columns, terms in self._equal_columns(block, numbers):
                 for s, t in _pairs(terms):
                     mixed = device.matmul(inverse * device.matmul(s.right, t.right.mT), t.left)
-                    means[:, columns] += HOST.floats(device.row_dot(s.left.mT, mixed.mT)) / len(
-                        columns
-                    )
-        return HOST.flatten(blocks)[self._trainable.mask] * HOST.floats(a.variances)
+                    sums = HOST.floats(device.row_dot(s.left.mT, mixed.mT))
+                    means[:, columns] += sums / len(columns)
+        return HOST.flatten(blocks)[self._trainable.mask] * HOST.floats(self._variances)
 
-    def leverages(self, a: Factored) -> Array:
-        return np.bincount(
-            self._channels, 1 - a.strength * HOST.floats(a.cholesky.inverse_diagonal)
-        )
+    def leverages(self) -> Array:
+        undetermined = self._strength * HOST.floats(self._cholesky.inverse_diagonal)
+        return np.bincount(self._channels, 1 - undetermined)
 
-    def root(self, a: Factored) -> tuple[Array, Array]:
+    def root(self) -> tuple[Array, Array]:
         """Along a singular vector of `J`, the prior's deviation shrinks by `noise / total`."""
-        device, xp, noise = self._device, self._device.xp, math.sqrt(a.strength)
-        deviations = xp.sqrt(a.variances)
-        squares, axes = xp.linalg.eigh(device.symmetric(self._kernel_of(a.variances)))
-        total = xp.sqrt(xp.maximum(squares, 0.0) + a.strength)
+        xp, noise = self._device.xp, math.sqrt(self._strength)
+        deviations = xp.sqrt(self._variances)
+        squares, axes = xp.linalg.eigh(self._kernel_of(self._variances).mT)
+        total = xp.sqrt(xp.maximum(squares, 0.0) + self._strength)
         axes = axes / xp.sqrt(total * (total + noise))
         columns = [deviations * self._transposed_times(axes[:, i]) for i in range(axes.shape[1])]
         return deviations / noise, xp.stack(columns).mT
-
-    def log_volume(self, a: Factored) -> float:
-        return _log_ratio(a.strength, a.cholesky)
 
 
 def _pairs(terms: list[Outer]) -> Iterator[tuple[Outer, Outer]]:
@@ -236,8 +226,3 @@ def _pairs(terms: list[Outer]) -> Iterator[tuple[Outer, Outer]]:
 
 def _total(parts: Iterator[Array]) -> Array:
     return sum(parts, next(parts))
-
-
-def _log_ratio(added: Array, cholesky: Cholesky) -> float:
-    """Half the log-determinant of a diagonal that was added to a matrix, less that of the sum."""
-    return float(np.log(np.sqrt(added) / HOST.floats(cholesky.diagonal)).sum())

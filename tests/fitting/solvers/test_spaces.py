@@ -96,6 +96,13 @@ def test_rows_in_many_chunks_agree_with_rows_in_one(in_both, monkeypatch):
         assert_allclose(result.params, expected, 0, 1e-9)
 
 
+def test_a_numpy_without_lapack_s_routines_agrees(in_both, monkeypatch):
+    monkeypatch.setattr(host, "lapack", lambda precision: None)
+    net, params, x, y, _ = problem(rows=70)  # The kernel has several bands.
+    assert_same_steps(in_both, nn.Objective(net, x, y), params)
+    assert_same_posterior(in_both, nn.Objective(net, x, y), params, x, steps=0)
+
+
 def test_every_device_agrees_on_steps_and_posteriors(on, in_both):
     net, params, given = extended("slope weights", rows=5)
     mask = np.arange(net.n_params) % 7 != 6
@@ -165,19 +172,19 @@ def test_derivative_targets_count_towards_the_limit():
 
 @pytest.mark.parametrize("size", [1, 7, 130])
 @pytest.mark.parametrize("has_lapack", [True, False])
-def test_cholesky_reads_the_upper_triangle(on, size, has_lapack, monkeypatch):
+def test_cholesky_solves_inverts_and_refuses(on, size, has_lapack, monkeypatch):
     if not has_lapack:
         monkeypatch.setattr(host, "lapack", lambda precision: None)
     rows = np.random.default_rng(0).normal(size=(size + 1, size))
-    matrix, upper = rows.T @ rows + 5 * np.eye(size), on(np.triu(rows.T @ rows))
-    device = device_of(upper).at(on.precision)
+    matrix, given = rows.T @ rows + 5 * np.eye(size), on(rows.T @ rows)
+    device = device_of(given).at(on.precision)
     with device.active():
-        factor = device.cholesky(upper, 5.0)
+        factor = device.cholesky(given, 5.0)
         on.assert_close(factor.solve(on(rows[0])), np.linalg.solve(matrix, rows[0]))
         on.assert_close(factor.inverse, np.linalg.inv(np.linalg.cholesky(matrix)))
-        assert device.cholesky(upper, -1e3) is None
-        assert device.cholesky(upper, math.nan) is None
-    assert_array_equal(on.get(upper), np.triu(rows.T @ rows).astype(on.precision))
+        assert device.cholesky(given, -1e3) is None
+        assert device.cholesky(given, math.nan) is None
+    assert_array_equal(on.get(given), (rows.T @ rows).astype(on.precision))
 
 
 def test_numpys_wheels_show_their_lapack():

@@ -86,9 +86,9 @@ class Evidence:
         learnt = self._groups.count + self._is_learnt.sum()
         return min(1 + 3 * (learnt / self.targets) ** 2, _MOST_WIDENING)
 
-    def cautious(
+    def make_cautious(
         self, model: Linearised, optimum: Optimum, hyper: Hyperparameters, deviation: float
-    ) -> Optimum:
+    ) -> None:
         """For error bars. Under two rows for each input cannot show that one does nothing.
 
         So the inputs' priors get a floor, at which they could explain a share of the variance.
@@ -96,10 +96,9 @@ class Evidence:
         is_input, rows = self._groups.is_of_an_input, self.targets / self._outputs
         share = 1 - rows / (2 * self._objective.net.n_inputs)
         sensitivity = model.diagonal[is_input].sum() / self.targets
-        if share <= 0 or not sensitivity:
-            return optimum
-        floor = share / sensitivity * optimum.strength / deviation**2
-        return model.optimum(np.maximum(hyper.priors, floor * is_input), optimum.strength)
+        if share > 0 and sensitivity:
+            floor = share / sensitivity * optimum.strength / deviation**2
+            model.optimum(np.maximum(hyper.priors, floor * is_input), optimum.strength)
 
     def tuned(
         self, model: Linearised, optimum: Optimum, hyper: Hyperparameters, is_shared: bool = False
@@ -111,7 +110,7 @@ class Evidence:
         """
         priors, strength = hyper.priors, optimum.strength
         for _ in range(_UPDATES):
-            determined = model.determined(optimum)
+            determined = model.determined()
             if is_shared:
                 priors = self._groups.shared(priors, model.params, determined)
             else:
@@ -128,7 +127,7 @@ class Evidence:
 
     def _proportions(self, model: Linearised, optimum: Optimum) -> Array:
         """How far each channel's noise is off, beyond what is common to all."""
-        (misfits, determined), counts = model.by_channel(optimum), self.units.counts
+        (misfits, determined), counts = model.by_channel(), self.units.counts
         own = self.noise(misfits, counts, determined, optimum.strength) / optimum.strength
         common = _geometric_mean(own, counts) if self.has_noise else 1.0
         return np.clip(own / common, 0.01, 100)

@@ -201,15 +201,14 @@ class BayesianFit(Descent):
         evidence, hyper, trainable = self._evidence, self._hyper, self._given.trainable
         units, outputs = evidence.units, self._net.n_outputs
         model, optimum = evidence.around(trainable.part(units.standardised(params)), hyper)
-        determined, deviation, noises = model.determined(optimum).sum(), 1.0, np.zeros(outputs)
-        for_bars = optimum
+        determined, deviation, noises = model.determined().sum(), 1.0, np.zeros(outputs)
         if evidence.has_noise:
             guess = (model.misfit + optimum.penalty) / evidence.targets
             variance = float(evidence.noise(model.misfit, evidence.targets, determined, guess))
             noises = hyper.noises[:outputs] * variance / evidence.strength(hyper)
             noises = np.where(units.counts[:outputs] > 0, noises, np.nan)
             deviation = float(variance**0.5 * evidence.widening)
-            for_bars = evidence.cautious(model, optimum, hyper, deviation)
+            evidence.make_cautious(model, optimum, hyper, deviation)
         on_host = {
             "l2": optimum.penalty / (optimum.params @ optimum.params or 1.0),
             "noise": np.squeeze(np.sqrt(noises) * units.y.spread),
@@ -218,7 +217,7 @@ class BayesianFit(Descent):
             "log_evidence": evidence.logarithm(model, optimum, hyper),
         }
         arrays = {name: self._given.device.floats(np.array(v)) for name, v in on_host.items()}
-        return arrays | {"params": params} | self._in_user_units(*model.root(for_bars, deviation))
+        return arrays | {"params": params} | self._in_user_units(*model.root(deviation))
 
     def _in_user_units(self, scale: Array, factor: Array) -> dict[str, Array]:
         """A root of the covariance, as `Posterior` holds it."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ....backend import HOST, Array
 from ..base import Problem
-from ..spaces import Factored, smaller_space
+from ..spaces import smaller_space
 
 
 class Optimum(NamedTuple):
@@ -16,7 +16,6 @@ class Optimum(NamedTuple):
     penalty: float
     strength: float  # The one that was asked for, or the least that rounding lets be felt.
     log_volume: float  # Of the posterior, over that of the prior.
-    precision: Factored  # The posterior's, times `strength` over the rows.
 
 
 class Linearised:
@@ -35,31 +34,31 @@ class Linearised:
         """Where the misfit plus the penalty `strength * sum(params**2 / variances)` is least."""
         device, space, priors = self._device, self._space, self._device.floats(variances)
         strength = max(float(strength), device.eps / 2 * float(self.diagonal @ variances))
-        while not (precision := space.factor(priors, strength / self._rows)):
+        while not space.factor(priors, strength / self._rows):
             if not math.isfinite(strength := 10 * strength):
                 raise FloatingPointError(f"the Jacobian overflows {device.precision}")
 
         pull = self._gradient + strength * self.params / variances
-        move = -HOST.floats(space.solve(precision, device.floats(pull / self._rows)))
+        move = -HOST.floats(space.solve(device.floats(pull / self._rows)))
         end = self.params + move
         restraint = strength * end / variances
         misfit = max(self.misfit + move @ (self._gradient - restraint), 0.0)
-        return Optimum(
-            end, misfit, end @ restraint, strength, space.log_volume(precision), precision
-        )
+        return Optimum(end, misfit, end @ restraint, strength, space.log_volume())
 
-    def determined(self, optimum: Optimum) -> Array:
+    # These are of the last `optimum`.
+
+    def determined(self) -> Array:
         """How far the data fix each parameter, from 0 to 1. Only a group's sum has a meaning."""
-        return self._space.determined(optimum.precision, self._groups).clip(0, 1)
+        return self._space.determined(self._groups).clip(0, 1)
 
-    def by_channel(self, optimum: Optimum) -> tuple[Array, Array]:
+    def by_channel(self) -> tuple[Array, Array]:
         """Each channel's share of the misfit, and of the parameters that the data determine."""
         device, evaluator = self._device, self.problem.evaluator
         sums = sum(device.xp.sum(costs, axis=0) for costs in evaluator.costs(self.whole))
         (costs,) = evaluator.comm.sum(device, sums)
-        return 2 * HOST.floats(costs), self._space.leverages(optimum.precision)
+        return 2 * HOST.floats(costs), self._space.leverages()
 
-    def root(self, optimum: Optimum, deviation: float) -> tuple[Array, Array]:
+    def root(self, deviation: float) -> tuple[Array, Array]:
         """The posterior's, at this deviation of the noise, in either form of `Space.root`."""
-        (scale, factor), size = self._space.root(optimum.precision), deviation / self._rows**0.5
+        (scale, factor), size = self._space.root(), deviation / self._rows**0.5
         return (None, factor * size) if scale is None else (scale * size, factor)
