@@ -100,7 +100,7 @@ def gather(real: Type) -> Kernel:
 
     with code.loop(code.first, code.stop) as i:
         ahead = source_row(i + 4)  # Shuffled rows are seldom in any cache.
-        with code.loop(0, code.least(row_bytes, 512), 64) as offset:
+        with code.loop(0, code.least(row_bytes, 4096), 64) as offset:
             code.prefetch(code.at(ahead, offset))
         is_volatile = code.constant(0, FLAG)
         code.intrinsic("memcpy.p0.p0.i64", None, out.row(i), source_row(i), row_bytes, is_volatile)

@@ -15,7 +15,7 @@ from .ir import INDEX, POINTER, Code, Type, Value, Variable
 # a power of 2, so that the bias row does not take a block more.
 _BLOCK_BYTES, _DEPTH_BYTES = 2**18 + 2**13, 2**11 + 2**6
 _L1_BYTES = 2**15
-_MOST_TILE_ROWS = 8
+_MOST_TILE_ROWS, _SHORT_TILE_ROWS = 8, 4
 SCRATCH_BYTES = _BLOCK_BYTES + _DEPTH_BYTES * _MOST_TILE_ROWS
 
 
@@ -85,6 +85,7 @@ def product(real: Type, tile: Tile, is_column: bool) -> Kernel:
         c, a, b = c.corner(first, 0).transposed, b.transposed, a.corner(first, 0).transposed
         first, stop, columns = code.constant(0), code.constant(1), stop - first
     packs = (packer != 0) & (stop - first > unpacked_rows)
+    row_ranges = _row_ranges(tile, first, stop)
     with code.loop(0, depth, block_depth) as k0, code.loop(0, columns, block_columns) as j0:
         ks, js = code.least(depth - k0, block_depth), code.least(columns - j0, block_columns)
         block = b.corner(k0, j0)
@@ -95,20 +96,29 @@ def product(real: Type, tile: Tile, is_column: bool) -> Kernel:
             code.select(packs, code.constant(width * real.size), b.per_row),
             code.select(packs, block_depth * real.size, real.size),
         )
-        with code.loop(first, stop, tile.rows) as i:
-            last = stop - 1 - i  # A short tile repeats its last row.
-            rows = [code.constant(0), *(code.least(last, r) for r in range(1, tile.rows))]
-            strip = a.corner(i, k0)
-            if tile.rows > 1 and tile.vectors > 1:
-                strip = _compact_strip(code, strip, ks, js > 4 * width)
-            a_rows = [strip.row(row) for row in rows]
-            with code.loop(0, js, width) as j:
-                c_rows = list(map(c.corner(i, j0 + j).row, rows))
-                panel, goes_on = panels.corner(0, j), k0 + adds > 0
-                _multiply_tile(
-                    code, tile, c_rows, a_rows, strip.per_column, panel, ks, goes_on, js - j
-                )
+        for each, start, end in row_ranges:
+            with code.loop(start, end, each.rows) as i:
+                last = stop - 1 - i  # A tile that is too tall repeats the last row.
+                rows = [code.constant(0), *(code.least(last, r) for r in range(1, each.rows))]
+                strip = a.corner(i, k0)
+                if each == tile and min(tile) > 1:
+                    strip = _compact_strip(code, strip, ks, js > 4 * width)
+                a_rows = [strip.row(row) for row in rows]
+                with code.loop(0, js, width) as j:
+                    c_rows = list(map(c.corner(i, j0 + j).row, rows))
+                    panel, goes_on = panels.corner(0, j), k0 + adds > 0
+                    _multiply_tile(
+                        code, each, c_rows, a_rows, strip.per_column, panel, ks, goes_on, js - j
+                    )
     return code
+
+
+def _row_ranges(tile: Tile, first: Value, stop: Value) -> list[tuple[Tile, Value, Value]]:
+    """The rows for each tile. If it does not divide the usual batches, a shorter one ends them."""
+    if _MOST_TILE_ROWS % tile.rows == 0:
+        return [(tile, first, stop)]
+    middle = first + (stop - first + (tile.rows - _SHORT_TILE_ROWS - 1)) / tile.rows * tile.rows
+    return [(tile, first, middle), (tile._replace(rows=_SHORT_TILE_ROWS), middle, stop)]
 
 
 def _compact_strip(code: Kernel, strip: Matrix, depth: Value, is_reused: Value) -> Matrix:

@@ -126,7 +126,7 @@ def test_a_products_bits_depend_on_no_tile_or_block(any_width, precision, turned
     rng = np.random.default_rng(0)
     a, b = rng.normal(size=(150, 600)), rng.normal(size=(600, 380))
     cuts = [(150, 380), (1, 380), (1, 50), (3, 380), (150, 1), (5, 1), (1, 1), (150, 3), (9, 40)]
-    cuts += [(9, 65), (9, 100)]
+    cuts += [(9, 65), (9, 100), *((rows, 64) for rows in range(2, 27))]
 
     def work(engine, a, b):
         a, b = a.T if turned[0] else a, b.T if turned[1] else b
