@@ -23,6 +23,10 @@ from .derivative_targets import Slopes, slope_misses
 from .evaluation import Evaluator
 from .sums import as_pass
 
+# Up to this size of a row of `J`, a block of them stays in the cache, and a recorded `J.T @ J` is
+# faster than BLAS's. It goes in bands of columns, which end at the diagonal.
+_CACHED_ROW_BYTES, _BAND = 1536, 64
+
 
 def _channels(net: Sequential, has_slopes: bool) -> int:
     return net.n_outputs * (1 + has_slopes * net.n_inputs)
@@ -59,11 +63,15 @@ def _jacobian(
     return (work.device.xp.stack(parts, axis=1) if out is None else out,)
 
 
+def _chunk_rows(evaluator: Evaluator) -> int:
+    entries = _channels(evaluator.net, evaluator.data.has_slopes) * evaluator.net.n_params
+    return min(evaluator.device.rows_per_chunk(entries), evaluator.rows)
+
+
 def jacobian_rows(evaluator: Evaluator, params: Array) -> Iterator[Array]:
     """The same multiplied out for each chunk of this process: `(rows, channels, n_params)`."""
-    device, net = evaluator.device, evaluator.net
+    net, rows = evaluator.net, _chunk_rows(evaluator)
     shape = _channels(net, evaluator.data.has_slopes), net.n_params
-    rows = min(device.rows_per_chunk(shape[0] * shape[1]), evaluator.rows)
 
     def of_rows(batch: Batch) -> Pass:
         return replace(as_pass(_jacobian, net, evaluator.cost, batch), sums=(), rows=(shape,))
@@ -71,11 +79,37 @@ def jacobian_rows(evaluator: Evaluator, params: Array) -> Iterator[Array]:
     return (found for (found,) in evaluator.over_chunks(of_rows, (params,), rows))
 
 
+def _gram(
+    net: Sequential, loss: Loss, work: Workspace, outs: list[Array], *given: Array
+) -> tuple[Array]:
+    params, batch, size, engine = given[0], Batch(*given[1:]), net.n_params, work.engine
+    if not engine.records:
+        rows = work.device.xp.reshape(_jacobian(net, loss, work, [None], *given)[0], (-1, size))
+        return (engine.matmul(rows.mT, rows),)
+    tape = forward(work, net.chain, params, batch.x, None, batch.offset)
+    for k, terms in enumerate(_terms(net, loss, work, tape, batch)):
+        rows = multiplied_out(work, terms, work.buffer("jacobian", size))
+        for stop in range(_BAND, size + _BAND, _BAND):
+            band = slice(stop - _BAND, stop)
+            a, b, out = rows[:, :stop].mT, rows[:, band], outs[0][:stop, band]
+            engine.add_product(out, a, b) if k else engine.matmul(a, b, out)
+    return (outs[0],)
+
+
 def gauss_newton(evaluator: Evaluator, params: Array, part: Callable[[Array], Array]) -> Array:
-    """`J.T @ J`, for a `part` of the parameters."""
-    device, shape = evaluator.device, (-1, evaluator.net.n_params)
-    blocks = (part(device.xp.reshape(rows, shape)) for rows in jacobian_rows(evaluator, params))
-    products = (device.matmul(rows.mT, rows) for rows in blocks)
+    """`J.T @ J`, for a `part` of the parameters. With NumPy, only its upper triangle counts."""
+    device, net, size = evaluator.device, evaluator.net, evaluator.net.n_params
+
+    def of_matrix(batch: Batch) -> Pass:
+        source = as_pass(_gram, net, evaluator.cost, batch)
+        return replace(source, sums=((size, size),), entries_per_row=size)
+
+    if size * np.dtype(device.precision).itemsize <= _CACHED_ROW_BYTES:
+        found = evaluator.over_chunks(of_matrix, (params,), _chunk_rows(evaluator))
+        products = (part(part(matrix).mT).mT for (matrix,) in found)
+    else:
+        blocks = (device.xp.reshape(each, (-1, size)) for each in jacobian_rows(evaluator, params))
+        products = (device.matmul(rows.mT, rows) for rows in map(part, blocks))
     return evaluator.mean(reduce(operator.iadd, products))[0]
 
 

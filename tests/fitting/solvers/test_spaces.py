@@ -96,6 +96,17 @@ def test_rows_in_many_chunks_agree_with_rows_in_one(in_both, monkeypatch):
         assert_allclose(result.params, expected, 0, 1e-9)
 
 
+@pytest.mark.parametrize("rows", [1, 1100])
+def test_the_recorded_matrix_in_bands_is_the_product_of_the_jacobians(rows, monkeypatch):
+    monkeypatch.setattr(spaces, "residual_count", lambda evaluator: math.inf)
+    net, params, x, y, weights = problem(sizes=(3, 10, 7, 2), rows=rows)
+    start = nn.Objective(net, x, y, sample_weight=weights), params, LM
+    options = {"max_steps": 3, "trainable": np.arange(net.n_params) % 9 > 0}
+    found = nn.minimize(*start, **options).params
+    monkeypatch.setattr("nn_xp.objective.gauss_newton._CACHED_ROW_BYTES", 0)
+    assert_allclose(found, nn.minimize(*start, **options).params, 0, 1e-9)
+
+
 def test_a_numpy_without_lapack_s_routines_agrees(in_both, monkeypatch):
     monkeypatch.setattr(host, "lapack", lambda precision: None)
     net, params, x, y, _ = problem(rows=70)  # The kernel has several bands.
