@@ -95,6 +95,8 @@ class Sequential:
     def __eq__(self, other: object) -> bool:
         if self is other or not isinstance(other, Sequential):
             return self is other
+        if self.key == other.key:  # Much the quicker test.
+            return True
         ours, theirs = (
             (each.n_inputs, each.output, _by_value(each.sequence)) for each in (self, other)
         )
