@@ -18,18 +18,10 @@ def _directions(work: Workspace, count: int) -> Iterator[tuple[Any, Workspace, A
     """
     if work.stack or count == 1:
         for k in range(count):
-            yield (
-                k,
-                work,
-                work.filled("unit", count, work.constant(("unit", k), np.eye(1, count, k))),
-            )
+            yield k, work, work.unit_rows(count, k)
     else:
-        work = work.stacked(count)
-        yield (
-            ...,
-            work,
-            work.filled("unit", count, work.constant("unit", np.eye(count)[:, None, :])),
-        )
+        work, units = work.stacked(count), np.eye(count)[:, None, :]
+        yield ..., work, work.filled("unit", count, work.constant("unit", units))
 
 
 def jacobian(
@@ -45,9 +37,8 @@ def jacobian(
             found = outputs_vjp(each, f, z, a, jvp(each, tape, None, unit)[-1].a)
         else:
             pullback = vjp(each, tape, outputs_vjp(each, f, z, a, unit))
-            found = (
-                pullback.grad_params_of_rows(room) if mode == "params" else pullback.grad_inputs()
-            )
+            by_params = mode == "params"
+            found = pullback.grad_params_of_rows(room) if by_params else pullback.grad_inputs()
         parts.append(each.engine.assign(room, found))
     if out is not None:
         return out

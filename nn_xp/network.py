@@ -245,25 +245,18 @@ class Sequential:
         device, params, x = self.checked(params, x)
         # Large logits tie at a sigmoid of exactly 1.
         xp, is_sigmoid, parts = device.xp, self.output is ACTIVATIONS["sigmoid"], []
+        source = self._passes["logits" if is_sigmoid else "outputs"]
         step = device.rows_per_chunk(math.prod(params.shape[:-1]) * self.n_outputs)
         with device.active():
             for start in range(0, x.shape[0], step):
                 rows = slice(start, min(start + step, x.shape[0]))
-                (a,) = self.run(
-                    self._passes["logits" if is_sigmoid else "outputs"],
-                    device,
-                    params,
-                    x,
-                    rows=rows,
-                )
+                (a,) = self.run(source, device, params, x, rows=rows)
                 a = xp.concat([-a, a], axis=-1) if self.n_outputs == 1 else a
                 value = xp.max(a, axis=-1)
                 parts.append((xp.argmax(a, axis=-1), sigmoid(xp, value) if is_sigmoid else value))
-            index, value = (
-                parts[0]
-                if len(parts) == 1
-                else (xp.concat(each, axis=-1) for each in zip(*parts, strict=True))
-            )
+            if len(parts) == 1:
+                return parts[0]
+            index, value = (xp.concat(each, axis=-1) for each in zip(*parts, strict=True))
         return index, value
 
     def jacobian(
@@ -325,11 +318,8 @@ class Sequential:
             precisions = stated_precision(params, flat), stated_precision(x, rows)
             device = common_precision(device, *precisions)
             flat = device.floats(flat)
-        if (
-            flat.shape != (self.n_params,)
-            or rows.shape[1:] != (self.n_inputs,)
-            or not rows.shape[0]
-        ):
+        is_right = flat.shape == (self.n_params,) and rows.shape[1:] == (self.n_inputs,)
+        if not (is_right and rows.shape[0]):
             require_params(flat, self.n_params)
             require_inputs(rows, self.n_inputs)
         return device, flat, rows

@@ -6,8 +6,6 @@ Softmax is the one activation that is not elementwise. All arrays are `(rows, ou
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from .activations import IDENTITY, SOFTMAX, Activation, activate, curvature_of, times_slope
 from .backend import Array, Namespace, Workspace
 from .backprop import multiply
@@ -107,5 +105,5 @@ def output_cotangents(work: Workspace, f: Activation, z: Array, scale: Array) ->
     """
     a, width = outputs(work, f, z), z.shape[-1]
     for k in range(width):
-        unit = work.filled("unit", width, work.constant(("unit", k), np.eye(1, width, k)))
+        unit = work.unit_rows(width, k)
         yield outputs_vjp(work, f, z, a, work.fuse(multiply)(unit, scale)[0])

@@ -1,10 +1,11 @@
 """What a network's methods compute for each block of rows, as functions for a `Pass`."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .activations import IDENTITY, Activation
-from .backend import Array, Pass, Shape, Workspace
+from .backend import Array, Pass, Workspace
 from .backprop import Tape, forward, vjp
 from .jacobians import jacobian
 from .outputs import outputs, outputs_vjp
@@ -47,25 +48,17 @@ def passes_of(net: "Sequential") -> dict[str, Pass]:
     (n_inputs, n_outputs), size, entries = net.ends, net.n_params, net.entries_per_row
     is_forward = n_outputs > n_inputs and all(layer.has_tangent for layer in net.leaves)
     mode, directions = ("forward", n_inputs) if is_forward else ("reverse", n_outputs)
-    # The function, the shapes of its sums and of its rows, and its entries for each row.
-    kinds: dict[str, tuple[partial[tuple[Array, ...]], tuple[Shape, ...], Shape, int]] = {
-        "outputs": (partial(_predict, net, net.output), (), (n_outputs,), entries),
-        "logits": (partial(_predict, net, IDENTITY), (), (n_outputs,), entries),
-        "vjp": (partial(_vjp, net), ((size,),), (n_inputs,), entries),
-        "inputs": (
-            partial(_jacobian, net, mode, n_inputs),
-            (),
-            (n_outputs, n_inputs),
-            directions * entries,
-        ),
-        "params": (
-            partial(_jacobian, net, "params", size),
-            (),
-            (n_outputs, size),
-            n_outputs * entries,
-        ),
-    }
+
+    def named(name: str, function: Callable[..., Any], *row: int, passes: int = 1) -> Pass:
+        sums = ((size,),) if name == "vjp" else ()
+        return Pass((net.key, name), function, sums, (row,), passes * entries, net.is_built_in)
+
+    by_inputs = partial(_jacobian, net, mode, n_inputs)
+    by_params = partial(_jacobian, net, "params", size)
     return {
-        name: Pass((net.key, name), function, sums, (row,), entries, net.is_built_in)
-        for name, (function, sums, row, entries) in kinds.items()
+        "outputs": named("outputs", partial(_predict, net, net.output), n_outputs),
+        "logits": named("logits", partial(_predict, net, IDENTITY), n_outputs),
+        "vjp": named("vjp", partial(_vjp, net), n_inputs),
+        "inputs": named("inputs", by_inputs, n_outputs, n_inputs, passes=directions),
+        "params": named("params", by_params, n_outputs, size, passes=n_outputs),
     }

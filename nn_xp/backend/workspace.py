@@ -4,6 +4,8 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from .device import Array, Device, Shape
 from .engine import Engine, Kernel, Replay, Unrecordable, are_built_in, call_eagerly
 from .engines import eager_engine
@@ -106,6 +108,10 @@ class Workspace:
         if (buffer := self.buffer(name, width)) is None:
             return values + self.device.zeros((*self.stack, self.rows, width))
         return self.engine.assign(buffer, values)
+
+    def unit_rows(self, width: int, k: int) -> Array:
+        """A buffer with the `k`th unit vector in every row."""
+        return self.filled("unit", width, self.constant(("unit", k), np.eye(1, width, k)))
 
     def per_member(self, name: Hashable, *shape: int) -> Array:
         """Room for `(*stack, *shape)`, such as a gradient."""

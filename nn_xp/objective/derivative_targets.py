@@ -7,8 +7,6 @@ of that output along `dx`, so the product's gradient is the change of the output
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from ..activations import Activation
 from ..backend import Array, Namespace, Workspace, add
 from ..backprop import Outer, Tape, jvp, jvp_of_backward, vjp
@@ -33,7 +31,7 @@ class Slopes:
     def __init__(self, work: Workspace, tape: Tape, f: Activation, k: int) -> None:
         self._work, self._tape, self._f, z = work, tape, f, tape[-1].a
         self._a, width = outputs(work, f, z), z.shape[-1]
-        self._unit = work.filled("unit", width, work.constant(("unit", k), np.eye(1, width, k)))
+        self._unit = work.unit_rows(width, k)
         self._cotangent = outputs_vjp(work, f, z, self._a, self._unit, "slopes' cotangent")
         self.values = vjp(work, tape, self._cotangent).grad_inputs()
 

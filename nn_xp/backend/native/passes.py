@@ -53,18 +53,11 @@ class PassEngine(NativeEngine):
             return super().buffer(shape, narrow, dtype)
         *outer, columns = shape
         # Its columns may be a batch's rows. Fewer of them would not lie together, so these do not.
-        gap = (
-            self._real.lanes
-            if outer[-1] > 1 and columns > 1 and columns in (self._rows, self._rows - 1)
-            else 0
-        )
+        may_be_rows = outer[-1] > 1 and columns > 1 and columns in (self._rows, self._rows - 1)
+        width = columns + may_be_rows * self._real.lanes
         if self._stack or len(shape) != 3:
-            return super().buffer((*outer, columns + gap), narrow, dtype)[..., :columns]
-        return (
-            super()
-            .buffer((*outer[::-1], columns + gap), narrow, dtype)[..., :columns]
-            .swapaxes(0, 1)
-        )
+            return super().buffer((*outer, width), narrow, dtype)[..., :columns]
+        return super().buffer((*outer[::-1], width), narrow, dtype)[..., :columns].swapaxes(0, 1)
 
     def _has_directions(self, a: Array) -> bool:
         return not self._stack and np.ndim(a) == 3

@@ -10,6 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from ..device import Array, Device
 from ..engine import Unrecordable
@@ -30,7 +31,11 @@ _BLOCKS_PER_CONVERSION = 8
 
 
 class StandIns(NamedTuple):
-    """In the order of the binder's arguments. A Python float has a buffer, and None stays None."""
+    """A Python float has a buffer, and None stays None.
+
+    The binder's arguments are these in order, but with the shared ones twice. What reads near the
+    end of one takes it from the second, which may be a copy of that end with a margin after it.
+    """
 
     shared: list[Array]
     by_row: list[Array]
@@ -61,6 +66,7 @@ class Recording:
             [new((*stack, rows, *shape), len(stack)) for shape in source.rows],
         )
         self._numbers = {i: arrays.shared[i] for i, a in enumerate(shared) if type(a) is float}
+        self._ends = [a.size for a in arrays.shared]  # Where each one's end starts.
         self._sums = [(a.shape, a.nbytes + MARGIN) for a in arrays.sums]
 
         # Rows are copied in, so that kernels find them aligned and followed by a margin.
@@ -104,7 +110,7 @@ class Recording:
 
     def _fields(self, arrays: StandIns, calls: list[Call]) -> Iterator[tuple[int, ...]]:
         """Each word that comes from a caller's array: its argument, axis, factor and offset."""
-        every = (each for group in arrays for each in group)
+        every, shared = (each for group in arrays for each in group), len(arrays.shared)
         numbered = {
             id(a.base): (i, a)
             for i, a in enumerate(every)
@@ -116,18 +122,20 @@ class Recording:
                 if id(operand.array.base) not in numbered:
                     continue
                 i, a = numbered[id(operand.array.base)]
-                fields = {"address": (-1, 1, operand.address - a.ctypes.data)}
+                offset = operand.address - a.ctypes.data
+                fields = {"address": (-1, 1, offset)}
+                if i >= shared:
+                    i += shared
+                elif byte_bounds(operand.array)[1] + MARGIN > a.ctypes.data + a.nbytes:
+                    self._ends[i], i = min(self._ends[i], offset // a.itemsize), i + shared
                 if any(a is each for each in arrays.by_row):  # These may have any strides.
                     fields["per_step"] = a.ndim - 2, self._rows, 0
                     fields["per_row"], fields["per_column"] = (a.ndim - 2, 1, 0), (a.ndim - 1, 1, 0)
                 if self._stack and a.ndim > 2 and operand.per_step:
                     fields["per_member"] = 0, 1, 0
                 for name, source in fields.items():
-                    yield (
-                        end + 8 * (k * len(_OPERAND_WORDS) + _OPERAND_WORDS.index(name)),
-                        i,
-                        *source,
-                    )
+                    word = k * len(_OPERAND_WORDS) + _OPERAND_WORDS.index(name)
+                    yield end + 8 * word, i, *source
 
     def run(self, shared: tuple[Any, ...], by_row: tuple[Array, ...]) -> tuple[list[Array], bool]:
         """The results, and whether all that had to be finite was. Every line counts for one row."""
@@ -140,15 +148,14 @@ class Recording:
             results.append(np.empty((*self._stack, count, *shape), dtype))
         self._is_not_finite[0] = 0
 
-        self._bind(arguments := (*shared, *by_row, *results), count)
+        self._bind(arguments := (*shared, *shared, *by_row, *results), count)
         is_ready = not self._lacks_margin[0]
         for i, a in enumerate(shared):
             if type(a) is float:
                 self._numbers[i][0, 0] = a
             elif not a.flags.c_contiguous:
                 is_ready = False
-        if not is_ready:
-            shared = tuple(a if type(a) is float else _with_margin(a) for a in shared)
+        shared = shared * 2 if is_ready else self._with_margins(shared)
         for a in by_row:
             if a is not None and a.dtype != dtype:
                 self._convert_and_play(shared, by_row, results)
@@ -159,6 +166,13 @@ class Recording:
             else:
                 self._play((*shared, *by_row, *results), count)
         return results, not self._is_not_finite[0]
+
+    def _with_margins(self, shared: tuple[Any, ...]) -> tuple[Any, ...]:
+        arrays, copies = [np.ascontiguousarray(a) for a in shared], []
+        for a, start in zip(arrays, self._ends, strict=True):
+            copies.append(allocate(a.shape, a.dtype))
+            copies[-1].reshape(-1)[start:] = a.reshape(-1)[start:]
+        return *arrays, *copies
 
     def _play(self, arguments: tuple[Any, ...], count: int) -> None:
         blocks, rest = divmod(count, self._rows)
@@ -184,9 +198,3 @@ class Recording:
 
 def _addresses(calls: list[Call]) -> list[int]:
     return [call.kernel.address for call in calls]
-
-
-def _with_margin(a: Array) -> Array:
-    copy = allocate(a.shape, a.dtype)
-    copy[...] = a
-    return copy
