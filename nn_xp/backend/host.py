@@ -101,8 +101,9 @@ class NumPyDevice(InPlaceDevice):
     def row_dot(self, a: Array, b: Array) -> Array:
         if a.shape[-1] <= _LONGEST_DOT:
             return np.vecdot(a, b)[..., None]
-        blocks = (slice(i, i + _LONGEST_DOT) for i in range(0, a.shape[-1], _LONGEST_DOT))
-        return np.add.reduce([self.row_dot(a[..., each], b[..., each]) for each in blocks])
+        cut = a.shape[-1] % _LONGEST_DOT
+        blocks = (v[..., cut:].reshape(*v.shape[:-1], -1, _LONGEST_DOT) for v in (a, b))
+        return self.row_sum(np.vecdot(*blocks)) + self.row_dot(a[..., :cut], b[..., :cut])
 
     def matrix_sum(self, a: Array) -> Array:
         return np.add.reduce(a, (-2, -1))

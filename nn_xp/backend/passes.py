@@ -25,7 +25,8 @@ _CACHED_ENTRIES, _EFFICIENT_ROWS, _MOST_ENTRIES = 2**17, 512, 2**21
 # from this many activations on.
 _LEAST_TRACED_ENTRIES = 2**15
 _FEW_ENTRIES = 2**14  # For these, new arrays take less time than buffers do.
-_MOST_KEPT, _MOST_KEPT_BYTES = 64, 2**27
+_FEW_ROWS = 32  # Up to these, a call has a small recording, so that many networks can keep theirs.
+_MOST_KEPT, _MOST_KEPT_BYTES = 1024, 2**28
 
 
 class _Kept:
@@ -100,7 +101,8 @@ class Pass:
         if type(x) is not np.ndarray or not (self.is_built_in or self._is_worth_tracing(stack, x)):
             return None
         count = x.shape[-2]
-        block = 1 if count == 1 else self._block_rows(stack) if stack else self._usual_rows
+        block = self._block_rows(stack) if stack else self._usual_rows
+        block = 1 if count == 1 else min(block, _FEW_ROWS) if count <= _FEW_ROWS else block
         key = self.key, device, stack, block, count > block and bool(self.sums)
         kept = _kept.get(key) or _kept.setdefault(key, _Kept())
         if not (recording := kept.is_recordable and self._take(kept, key, shared, by_row)):

@@ -130,6 +130,8 @@ class Evaluator:
     def penalty(self, params: Array) -> Array:
         if self.decay is None:
             return 0.0
+        if isinstance(self.decay, float):  # This needs no array like the parameters.
+            return 0.5 * self.decay * self.device.row_dot(params, params)[..., 0]
         return 0.5 * self.device.row_dot(self.decay * params, params)[..., 0]
 
     def costs(self, params: Array) -> Iterator[Array]:
@@ -152,9 +154,8 @@ class Evaluator:
         mean = total[..., 0, 0] / self.data.whole.rows
         if self.decay is None:
             return mean, gradient
-        pull = self.decay * params
-        gradient += pull
-        return mean + 0.5 * self.device.row_dot(pull, params)[..., 0], gradient
+        gradient += self.decay * params
+        return mean + self.penalty(params), gradient
 
     def hvp(self, params: Array, v: Array) -> Array:
         """The Hessian times `v`: the change of the gradient along `v`."""

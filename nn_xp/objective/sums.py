@@ -63,7 +63,7 @@ def as_pass(function: Callable[..., Any], net: Sequential, cost: AnyCost, batch:
     return _pass(function, net, cost, net.key, *layout)
 
 
-@lru_cache(64)  # Making one takes as long as running a small one.
+@lru_cache(1024)  # Making one takes as long as running a small one.
 def _pass(function: Callable[..., Any], net: Sequential, cost: AnyCost, *key: Hashable) -> Pass:
     bound = partial(function, net, loss_for(net.output, cost))
     key, is_built_in = (function, cost, *key), net.is_built_in and cost.is_built_in

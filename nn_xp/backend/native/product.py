@@ -15,6 +15,8 @@ from .ir import INDEX, POINTER, Code, Type, Value, Variable
 # a power of 2, so that the bias row does not take a block more.
 _BLOCK_BYTES, _DEPTH_BYTES = 2**18 + 2**13, 2**11 + 2**6
 _L1_BYTES = 2**15
+# With few rows, the time goes to reading a large B. Memory is twice as quick along its whole rows.
+_STREAMED_ROWS, _STREAMED_BYTES, _STREAMED_DEPTH = 32, 2**23, 20
 _MOST_TILE_ROWS, _SHORT_TILE_ROWS = 8, 4
 SCRATCH_BYTES = _BLOCK_BYTES + _DEPTH_BYTES * _MOST_TILE_ROWS
 
@@ -69,6 +71,8 @@ def blocks_for(
         return Blocks(block_depth, block_columns, 0)
     if columns <= width or size <= _L1_BYTES:  # It is in order already, or any order is as quick.
         return Blocks(block_depth, block_columns, 2**62)
+    if rows <= _STREAMED_ROWS and size > _STREAMED_BYTES:
+        return Blocks(_STREAMED_DEPTH, columns, 2**62)
     # A copy takes as long as several tiles. It pays sooner for narrow panels, and for a large B.
     return Blocks(block_depth, block_columns, row_bytes // (2 if size <= _BLOCK_BYTES else 4))
 

@@ -57,7 +57,11 @@ def flag_unless_finite(real: Type) -> Kernel:
     code = Kernel(real)
     (columns, flag), (a,) = code.settings(2), code.operands(1)
     is_bad = Variable(code.constant(0, real.of("i1")))
-    with code.loop(code.first, code.stop) as i, _each_vector(code, columns) as (offset, count):
+    rows = code.select(a.per_row == columns * real.size, code.stop - code.first, code.constant(1))
+    with (
+        code.loop(code.first, code.stop, rows) as i,
+        _each_vector(code, rows * columns) as (offset, count),
+    ):
         values = code.load(real, code.at(a.row(i), offset))
         inside = code.lanes_below(code.least(count, real.lanes))
         is_bad.set(is_bad.get() | (inside & ~(abs(values) < float("inf"))))

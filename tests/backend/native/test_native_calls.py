@@ -199,7 +199,20 @@ def test_equal_networks_share_a_recording_for_all_numbers_of_rows(kept):
     _, params, x, *_ = problem(rows=9000)
     for rows in [*range(1, 40), 9000]:
         nn.MLP((3, 5, 4, 2), "tanh")(params, x[:rows])
-    assert [len(each.idle) for each in kept.values()] == [1, 1]  # One row has its own.
+    assert [len(each.idle) for each in kept.values()] == [1, 1, 1]  # One row, a few, and many.
+
+
+def test_hundreds_of_small_networks_keep_their_recordings(kept):
+    for width in range(20, 320):
+        net = nn.MLP((10, width, 3))
+        net(net.init(0), np.ones((8, 10)))
+    assert len(kept) == 300
+    assert sum(each.bytes for each in kept.values()) < 2**26
+
+
+def test_a_few_rows_through_very_large_weights():
+    net, params, x, *_ = problem(sizes=(1100, 1001, 2), rows=40)
+    np.testing.assert_array_equal(net(params, x[:5]), net(params, x)[:5])
 
 
 def test_what_is_kept_is_bounded(kept, monkeypatch):
