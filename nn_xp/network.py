@@ -277,7 +277,8 @@ class Sequential:
         device, params, x = self.checked(params, x)
         self.require_differentiable(device)
         source = self._passes[wrt]
-        device.require_room("the Jacobian", (*params.shape[:-1], x.shape[0], *source.rows[0]))
+        shape = (*params.shape[:-1], x.shape[0], *source.rows[0])
+        device.require_room("the Jacobian", shape, "Pass fewer rows at a time")
         return self.run(source, device, params, x)[0]
 
     def vjp(self, params: Array, x: Array, cotangent: Array) -> tuple[Array, Array]:

@@ -156,14 +156,14 @@ class Device:
         """Room for a result, or None where arrays cannot be written to."""
         return None
 
-    def require_room(self, name: str, shape: Shape) -> None:
+    def require_room(self, name: str, shape: Shape, advice: str) -> None:
         """If a result cannot fit, raise a `MemoryError` with its size at once."""
         size = math.prod(shape) * np.dtype(self.precision).itemsize
         # Without a buffer, the result's parts are held beside it.
         if self.on_host and size * (1 if self.in_place else 2) > _physical_memory():
             raise MemoryError(
                 f"{name} of shape {tuple(shape)} takes {size / 1e9:,.1f} GB, too much for this "
-                f"machine's {_physical_memory() / 1e9:,.1f} GB. Pass fewer rows at a time"
+                f"machine's {_physical_memory() / 1e9:,.1f} GB. {advice}"
             )
         if not (self.on_host or self.in_place):  # A GPU's allocator refuses with the size.
             self.xp.empty(shape, dtype=self.dtype, device=self.handle)

@@ -88,9 +88,39 @@ def test_intervals_cover_and_widen_away_from_the_data(precision, penalize_bias):
         noises.append(posterior.noise)
         inside, outside = posterior.std([[0.0], [5.0]], noise=False)
         assert outside > 3 * inside
-        assert 4 < posterior.effective_parameters < 15 + 13 * (not penalize_bias)
+        assert 4 < posterior.effective_parameters < 15
     assert 0.92 <= np.mean(covered) <= 0.98
     assert np.mean(noises) == pytest.approx(0.1, rel=0.08)
+
+
+def error_on_a_surface(net, rows, seed, **options):
+    """Of a fit to targets with a deviation of 0.8, and a noise of 0.03."""
+    rng = np.random.default_rng([SEED, seed])
+    x = rng.uniform(-1, 1, (rows + 200, 3))
+    y = np.sin(2 * x[:, :1]) + x[:, 1:2] ** 2
+    result = fitted(net, x[:rows], rng.normal(y[:rows], 0.03), **options)
+    return np.mean((net(result.params, x[rows:]) - y[rows:]) ** 2) ** 0.5
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        [nn.Dense(40, "tanh")],
+        [nn.LayerNorm(), nn.Dense(40, "tanh")],
+        [nn.Residual([nn.LayerNorm(), nn.Dense(20, "tanh"), nn.Dense(40)])],
+    ],
+    ids=["dense", "normalised", "residual"],
+)
+def test_unpenalised_biases_do_not_take_the_place_of_the_weights(middle):
+    net = nn.Sequential(3, [nn.Dense(40, "tanh"), *middle, nn.Dense(1)])
+    errors = [error_on_a_surface(net, 60, seed, penalize_bias=False) for seed in range(3)]
+    assert np.median(errors) < 0.07
+    assert max(errors) < 0.2
+
+
+def test_a_wide_network_seldom_takes_the_signal_of_few_rows_for_noise():
+    net = nn.MLP((3, 80, 80, 1), "tanh")
+    assert sum(error_on_a_surface(net, 30, seed) > 0.15 for seed in range(24)) <= 1
 
 
 @pytest.mark.parametrize(

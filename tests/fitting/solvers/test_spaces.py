@@ -171,7 +171,9 @@ def test_a_large_networks_posterior_is_small_and_is_stored(tmp_path):
 def test_a_posterior_that_cannot_fit_in_memory_is_refused_before_the_fit(monkeypatch):
     monkeypatch.setattr("nn_xp.backend.device._physical_memory", lambda: 1e7)
     net, (x, y) = nn.MLP((3, 80, 80, 1), "tanh"), exact_data(300)
-    with pytest.raises(MemoryError, match=r"the posterior of shape \(6881, 300\)"):
+    with pytest.raises(
+        MemoryError, match=r"the posterior of shape \(6881, 300\).* smaller network"
+    ):
         nn.minimize(nn.Objective(net, x, y), net.init(0), BAYESIAN)
 
 

@@ -35,9 +35,13 @@ class _Opening(NamedTuple):
     rounds: int
     further_rounds: int  # For the one that goes on.
     is_shared: bool  # Whether all parameters have one prior in it.
+    judged: int = 1  # A short fit ends at the best of this many last rounds.
 
 
 _USUAL = _Opening((0.3, 0.01), 2, 0, is_shared=False)
+# From a weak prior, a wide network is slow to shed its random initial weights, which count against
+# its evidence. That also swings from round to round, as the layers trade their sizes.
+_FOR_WIDE, _WIDE = _USUAL._replace(rounds=4, judged=3), 50  # Parameters for each target.
 # One hidden layer needs large weights for sharp features. It would never find them if each input's
 # prior shrank from the start.
 _FOR_ONE_LAYER = _Opening((1.0, 0.03, 0.001), 6, 10, is_shared=True)
@@ -74,8 +78,8 @@ class BayesianFit(Descent):
     def __init__(self, objective: Objective, given: Problem, saved: Tree, tol: float) -> None:
         _require_likelihood(objective)
         self._objective, self._net, self._given, self._tol = objective, objective.net, given, tol
-        columns = min(given.trainable.count, residual_count(given.evaluator))
-        given.device.require_room("the posterior", (self._net.n_params, columns))
+        shape = self._net.n_params, min(given.trainable.count, residual_count(given.evaluator))
+        given.device.require_room("the posterior", shape, "Use a smaller network or fewer rows")
         self._evidence = Evidence(objective, given)
         if self._evidence.units.counts.sum() < 2:
             raise unexpected("y", "two or more targets with bayesian=True", "one")
@@ -133,8 +137,10 @@ class BayesianFit(Descent):
         return None
 
     def _opening(self) -> _Opening:
-        has_spare_rows = self._evidence.targets > 2 * self._given.trainable.count
-        opening = _FOR_ONE_LAYER if len(self._net.leaves) == 2 and has_spare_rows else _USUAL
+        targets, count = self._evidence.targets, self._given.trainable.count
+        opening = _FOR_WIDE if count > _WIDE * targets else _USUAL
+        if len(self._net.leaves) == 2 and targets > 2 * count:
+            opening = _FOR_ONE_LAYER
         l2 = self._objective.l2
         assert not isinstance(l2, tuple)  # It is one member's.
         return opening._replace(guesses=(l2,)) if l2 else opening
@@ -171,17 +177,19 @@ class BayesianFit(Descent):
 
     def _short_fit(self, l2: float, opening: _Opening) -> tuple[float, State]:
         """Its log-evidence, and where it ends."""
-        evidence = self._evidence
+        evidence, ends = self._evidence, []
         self._start(l2)
         self._descend_for_a_round()
-        for _ in range(opening.rounds - 1):
+        for left in reversed(range(opening.rounds - 1)):
             self._tune(opening.is_shared)
             is_far_off = evidence.strength(self._hyper) < opening.guesses[-1] < l2
             if is_far_off and not opening.is_shared:
                 return -math.inf, self.state  # Its priors shrank under noise that is not there.
             self._descend_for_a_round()
-        model, optimum = evidence.around(self.point.params, self._hyper)
-        return evidence.logarithm(model, optimum, self._hyper), self.state
+            if left < opening.judged:
+                model, optimum = evidence.around(self.point.params, self._hyper)
+                ends.append((evidence.logarithm(model, optimum, self._hyper), self.state))
+        return max(ends, key=lambda end: end[0])
 
     def _end_round(self) -> None:
         state, evidence, hyper = self.state, self._evidence, self._hyper

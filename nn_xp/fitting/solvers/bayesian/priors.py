@@ -29,7 +29,9 @@ class Groups:
                 own, variance, first = (block.of(HOST, a) for a in (numbers, variances, start))
                 rest = slice(int(layer.layer.has_bias and block.start == layer.start), None)
                 own[rest] = numbers.max() + 1
-                variance[:] = 1.0 if penalize_bias else _UNPENALISED
+                # Under a wide prior, hidden biases would explain the linear model's targets alone.
+                # The weights' priors would then shrink, until the network was a constant.
+                variance[:] = _UNPENALISED if is_last and not penalize_bias else 1.0
                 if is_first:
                     own[rest] += np.arange(layer.fan_in)[:, None]
                 elif is_dense and is_last:
@@ -38,7 +40,6 @@ class Groups:
                     variance[rest] = (INPUT_GAIN**2 if is_first else 1.0) / layer.fan_in
                 elif first[rest].any():
                     variance[rest] = np.mean(first[rest] ** 2)
-        self._penalize_bias = penalize_bias
         self.numbers, self._first = numbers[trainable], variances[trainable]
         inputs = net.n_inputs * (type(net.chain[0]) is BoundDense)
         self.is_of_an_input = (self.numbers > 0) & (self.numbers <= inputs)
@@ -55,7 +56,7 @@ class Groups:
 
     def shared(self, variances: Array, params: Array, determined: Array) -> Array:
         """The same update, with all that is penalised as one group."""
-        is_shared = (self.numbers > 0) | self._penalize_bias
+        is_shared = (self.numbers > 0) | (self._first != _UNPENALISED)
         found = _mean_squares(is_shared.astype(np.int64), params, determined)
         return np.where(is_shared, found.clip(_LEAST, _MOST), variances)
 
