@@ -28,6 +28,7 @@ WORKLOADS = {
     "table": Workload((54, 128, 64, 7), 200, 250, 8),
     "image": Workload((784, 256, 128, 10), 128, 200, 4),
     "wide": Workload((256, 1024, 1024, 10), 512, 30, 2),
+    "uneven": Workload((200, 1024, 896, 10), 512, 30, 2),
     "huge": Workload((1024, 4096, 4096, 10), 8192, 16, 4),
     "table x10": Workload((54, 128, 64, 7), 200, 2500, 2),
     "stack": Workload((250, 96, 96, 96, 2), 128, 100, 8, members=6),

@@ -38,7 +38,7 @@ def main() -> None:
         gpu.main(options.device, options.rounds, options.workloads, options.skip)
         return
     main_ones = ["tiny", "table", "image", "wide"]
-    workloads = options.workloads or [*main_ones, "table x10", *OURS_ALONE]
+    workloads = options.workloads or [*main_ones, "uneven", "table x10", *OURS_ALONE]
     skipped = options.skip + [EARLIER] * (not options.earlier)
     entered = [each for each in CONTENDERS if find_spec(each[2]) and each[0] not in skipped]
 

@@ -20,7 +20,7 @@ from .workspace import NoBuffers, Workspace
 
 # A recorded block's activations fit a core's cache, unless that leaves too few rows for efficient
 # products. The last is a limit on the memory of a wide network or a large stack.
-_CACHED_ENTRIES, _EFFICIENT_ROWS, _MOST_ENTRIES = 2**17, 512, 2**21
+_CACHED_ENTRIES, _EFFICIENT_ROWS, _MOST_ENTRIES = 2**17, 256, 2**21
 # A user's functions are traced again in each call, to see that they have not changed. That pays
 # from this many activations on.
 _LEAST_TRACED_ENTRIES = 2**15
