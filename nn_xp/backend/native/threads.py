@@ -82,10 +82,13 @@ class Worker:
             self._jobs.put(lambda: job(number))
 
     def _serve(self) -> None:
-        with suppress(Empty):
-            while True:
+        while True:
+            try:
                 self._jobs.get(timeout=_IDLE_SECONDS)()
                 self._is_awake = False
+            except Empty:
+                if self._jobs.empty():  # One may have come since the time ran out.
+                    return
 
 
 class ThreadPool:
