@@ -181,10 +181,5 @@ def sum_of(xp: Namespace, out: Array, a: Array, b: Array) -> tuple[Array]:
     return (a + b,)
 
 
-def multiply(xp: Namespace, array: Array, factor: Array) -> tuple[Array]:
-    array *= factor
-    return (array,)
-
-
 def copy(xp: Namespace, out: Array, array: Array) -> tuple[Array]:
     return (array * 1.0,)  # With no buffer, it has to be a new array.

@@ -7,8 +7,7 @@ Softmax is the one activation that is not elementwise. All arrays are `(rows, ou
 from collections.abc import Iterator
 
 from .activations import IDENTITY, SOFTMAX, Activation, activate, curvature_of, times_slope
-from .backend import Array, Namespace, Workspace
-from .backprop import multiply
+from .backend import Array, Namespace, Workspace, multiply
 
 
 def _shift(xp: Namespace, z: Array, powers: Array, largest: Array) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@ A `Device` is where arrays are. An `Engine` runs a pass there: eagerly, or recor
 """
 
 from .device import Array, Cholesky, Device, Namespace, Shape, precision_of, row_blocks, to_numpy
-from .engine import Engine, Kernel, NotFinite, Replay, add, are_built_in
+from .engine import Engine, Kernel, NotFinite, Replay, add, are_built_in, multiply
 from .engines import eager_engine, fastest_engine
 from .host import HOST
 from .lookup import (
@@ -49,6 +49,7 @@ __all__ = [
     "has_masked_entries",
     "is_array",
     "is_random",
+    "multiply",
     "precision_of",
     "row_blocks",
     "snapshot",

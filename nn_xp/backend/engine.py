@@ -32,6 +32,12 @@ def add(xp: Namespace, total: Array, part: Array) -> tuple[Array]:
     return (total,)
 
 
+def multiply(xp: Namespace, array: Array, factor: Array) -> tuple[Array]:
+    """Likewise."""
+    array *= factor
+    return (array,)
+
+
 def are_built_in(constants: Iterable[object]) -> bool:
     """Whether none of them brings a user's code, which may read a global or keep a state."""
     return all(getattr(constant, "is_built_in", True) for constant in constants)

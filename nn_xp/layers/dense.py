@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..activations import SOFTMAX, Activation, activate, as_activation, curvature_of, times_slope
-from ..backend import Array, Namespace, SparseRows, Workspace
-from ..backprop import LayerCache, Outer, Tangent, copy, multiply
+from ..backend import Array, Namespace, SparseRows, Workspace, multiply
+from ..backprop import LayerCache, Outer, Tangent, copy
 from ..checks import unexpected, whole_number
 from ..dropout import Dropout, keep_factor
 from ..tags import stored

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..activations import Activation
-from ..backend import Array, Device, Namespace, Workspace
-from ..backprop import LayerCache, Outer, Tangent, multiplied_out, multiply
+from ..backend import Array, Device, Namespace, Workspace, multiply
+from ..backprop import LayerCache, Outer, Tangent, multiplied_out
 from ..checks import unexpected
 from ..tags import stored
 from .bound import Block, Site
