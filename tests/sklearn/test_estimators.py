@@ -325,5 +325,6 @@ def test_bayesian_counts_have_their_own_noise(rate):
     ],
 )
 def test_a_solvers_refusal_names_the_estimators_settings(settings, message):
+    x = np.random.default_rng(0).normal(size=(8000, 2))  # Too many for the space of residuals.
     with pytest.raises(ValueError, match=message):
-        MLPRegressor(**settings).fit(X, Y)
+        MLPRegressor(**settings).fit(x, x[:, 0])
