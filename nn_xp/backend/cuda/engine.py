@@ -46,6 +46,8 @@ class CuPyEngine(Engine):
         return sparse.matmul(a, b, out)
 
     def gather(self, matrix: Array, rows: Array, out: Array) -> Array:
+        if out is not None and out.ndim == matrix.ndim + rows.ndim:  # `take` does not broadcast.
+            matrix = cupy.broadcast_to(matrix, (len(out), *matrix.shape))
         return cupy.take(matrix, rows, axis=matrix.ndim - 2, out=out)
 
     def sum_ranges(self, column: Array, ends: Array, out: Array) -> Array:
