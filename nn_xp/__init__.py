@@ -6,7 +6,7 @@ for `nn_xp` and `np` for NumPy.
 """
 
 from .activations import Activation
-from .backend import devices, to_device
+from .backend import devices, matmul_precision, to_device
 from .costs import Cost, huber, quantile, tweedie
 from .files import Checkpoint, FormatError, load, load_result, save, to_onnx
 from .fitting.epochs import DivergenceError
@@ -61,6 +61,7 @@ __all__ = [
     "load",
     "load_predictor",
     "load_result",
+    "matmul_precision",
     "minimize",
     "numerical_gradient",
     "plot_history",

@@ -18,6 +18,7 @@ from .lookup import (
     to_device,
 )
 from .passes import Pass
+from .precision import matmul_precision
 from .sparse import SparseRows
 from .trials import agree, is_random, snapshot, trial_numbers
 from .workspace import NoBuffers, Workspace
@@ -49,6 +50,7 @@ __all__ = [
     "has_masked_entries",
     "is_array",
     "is_random",
+    "matmul_precision",
     "multiply",
     "precision_of",
     "row_blocks",

@@ -3,7 +3,6 @@
 CuPy's own wrappers refuse to run during a capture, and copy each sliced or stacked operand.
 """
 
-import os
 import threading
 from collections import defaultdict
 from typing import NamedTuple
@@ -13,6 +12,7 @@ import numpy as np
 from nvmath.bindings import cublas
 
 from ..device import Array
+from ..precision import allows_tf32
 
 # What NVIDIA recommends for its largest GPUs.
 WORKSPACE_BYTES = 2**25
@@ -52,9 +52,8 @@ def _ready_handle(workspace: Array) -> int:
     cublas.set_stream(handle, cupy.cuda.get_current_stream().ptr)  # This resets the workspace.
     if workspace is not None:
         cublas.set_workspace(handle, workspace.data.ptr, workspace.nbytes)
-    tf32 = int(os.environ.get("CUPY_TF32") or 0) > 0
     cublas.set_math_mode(
-        handle, cublas.Math.TF32_TENSOR_OP_MATH if tf32 else cublas.Math.DEFAULT_MATH
+        handle, cublas.Math.TF32_TENSOR_OP_MATH if allows_tf32() else cublas.Math.DEFAULT_MATH
     )
     return handle
 
