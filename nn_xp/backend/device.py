@@ -147,6 +147,10 @@ class Device:
         """A NumPy array for kernels to read: floats in this float type, integers as they are."""
         return self.floats(values) if values.dtype.kind == "f" else self.move(values)
 
+    def send(self, values: Array) -> Array:
+        """The same for work that is queued next. A GPU is not waited for."""
+        return self.constant(values)
+
     def rows_per_chunk(self, entries_per_row: int) -> int:
         """How many rows to work on at once: bounded memory, yet enough for efficient products."""
         efficient = min(512, 16 * self.chunk_size // entries_per_row) if self.on_host else 1
@@ -204,6 +208,13 @@ class Device:
         labels = self.xp.astype(self.move(labels), names.dtype, copy=False)
         return self.xp.astype(labels[..., None] == names, self.dtype)
 
+    def feistel_order(self, keys: Array, count: int, start: int, stop: int) -> Array:
+        """Entries of the permutation in `data.shuffling`, if there is one kernel for that."""
+        return None
+
+    def add_scaled(self, a: Array, factor: Array, b: Array) -> Array:
+        return a + factor * b
+
     def row_max(self, a: Array) -> Array:
         return self.xp.max(a, axis=-1, keepdims=True)
 
@@ -218,6 +229,20 @@ class Device:
 
     def matrix_sum(self, a: Array) -> Array:
         return self.xp.sum(a, axis=(-2, -1))
+
+    def peak(self, a: Array) -> Array:
+        """The largest size along the last axis. NaN counts as the largest."""
+        return self.xp.max(abs(a), axis=-1)
+
+    def fetch(
+        self, sums: Sequence[Array] = (), dots: Sequence[Pair] = (), peaks: Sequence[Array] = ()
+    ) -> list[Array]:
+        """On the host, each `matrix_sum`, `row_dot` and `peak` in turn, for one wait on a GPU.
+
+        The arrays are in this float type, and each result is a number or a vector.
+        """
+        found = *map(self.matrix_sum, sums), *(self.row_dot(a, b)[..., 0] for a, b in dots)
+        return list(map(to_numpy, (*found, *map(self.peak, peaks))))
 
     def extremes(self, a: Array) -> tuple[float, float]:
         return float(self.xp.min(a)), float(self.xp.max(a))

@@ -108,6 +108,11 @@ class NumPyDevice(InPlaceDevice):
     def matrix_sum(self, a: Array) -> Array:
         return np.add.reduce(a, (-2, -1))
 
+    def peak(self, a: Array) -> Array:
+        if a.ndim == 1 and a.size <= self.block_size:  # `argmax` takes a third of `max`'s time.
+            return (sizes := abs(a))[sizes.argmax()]
+        return np.maximum(np.maximum.reduce(a, -1), -np.minimum.reduce(a, -1))
+
     def extremes(self, a: Array) -> tuple[float, float]:
         return float(np.minimum.reduce(a, None)), float(np.maximum.reduce(a, None))
 

@@ -22,7 +22,7 @@ class Reader:
         self._order = None if rng is None else random_order(data.count, rng, data.device)
         self._mean_weight = data.whole.mean_weight
         if isinstance(self._mean_weight, np.ndarray):
-            self._mean_weight = data.device.floats(self._mean_weight[:, None, None])
+            self._mean_weight = data.device.send(self._mean_weight[:, None, None])
         self.is_shuffled = rng is not None
         self.is_weighted = data.weights is not None or self._mean_weight != 1
 

@@ -22,13 +22,13 @@ def random_order(
     They are on `device`, and the same on every one.
     """
     if count <= _FEW:
-        whole = device.move(rng.permutation(count))
+        whole = device.send(rng.permutation(count))
         return lambda start, stop: whole[start:stop]
 
     # A Feistel network with random tables permutes the cells of a square that holds every row.
     side = math.isqrt(count - 1) + 1
     keys = rng.integers(side, size=(_ROUNDS, side))
-    keys, exits, xp = device.move(keys), device.move(_exits(count, keys)), device.xp
+    keys, exits, xp = device.send(keys), device.send(_exits(count, keys)), device.xp
 
     first, ready, span = 0, exits[:0], _HOST_SPAN if device.on_host else _GPU_SPAN
 
@@ -37,9 +37,11 @@ def random_order(
         if not first <= start <= stop <= first + ready.shape[0]:
             with device.active():
                 end = min(max(stop, start + span), count)
-                cells = _permute(device, xp.arange(start, end, device=device.handle), keys)
-                past = device.take(exits, xp.maximum(cells - count, 0))
-                first, ready = start, xp.where(cells < count, cells, past)
+                if (rows := device.feistel_order(keys, count, start, end)) is None:
+                    cells = _permute(device, xp.arange(start, end, device=device.handle), keys)
+                    past = device.take(exits, xp.maximum(cells - count, 0))
+                    rows = xp.where(cells < count, cells, past)
+                first, ready = start, rows
         return ready[start - first : stop - first]
 
     return entries

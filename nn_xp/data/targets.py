@@ -21,7 +21,8 @@ def _blocks(device: Device, array: Array) -> Iterator[Array]:
 def _require_range(
     name: str, device: Device, array: Array, low: float, high: float, expected: str
 ) -> None:
-    for block in _blocks(device, array):
+    # NumPy and CuPy find the extremes of any type, with no copy.
+    for block in [array] if device.in_place else _blocks(device, array):
         for extreme in device.extremes(block):
             if not low <= extreme <= high:
                 raise unexpected(name, expected, f"{extreme:g}")

@@ -39,7 +39,7 @@ class EarlyStopping:
             self.params = params
         elif keep.any():
             self.params = self.device.xp.where(
-                self.device.move(keep[..., None]), params, self.params
+                self.device.send(keep[..., None]), params, self.params
             )
         return self.params
 

@@ -1,20 +1,29 @@
 """The epochs of `train`: their order, what is kept of each, and divergence."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import filterfalse, repeat
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from ..backend import Array, Device, Namespace, Workspace, eager_engine, fastest_engine, to_numpy
+from ..backend import (
+    HOST,
+    Array,
+    Device,
+    Namespace,
+    Workspace,
+    eager_engine,
+    fastest_engine,
+    to_numpy,
+)
 from ..checks import require_members, unexpected
 from ..data import StreamData
 from ..dropout import random_odd
 from ..objective import Evaluator, Objective, backpropagation
 from ..result import Result
-from .batches import Batches
+from .batches import Batches, Span
 from .driver import resumed_state
 from .history import Iteration, Validate
 from .optimizers import SGD, Adam
@@ -80,6 +89,7 @@ class Epochs:
         if not isinstance(saved.get("moments", {}), dict):
             raise unexpected("state['moments']", "a dict", type(saved["moments"]).__name__)
         self._validator: Validator | None = None
+        self._next_spans: Iterator[Span] | None = None
         self._prepare(saved | {"params": self.initial}, start.iterations)
 
         if "attributes" in saved and saved["attributes"] != self.step.updater.attributes:
@@ -109,10 +119,10 @@ class Epochs:
         self._start_rates(done)
 
     def _start_rates(self, done: int) -> None:
-        # A GPU gets a whole epoch's scalars in one copy.
+        # A GPU gets the scalars of whole epochs in one copy.
         step, steps = self.step, self.batches.steps
         block = max(step.feed.depth, step.work.engine.block_steps)
-        window = block if self.device.on_host else steps
+        window = block if self.device.on_host else steps * max(1, block // steps)
         self.rates = Rates(step.updater, self.recipe.average, steps, window)
         step.scalars.start(self.device, self.rates.scalars(done, self.count))
 
@@ -142,6 +152,13 @@ class Epochs:
                 "a change; make it in the callback",
             )
 
+    def _seed(self, done: int) -> list[int]:
+        """From the epoch's number alone, so that a resumed run needs no generator's state."""
+        return [self.recipe.seed, done, self.objective.comm.rank]
+
+    def _spans(self, done: int) -> Iterator[Span]:
+        return self.batches.spans(self.device, self._seed(done) if self.recipe.shuffle else None)
+
     def iterate(self, done: int, report: Callable[[float], None]) -> Iteration:
         if self._is_stale(self.step.work):
             self._prepare(self.step.saved(), done)
@@ -149,13 +166,11 @@ class Epochs:
             self._start_rates(done)  # The callback may have assigned to its rate.
         recipe, device, step, comm = self.recipe, self.device, self.step, self.objective.comm
         steps, first_count = self.batches.steps, self.count
-        # Drawn from the epoch's number alone, so that a resumed run needs no generator's state.
-        seed = [recipe.seed, done, comm.rank]
         if recipe.dropout:
-            rng = np.random.default_rng([*seed, 2])
+            rng = np.random.default_rng([*self._seed(done), 2])
             step.keys.start(device, map(random_odd, repeat(rng), repeat((self.rates.window,))))
 
-        for span in self.batches.spans(device, seed if recipe.shuffle else None):
+        for span in self._next_spans or self._spans(done):
             for block in span.cut(min(step.feed.depth, step.work.engine.block_steps)):
                 step.scalars.load(block.steps)
                 self.stepping.run(block)
@@ -165,25 +180,30 @@ class Epochs:
                 report((self.count - first_count) / steps)
 
         self._require_unchanged()
-        (cost,) = comm.sum(device, step.accumulator.take())
-        loss = to_numpy(cost) / self.objective.data.whole.rows
-        if self.objective.l2:
-            loss = loss + to_numpy(self.evaluator.penalty(step.state.params))
+        saved = step.saved()
+        if not device.on_host:  # The host draws the next order while the GPU is still at work.
+            self._next_spans = self._spans(done + 1)
+        loss, is_finite = self._loss_and_finiteness(saved)
         if self.rates.schedules:
             comm.agree({"the schedule's rates": self.rates.epoch_sum})
             if done and not self.rates.epoch_sum:  # A warm-up starts at 0.
                 warnings.warn(_SPENT_SCHEDULE, stacklevel=5)
-        saved = step.saved()
-        arrays = [saved["params"], *saved["moments"].values()]
-        overflowed = list(filterfalse(device.all_finite, arrays))
-        if self.is_search or overflowed or not np.abs(loss).max() <= self.ceiling:
-            saved, loss = self._without_divergence(saved, loss, overflowed, done)
+        if self.is_search or not (is_finite & (abs(loss) <= self.ceiling)).all():
+            saved, loss = self._without_divergence(saved, loss, is_finite, done)
         for name in saved.keys() - {"moments"}:
             saved[name] = self.trainable.keeping(saved[name], self.initial)
         state = {"method": self.name, "steps": self.count} | saved
         if step.updater.changes_itself:
             state["attributes"] = step.updater.attributes
         return Iteration(saved.get("average", saved["params"]), loss, state)
+
+    def _loss_and_finiteness(self, saved: Tree) -> tuple[Array, Array]:
+        """For each member, the epoch's loss and whether its state is finite, in one wait."""
+        device, (factor, pairs) = self.device, self.evaluator.penalty_terms(saved["params"])
+        moments = [device.xp.reshape(a, (*self.stack, -1)) for a in saved["moments"].values()]
+        cost, *found = self.step.accumulator.take(pairs, [saved["params"], *moments])
+        loss = self.objective.comm.sum(HOST, cost)[0] / self.objective.data.whole.rows
+        return loss + factor * found.pop(0) if pairs else loss, np.isfinite(found).all(axis=0)
 
     def finish(self, result: Result) -> Result:
         return replace(result, engine=self.step.work.engine.name)
@@ -198,10 +218,10 @@ class Epochs:
                 (moments[name],) = flush(moment, threshold)
 
     def _without_divergence(
-        self, saved: Tree, loss: Array, overflowed: list[Array], done: int
+        self, saved: Tree, loss: Array, is_finite: Array, done: int
     ) -> tuple[Tree, Array]:
         """The epoch's state and loss. In a search, members that diverged are rolled back."""
-        diverged = self.diverged | self._has_diverged(loss, overflowed)
+        diverged = self.diverged | self._has_diverged(loss, is_finite)
         if diverged.all() or (diverged.any() and not self.is_search):
             steps = self.batches.steps
             worst, rate = np.abs(loss).max(), self.rates.at(done, range(steps - 1, steps)).min()
@@ -219,12 +239,9 @@ class Epochs:
         self.diverged, self.stable = diverged, dict(saved) if self.is_search else {}
         return saved, loss
 
-    def _has_diverged(self, loss: Array, overflowed: list[Array]) -> Array:
+    def _has_diverged(self, loss: Array, is_finite: Array) -> Array:
         """For each member."""
-        xp, size = self.device.xp, np.abs(loss)
-        for array in overflowed:
-            is_finite = xp.all(xp.isfinite(xp.reshape(array, (*self.stack, -1))), axis=-1)
-            size = np.where(to_numpy(is_finite), size, np.inf)
+        size = np.where(is_finite, np.abs(loss), np.inf)
         if np.any(np.isfinite(size) & (size > self.ceiling) & ~self.diverged):
             initial = np.abs(to_numpy(self.evaluator.value(self.initial))).max()
             self.ceiling = _BLOW_UP * max(1.0, float(initial))

@@ -5,11 +5,13 @@ makes new ones.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from ..backend import Array, Device, Engine, SparseRows, Workspace, add
+import numpy as np
+
+from ..backend import Array, Device, Engine, Pair, Shape, SparseRows, Workspace, add, to_numpy
 from ..data import ArrayData, Batch, Data, LazyRows
 from ..objective import Objective
 from .batches import Span
@@ -18,6 +20,13 @@ from .batches import Span
 _STEPS_PER_CARRY = 1024
 # Rows that are sent to a GPU go in blocks of this size, as the host has to gather them first.
 _SENT_ENTRIES = 2**22
+
+
+def _table(engine: Engine, shape: Shape, narrow: bool = False, dtype: str | None = None) -> Array:
+    """A buffer that no product reads. Without padding, a GPU needs no kernel to fill it."""
+    if engine.device.on_host or not engine.device.in_place:
+        return engine.buffer(shape, narrow, dtype)
+    return engine.buffer((math.prod(shape),), dtype=dtype).reshape(shape)
 
 
 class Feed:
@@ -42,11 +51,11 @@ class Feed:
             self._numbers = engine.buffer((*shape, 1), dtype="int64")
             if not isinstance(self._x, SparseRows):
                 self._padded, self._inputs = engine.padded_buffer((*own, rows, ends[0]))
-        self._targets = engine.buffer((*shape, data.target_width), narrow=True)
-        self._weights = engine.buffer((*shape, data.weight_width), narrow=True)
+        self._targets = _table(engine, (*shape, data.target_width), narrow=True)
+        self._weights = _table(engine, (*shape, data.weight_width), narrow=True)
         self._offsets = None
         if isinstance(data, ArrayData) and data.offsets is not None:
-            self._offsets = engine.buffer((*shape, ends[1]), narrow=True)
+            self._offsets = _table(engine, (*shape, ends[1]), narrow=True)
         self._slopes = [engine.buffer((*shape, slopes)) for _ in range(2 * data.has_slopes)]
         self._held: object = None
 
@@ -104,13 +113,13 @@ def _is_ready(data: ArrayData, device: Device) -> bool:
 def _fill(span: Span, table: Array, values: Array) -> Array:
     """Cut `values`, of shape `(*members, steps * rows, width)`, into a table's first entries."""
     device = span.reader.device
-    if span.steps > 1 or not device.in_place:
+    if span.steps > 1 or type(table) is not np.ndarray:
         *members, _, width = values.shape
         values = device.xp.reshape(values, (*members, span.steps, span.rows, width))
         values = device.xp.permute_dims(values, (1, 0, 2, 3)) if members else values
     if not device.in_place:
         return values
-    table[: span.steps, ..., : span.rows, :] = values
+    device.assign(table[: span.steps, ..., : span.rows, :], values)
     return table
 
 
@@ -118,21 +127,21 @@ class Series:
     """A table of what is computed on the host for each step, such as its rate."""
 
     def __init__(self, engine: Engine, shape: tuple[int, ...], dtype: str | None = None) -> None:
-        self.table, self._in_place = engine.buffer(shape, dtype=dtype), engine.device.in_place
+        self.table, self._in_place = _table(engine, shape, dtype=dtype), engine.device.in_place
 
     def start(self, device: Device, windows: Iterator[Array]) -> None:
         """Take the entries from these NumPy arrays, none shorter than the table but the last."""
-        self._xp, self._windows = device.xp, map(device.constant, windows)
+        self._device, self._windows = device, map(device.send, windows)
         self._ready: Array = None
 
     def load(self, steps: int) -> None:
         """Put the next steps' entries in the table, for counters from 0."""
         ready = next(self._windows) if self._ready is None else self._ready
         if ready.shape[0] < steps:
-            ready = self._xp.concat([ready, next(self._windows)])
+            ready = self._device.xp.concat([ready, next(self._windows)])
         self._ready = ready[steps:, ...] if ready.shape[0] > steps else None
         if self._in_place:
-            self.table[:steps] = ready[:steps]
+            self._device.assign(self.table[:steps], ready[:steps])
         else:
             self.table = ready
 
@@ -148,8 +157,9 @@ class LossAccumulator:
         device, (inputs, outputs) = work.device, objective.net.ends
         width = max(objective.loss.terms(outputs), objective.data.has_slopes * inputs)
         self._wide, self._pending = device.at(device.widest), 0
-        self._device, self._terms = device, work.buffer("accumulator", width, narrow=True)
-        self._total = self._wide.zeros(work.stack)
+        self._device, self._stack = device, work.stack
+        self._terms = _table(work.engine, (*work.stack, work.rows, width), narrow=True)
+        self._total: Array = None
         if self._terms is not None:
             self._terms[...] = 0
 
@@ -161,21 +171,22 @@ class LossAccumulator:
             add_to(work, self._terms[..., : work.rows, : costs.shape[-1]], costs)
 
     def add_sum(self, total: Array) -> None:
+        if self._total is None:
+            self._total = self._wide.zeros(self._stack)
         self._total += total
 
     def note(self, steps: int) -> None:
         """Say that this many steps have run."""
         self._pending += steps
-        if self._pending >= _STEPS_PER_CARRY:
-            self._carry()
-
-    def _carry(self) -> None:
-        if self._terms is not None:
+        if self._pending >= _STEPS_PER_CARRY and self._terms is not None:
             self.add_sum(self._device.matrix_sum(self._terms))
             self._terms[...], self._pending = 0, 0
 
-    def take(self) -> Array:
-        """The sum for each member. The accumulator starts again from 0."""
-        self._carry()
-        total, self._total = self._total, self._wide.zeros(self._total.shape)
-        return total
+    def take(self, dots: Sequence[Pair] = (), peaks: Sequence[Array] = ()) -> list[Array]:
+        """The sum for each member, fetched with these others. It then starts again from 0."""
+        found = self._device.fetch([] if self._terms is None else [self._terms], dots, peaks)
+        total = np.zeros(self._stack) if self._total is None else to_numpy(self._total)
+        if self._terms is not None:
+            total, self._terms[...] = total + found.pop(0), 0
+        self._total, self._pending = None, 0
+        return [total, *found]

@@ -171,7 +171,8 @@ class Updater:
 
     def _init(self, params: Array, prefix: str, saved: Tree) -> None:
         """Make the state of one block."""
-        device, stack, where = self._work.device, self._work.stack, f"{self._name}.init"
+        device, where = self._work.device, f"{self._name}.init"
+        stack = () if self._kernel else self._work.stack  # A built-in one takes a whole stack.
         copies = (device.floats(params[*i, ...], copy=True) for i in np.ndindex(stack))
         states = [self.optimizer.init(device.xp, each) for each in copies]
         kind = None if states[0] is None else type(states[0])
@@ -219,13 +220,16 @@ class Updater:
         return table
 
     def write_scalars(self, row: Array, rate: Array, count: int) -> Array:
-        """One step's scalars, in the buffer `row`."""
+        """One step's scalars, in the buffer `row` if it is NumPy's. Otherwise they are new."""
         device = self._work.device
-        if self._kernel and type(row) is np.ndarray and not self.members:
-            row[:] = self.optimizer.scalars(rate, float(count))  # Numbers are faster than arrays.
+        if self._kernel and not self.members:  # Numbers are faster than arrays.
+            scalars = self.optimizer.scalars(rate, float(count))
+            if type(row) is not np.ndarray:  # They become the kernel's arguments.
+                return tuple(map(float, scalars))
+            row[:] = scalars
             return row
-        table = self.scalars(np.array([rate]), np.array([float(count)]))
-        return device.assign(row, device.constant(table[0]))
+        sent = device.send(self.scalars(np.array([rate]), np.array([float(count)]))[0])
+        return device.assign(row, sent) if device.on_host else sent
 
     def __call__(self, params: Array, gradient: Array, row: Array) -> Array:
         """The parameters after a step. `row` starts with its scalars. The others may be changed."""
@@ -242,7 +246,7 @@ class Updater:
 
     def _call_kernel(self, params: Array, gradient: Array, row: Array) -> Array:
         work, moments = self._work, self.moments
-        scalars = [column(row, i) for i in range(self.width)]
+        scalars = row if type(row) is tuple else [column(row, i) for i in range(self.width)]
         step = work.fuse(_fused_step, self._kernel, self.blocks[0].kind, len(moments))
         params, *new = step(params, *moments.values(), gradient, *scalars, *self._operands)
         if not work.device.in_place:

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from ..backend import Array, Device, Workspace, fastest_engine, to_numpy
+from ..backend import HOST, Array, Device, Workspace, fastest_engine
 from ..objective import BatchLoss, Objective
 from .batches import in_order
 from .feed import Feed, LossAccumulator
@@ -46,5 +46,5 @@ class Validator:
                 scoring.accumulator.note(block.steps)
                 scoring.feed.load(block)
                 self._passes[MicroBatch(block.rows, 1, block.reader.is_weighted)](0, block.steps)
-        (total,) = self.objective.comm.sum(device, scoring.accumulator.take())
-        return to_numpy(total) / data.whole.rows
+        (total,) = self.objective.comm.sum(HOST, *scoring.accumulator.take())
+        return total / data.whole.rows

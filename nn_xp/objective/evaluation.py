@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, Device, Engine, Pass, SparseRows, Workspace, eager_engine
+from ..backend import Array, Device, Engine, Pair, Pass, SparseRows, Workspace, eager_engine
 from ..backprop import Tape, forward
 from ..communicator import Communicator
 from ..costs import AnyCost, constant_of
@@ -127,12 +127,25 @@ class Evaluator:
         """Sums over this process's rows, as means over all rows."""
         return [total / self.data.whole.rows for total in self.comm.sum(self.device, *totals)]
 
-    def penalty(self, params: Array) -> Array:
+    def penalty_terms(self, params: Array) -> tuple[float, list[Pair]]:
+        """The penalty is the factor times the `row_dot` of the pair, if there is one."""
         if self.decay is None:
-            return 0.0
+            return 0.0, []
         if isinstance(self.decay, float):  # This needs no array like the parameters.
-            return 0.5 * self.decay * self.device.row_dot(params, params)[..., 0]
-        return 0.5 * self.device.row_dot(self.decay * params, params)[..., 0]
+            return 0.5 * self.decay, [(params, params)]
+        return 0.5, [(self.decay * params, params)]
+
+    def _with_penalty(self, mean: Array, params: Array) -> Array:
+        factor, pairs = self.penalty_terms(params)
+        for a, b in pairs:
+            mean = self.device.add_scaled(mean, factor, self.device.row_dot(a, b)[..., 0])
+        return mean
+
+    def with_decay(self, gradient: Array, params: Array) -> Array:
+        """A gradient of the mean cost, plus that of the penalty."""
+        if self.decay is None:
+            return gradient
+        return self.device.add_scaled(gradient, self.decay, params)
 
     def costs(self, params: Array) -> Iterator[Array]:
         """For each chunk, the terms of its rows' costs: the targets', then the slopes'."""
@@ -147,19 +160,17 @@ class Evaluator:
         return self.sums(sums.cost, params)[0][..., 0, 0] / self.data.whole.rows
 
     def value(self, params: Array) -> Array:
-        return self.mean_cost(params) + self.penalty(params)
+        return self._with_penalty(self.mean_cost(params), params)
+
+    def total_and_gradient(self, params: Array) -> tuple[Array, Array]:
+        """The sum of the costs, as a matrix of one entry, and the objective's gradient."""
+        total, gradient = self.sums(sums.cost_and_gradient, params)
+        return total, self.with_decay(gradient, params)
 
     def value_and_gradient(self, params: Array) -> tuple[Array, Array]:
-        total, gradient = self.sums(sums.cost_and_gradient, params)
-        mean = total[..., 0, 0] / self.data.whole.rows
-        if self.decay is None:
-            return mean, gradient
-        gradient += self.decay * params
-        return mean + self.penalty(params), gradient
+        total, gradient = self.total_and_gradient(params)
+        return self._with_penalty(total[..., 0, 0] / self.data.whole.rows, params), gradient
 
     def hvp(self, params: Array, v: Array) -> Array:
         """The Hessian times `v`: the change of the gradient along `v`."""
-        (product,) = self.sums(sums.hessian_product, params, v)
-        if self.decay is not None:
-            product += self.decay * v
-        return product
+        return self.with_decay(self.sums(sums.hessian_product, params, v)[0], v)

@@ -24,7 +24,7 @@ from .evaluation import Evaluator
 from .sums import as_pass
 
 # Up to this size of a row of `J`, a block of them stays in the cache, and a recorded `J.T @ J` is
-# faster than BLAS's. It goes in bands of columns, which end at the diagonal.
+# faster than BLAS's. On a CPU it goes in bands of columns, which end at the diagonal.
 _CACHED_ROW_BYTES, _BAND = 1536, 64
 
 
@@ -87,10 +87,11 @@ def _gram(
         rows = work.device.xp.reshape(_jacobian(net, loss, work, [None], *given)[0], (-1, size))
         return (engine.matmul(rows.mT, rows),)
     tape = forward(work, net.chain, params, batch.x, None, batch.offset)
+    width = _BAND if work.device.on_host else size
     for k, terms in enumerate(_terms(net, loss, work, tape, batch)):
         rows = multiplied_out(work, terms, work.buffer("jacobian", size))
-        for stop in range(_BAND, size + _BAND, _BAND):
-            band = slice(stop - _BAND, stop)
+        for stop in range(width, size + width, width):
+            band = slice(stop - width, stop)
             a, b, out = rows[:, :stop].mT, rows[:, band], outs[0][:stop, band]
             engine.add_product(out, a, b) if k else engine.matmul(a, b, out)
     return (outs[0],)
@@ -167,5 +168,4 @@ def _frozen_gradient(
 
 def frozen_gradient(evaluator: Evaluator, params: Array, moved: Array) -> Array:
     """The gradient at `moved`, but with the Jacobians that the network has at `params`."""
-    (gradient,) = evaluator.sums(_frozen_gradient, params, moved)
-    return gradient if evaluator.decay is None else gradient + evaluator.decay * moved
+    return evaluator.with_decay(evaluator.sums(_frozen_gradient, params, moved)[0], moved)

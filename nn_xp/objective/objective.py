@@ -46,7 +46,7 @@ def backpropagation(objective: "Objective", params: Array) -> Array:
         >>> nn.backpropagation(objective, [0.0, 0.0])
         array([-2. , -1.5])
     """
-    return objective.evaluate(Evaluator.value_and_gradient, params)[1]
+    return objective.evaluate(Evaluator.total_and_gradient, params)[1]
 
 
 class Objective(Terms):
@@ -240,12 +240,11 @@ class Objective(Terms):
 
     def gradient(self, params: Array) -> Array:
         """The gradient, in the shape of `params`."""
+        if self.gradient_function is backpropagation:
+            return backpropagation(self, params)
         with self.comm.guarded():
             device, params = self.checked(params)
-            gradient = self.gradient_function(self, params)
-            if self.gradient_function is backpropagation:
-                return gradient
-            return checked_copy("gradient", gradient, device, params)
+            return checked_copy("gradient", self.gradient_function(self, params), device, params)
 
     def value_and_gradient(self, params: Array) -> tuple[Array, Array]:
         """Both, as `scipy.optimize.minimize(..., jac=True)` takes them."""

@@ -1,7 +1,7 @@
 """CuPy: one launch for each kernel or product, on the current stream, and no hidden waits."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 
@@ -9,11 +9,13 @@ import cupy
 import cupyx
 import numpy as np
 
-from ..device import Array, Cholesky, Device, GpuDevice, InPlaceDevice, to_numpy
+from ..device import Array, Cholesky, Device, GpuDevice, InPlaceDevice, Pair, to_numpy
 from . import cublas, fusion
+from .fetch import DOT, PEAK, SUM, fetch
 
 # CuPy gives each sum along an axis one block of threads, which is slow past this many entries.
 _BLOCK_ENTRIES = 2**13
+_MOST_PINNED_BYTES = 2**20
 
 _ROW_DOT = cupy.ReductionKernel("T x, T y", "T z", "x * y", "a + b", "z = a", "0", "nn_xp_row_dot")
 _ONE_HOT = cupy.ElementwiseKernel(
@@ -24,6 +26,23 @@ _TAKE_OWN = cupy.ElementwiseKernel(
     "T value",
     "value = stack[(i / each * rows + row) * width + i % width]",
     "nn_xp_take_own",
+)
+_ADD_SCALED = cupy.ElementwiseKernel("T a, T f, T b", "T c", "c = a + f * b", "nn_xp_add_scaled")
+_FEISTEL = cupy.ElementwiseKernel(
+    "raw int64 keys, int64 side, int64 count, int64 start",
+    "int64 cell",
+    """
+    cell = start + i;
+    do {
+        long long left = cell / side, right = cell % side;
+        for (long long first = 0; first < keys.size(); first += side) {
+            long long sum = left + keys[first + right];
+            left = right, right = sum < side ? sum : sum - side;
+        }
+        cell = left * side + right;
+    } while (cell >= count);
+    """,
+    "nn_xp_feistel",
 )
 _claimed: set[int] = set()
 
@@ -63,7 +82,7 @@ class CuPyDevice(GpuDevice, InPlaceDevice):
         return bool(size <= min(free, allowed) / 3)
 
     def move(self, array: Array) -> Array:
-        if isinstance(array, cupy.ndarray) and array.device == self.handle:
+        if isinstance(array, cupy.ndarray) and array.data.device_id == self.handle.id:
             return array
         host = to_numpy(array)
         with self.active():
@@ -76,11 +95,28 @@ class CuPyDevice(GpuDevice, InPlaceDevice):
     def floats(self, array: Array, copy: bool = False) -> Array:
         if isinstance(array, np.ndarray):
             return self.move(array.astype(self.dtype, copy=False))
+        if (array := self.move(array)).dtype == self.dtype and not copy:
+            return array
         with self.active():
-            return self.move(array).astype(self.dtype, order="C" if copy else "K", copy=copy)
+            return self.assign(self.empty(array.shape), array) if copy else array.astype(self.dtype)
+
+    def send(self, values: Array) -> Array:
+        if values.nbytes > _MOST_PINNED_BYTES:
+            return self.constant(values)
+        with self.active():  # This goes through a page-locked copy.
+            return cupy.asarray(values, self.dtype if values.dtype.kind == "f" else None, "C")
 
     def matmul(self, a: Array, b: Array, out: Array = None) -> Array:
         return cublas.matmul(a, b, out)
+
+    def assign(self, buffer: Array, values: Array) -> Array:
+        """A plain copy needs no kernel, of which CuPy would compile one for each layout."""
+        is_pair = type(values) is type(buffer) is cupy.ndarray and values is not buffer
+        is_alike = is_pair and (values.shape, values.dtype) == (buffer.shape, buffer.dtype)
+        if is_alike and values.flags.c_contiguous and buffer.flags.c_contiguous:
+            buffer.data.copy_from_device_async(values.data, values.nbytes)
+            return buffer
+        return super().assign(buffer, values)
 
     def take_own(self, stack: Array, rows: Array) -> Array:
         out = cupy.empty((*rows.shape, stack.shape[-1]), stack.dtype)
@@ -90,18 +126,36 @@ class CuPyDevice(GpuDevice, InPlaceDevice):
         out = cupy.empty((*labels.shape, classes), self.dtype)
         return _ONE_HOT(self.move(labels)[..., None], classes, out)
 
+    def feistel_order(self, keys: Array, count: int, start: int, stop: int) -> Array:
+        return _FEISTEL(keys, keys.shape[1], count, start, cupy.empty(stop - start, "int64"))
+
+    def add_scaled(self, a: Array, factor: Array, b: Array) -> Array:
+        return _ADD_SCALED(a, factor, b)
+
     def row_dot(self, a: Array, b: Array) -> Array:
         if a.ndim > 2 or a.shape[-1] <= _BLOCK_ENTRIES:
             return _ROW_DOT(a, b, axis=-1, keepdims=True)
         return self.matmul(a[..., None, :], b[..., None])[..., 0]
 
     def dot(self, a: Array, b: Array) -> float:
-        return float(self.row_dot(a, b)[0])
+        return float(self.fetch(dots=[(a, b)])[0])
 
     def matrix_sum(self, a: Array) -> Array:
         if a.ndim > 2 and math.prod(a.shape[-2:]) > _BLOCK_ENTRIES:
             a = self.matmul(cupy.ones((1, a.shape[-2]), a.dtype), a)
         return super().matrix_sum(a)
+
+    def fetch(
+        self, sums: Sequence[Array] = (), dots: Sequence[Pair] = (), peaks: Sequence[Array] = ()
+    ) -> list[Array]:
+        def packed(a: Array) -> Array:
+            is_packed = a.dtype == self.dtype and (a.strides[-1] == a.itemsize or a.shape[-1] == 1)
+            return a if is_packed else self.floats(a, copy=True)
+
+        jobs = [(SUM, flat := packed(a.reshape(*a.shape[:-2], -1)), flat) for a in sums]
+        jobs += [(DOT, packed(a), packed(b)) for a, b in dots]
+        jobs += [(PEAK, rows, rows) for rows in map(packed, peaks)]
+        return fetch(self.precision, jobs)
 
     def all_finite(self, a: Array) -> bool:
         with self.active():  # A finite sum, which takes one wait, has only finite terms.
