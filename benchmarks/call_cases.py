@@ -78,7 +78,7 @@ CORE |= {("own loop", 0)} | {
 class Contender:
     """A method for each call gives the ways to make it, of which the fastest is timed."""
 
-    def __init__(self, case: Case, precision: str) -> None:
+    def __init__(self, case: Case, precision: str, device: str = "cpu") -> None:
         rng, (inputs, *hidden, outputs) = np.random.default_rng(0), case.sizes
 
         def normal(*shape: int, scale: float = 1.0) -> Any:
@@ -95,6 +95,7 @@ class Contender:
             norm = normal(n, scale=0.1), 1 + normal(n, scale=0.1)
             blocks = [each for _ in hidden[1:] for each in (norm, dense(n, n), dense(n, n))]
             self.layers = [first, *blocks, norm, last]
+        self.device = device
         self.case, self.steps, self.x = case, case.steps, normal(case.rows, inputs)
         self.params = np.concat([each.ravel() for layer in self.layers for each in layer])
         if case.output == "softmax":

@@ -9,7 +9,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +69,7 @@ def classification(rows: int, inputs: int, classes: int) -> tuple[Any, Any]:
     return x, y
 
 
-def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def markdown(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
     def cell(value: object) -> str:
         if not isinstance(value, float):
             return str(value)
@@ -77,6 +77,10 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
             return ""
         return f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}"
 
-    print(f"\n{title}\n")
     for row in [header, ["---"] * len(header), *rows]:
-        print("| " + " | ".join(map(cell, row)) + " |", flush=True)
+        yield "| " + " | ".join(map(cell, row)) + " |"
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print(f"\n{title}\n")
+    print(*markdown(header, rows), sep="\n", flush=True)

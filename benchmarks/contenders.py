@@ -8,6 +8,7 @@ import statistics
 import sys
 import warnings
 from collections.abc import Callable
+from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ class Workload(NamedTuple):
     steps: int  # In an epoch.
     epochs: int
     members: int | None = None
+    rate: float | tuple[float, ...] = 1e-3  # Adam's, or each member's.
 
 
 WORKLOADS = {
@@ -40,7 +42,6 @@ TITLES = {
     "predict": "Microseconds to predict one row",
     "memory": "Peak resident memory of the process, MB",
 }
-Timer = Callable[[Callable[[], object]], float]
 Contender = tuple[Callable[[int], object], Callable[[], object]]
 
 
@@ -55,7 +56,7 @@ def ours(work: Workload, x: Any, y: Any, device: str) -> Contender:
 
     def fit(epochs: int) -> object:  # It waits for a GPU, since it reads each epoch's loss.
         options = {"epochs": epochs, "batch_size": work.batch, "progress": False}
-        return nn.train(nn.Objective(net, x, y), params, nn.Adam(1e-3), **options)
+        return nn.train(nn.Objective(net, x, y), params, nn.Adam(work.rate), **options)
 
     return fit, lambda: nn.to_device(net(params, row), "cpu")
 
@@ -118,15 +119,36 @@ def pytorch(work: Workload, x: Any, y: Any, device: str) -> Contender:
     return fit, torch.inference_mode()(lambda: model(x[:1]).softmax(dim=1).cpu())
 
 
+def torch_graph(step: Callable[[], Any], device: str) -> Callable[[], Any]:
+    """`step` as a CUDA graph that its first call captures. Each call overwrites the last result."""
+    import torch
+
+    @cache
+    def capture() -> tuple[Any, Any]:
+        graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):  # PyTorch asks for a few steps there first.
+            for _ in range(3):
+                step()
+        torch.cuda.current_stream().wait_stream(side)
+        with torch.cuda.graph(graph, stream=side):
+            return graph, step()
+
+    def replay() -> Any:
+        graph, result = capture()
+        graph.replay()
+        return result
+
+    return step if device == "cpu" else replay
+
+
 def graphed_pytorch(work: Workload, x: Any, y: Any, device: str) -> Contender:
     """The whole step as one CUDA graph. Unlike ours, it is captured once for all the fits."""
     import torch
 
-    torch.cuda.set_device(device)
     model, x, y = torch_problem(work, x, y, device)
-    optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True, capturable=True)
+    optimizer = torch.optim.Adam(model.parameters(), 1e-3, fused=True, capturable=device != "cpu")
     rows, total = torch.arange(work.batch, device=device), torch.zeros((), device=device)
-    graph, is_captured = torch.cuda.CUDAGraph(), False
 
     def step() -> None:
         optimizer.zero_grad()
@@ -135,36 +157,26 @@ def graphed_pytorch(work: Workload, x: Any, y: Any, device: str) -> Contender:
         optimizer.step()
         total.add_(loss.detach())
 
-    def capture() -> None:
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):  # PyTorch asks for a few steps there first.
-            for _ in range(3):
-                step()
-        torch.cuda.current_stream().wait_stream(side)
-        optimizer.zero_grad()
-        with torch.cuda.graph(graph):
-            step()
+    replay = torch_graph(step, device)
 
     def fit(epochs: int) -> None:
-        nonlocal is_captured
-        if not is_captured:
-            capture()
-            is_captured = True
         for _ in range(epochs):
             total.zero_()
             for batch in torch.randperm(len(x), device=device).split(work.batch):
                 rows.copy_(batch)
-                graph.replay()
+                replay()
             total.item()
 
     return fit, torch.inference_mode()(lambda: model(x[:1]).softmax(dim=1).cpu())
 
 
 def jax_fit(
-    logits: Callable[[Any, Any], Any], start: Any, batch: int, x: Any, y: Any
+    logits: Callable[[Any, Any], Any], start: Any, batch: int, x: Any, y: Any, rate: Any = 1e-3
 ) -> Callable[[int], None]:
-    """Adam on the cross-entropy of `logits(params, x)`, with each epoch as one jitted scan."""
+    """Adam on the cross-entropy of `logits(params, x)`, with each epoch as one jitted scan.
+
+    With a tuple of rates, `start` has a first axis of members.
+    """
     import jax
     import jax.numpy as jnp
 
@@ -173,43 +185,53 @@ def jax_fit(
     def loss(params: Any, x: Any, y: Any) -> Any:
         return -jnp.take_along_axis(jax.nn.log_softmax(logits(params, x)), y[:, None], 1).mean()
 
-    @jax.jit
-    def epoch(state: Any, order: Any, x: Any, y: Any) -> Any:
+    def scan(rate: Any, state: Any, order: Any, x: Any, y: Any) -> Any:
         def step(state: Any, rows: Any) -> Any:
             params, first, second, count = state
             value, gradient = jax.value_and_grad(loss)(params, x[rows], y[rows])
             first = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, first, gradient)
             second = jax.tree.map(lambda v, g: 0.999 * v + 0.001 * g * g, second, gradient)
-            rate = 1e-3 * jnp.sqrt(1 - 0.999**count) / (1 - 0.9**count)
+            scale = rate * jnp.sqrt(1 - 0.999**count) / (1 - 0.9**count)
             params = jax.tree.map(
-                lambda p, m, v: p - rate * m / (jnp.sqrt(v) + 1e-8), params, first, second
+                lambda p, m, v: p - scale * m / (jnp.sqrt(v) + 1e-8), params, first, second
             )
             return (params, first, second, count + 1), value
 
         state, values = jax.lax.scan(step, state, order)
         return state, values.mean()
 
+    if isinstance(rate, tuple):
+        axes = 0, 0, 0, None  # The members share the count of steps.
+        scan, rate = jax.vmap(scan, (0, axes, None, None, None), (axes, 0)), np.float32(rate)
+    epoch = jax.jit(lambda *arguments: scan(rate, *arguments))
+
     def fit(epochs: int) -> None:
         zeros = jax.tree.map(jnp.zeros_like, start)
         state = start, zeros, zeros, jnp.float32(1)
         for _ in range(epochs):
             state, value = epoch(state, rng.permutation(len(x)).reshape(-1, batch), x, y)
-            float(value)
+            np.asarray(value)
 
     return fit
+
+
+def use_jax(device: str) -> None:
+    import jax
+
+    platform, _, index = device.partition(":")
+    jax.config.update("jax_platforms", platform)
+    jax.config.update("jax_default_device", jax.devices()[int(index or 0)])
 
 
 def jax(work: Workload, x: Any, y: Any, device: str) -> Contender:
     import jax
     import jax.numpy as jnp
 
-    platform, _, index = device.partition(":")
-    jax.config.update("jax_platforms", platform)
-    jax.config.update("jax_default_device", jax.devices()[int(index or 0)])
-    jax.config.update("jax_default_matmul_precision", "highest")  # No TF32, as for the others.
+    use_jax(device)
     rng, x, y = np.random.default_rng(0), jnp.asarray(x), jnp.asarray(y)
+    stack = (work.members,) if work.members else ()
     start = [
-        (jnp.asarray(rng.normal(0, (2 / n) ** 0.5, (n, m)), jnp.float32), jnp.zeros(m))
+        (jnp.float32(rng.normal(0, (2 / n) ** 0.5, (*stack, n, m))), jnp.zeros((*stack, m)))
         for n, m in pairwise(work.sizes)
     ]
 
@@ -219,13 +241,12 @@ def jax(work: Workload, x: Any, y: Any, device: str) -> Contender:
         return a @ params[-1][0] + params[-1][1]
 
     predict, row = jax.jit(lambda params, x: jax.nn.softmax(logits(params, x))), x[:1]
-    return jax_fit(logits, start, work.batch, x, y), lambda: np.asarray(predict(start, row))
+    fit = jax_fit(logits, start, work.batch, x, y, work.rate)
+    return fit, lambda: np.asarray(predict(start, row))
 
 
-def floor(work: Workload, x: Any, y: Any, device: str) -> Contender:
-    """The matrix products of the steps, into ready buffers, and nothing else."""
-    from array_api_compat import array_namespace
-
+def step_products(work: Workload, device: str) -> list[tuple[Any, Any, Any]]:
+    """The two factors of each matrix product of a step, and a buffer for its result."""
     import nn_xp as nn
 
     def matrix(*shape: int) -> Any:
@@ -236,29 +257,31 @@ def floor(work: Workload, x: Any, y: Any, device: str) -> Contender:
         a, weights, z = matrix(work.batch, n), matrix(n, m), matrix(work.batch, m)
         products += [(a, weights, z), (a.T, z, matrix(n, m))]
         products += [(z, weights.T, matrix(work.batch, n))] if layer else []
-    matmul = np.matmul if device == "cpu" else array_namespace(z).matmul
+    return products
+
+
+def floor(work: Workload, x: Any, y: Any, device: str) -> Contender:
+    """The matrix products of the steps, into ready buffers, and nothing else."""
+    products = step_products(work, device)
 
     def fit(epochs: int) -> None:
         for _ in range(epochs * work.steps):
             for left, right, out in products:
-                matmul(left, right, out=out)
-        float(z[0, 0])
+                np.matmul(left, right, out=out)
 
     return fit, lambda: None
 
 
-def measure(
-    name: str, work: Workload, device: str = "cpu", timer: Timer = seconds, predictions: int = 300
-) -> dict[str, float]:
+def measure(name: str, work: Workload) -> dict[str, float]:
     x, y = classification(work.steps * work.batch, work.sizes[0], work.sizes[-1])
-    contenders = (ours, plain, sklearn, pytorch, graphed_pytorch, jax, floor)
-    fit, predict = {each.__name__: each for each in contenders}[name](work, x, y, device)
+    contenders = (ours, plain, sklearn, pytorch, jax, floor)
+    fit, predict = {each.__name__: each for each in contenders}[name](work, x, y, "cpu")
     first = seconds(lambda: fit(1))
-    epoch = timer(lambda: fit(work.epochs)) / work.epochs
+    epoch = seconds(lambda: fit(work.epochs)) / work.epochs
     return {
         "step": 1e6 * epoch / work.steps,
         "setup": max(0.0, first - epoch),
-        "predict": 1e6 * statistics.median(seconds(predict) for _ in range(predictions)),
+        "predict": 1e6 * statistics.median(seconds(predict) for _ in range(300)),
         "memory": memory_mb(),
         "data": (x.nbytes + y.nbytes) / 2**20,
     }

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import optax
 from call_cases import Case, Contender, Work, distance
+from contenders import use_jax
 from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import cho_factor, cho_solve
 
-jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_cpu_enable_async_dispatch", False)  # Handing over to a thread takes time.
 
 
@@ -31,8 +31,9 @@ def compiled(function: Callable[..., Any], *arguments: Any) -> Work:
 
 
 class Jax(Contender):
-    def __init__(self, case: Case, precision: str) -> None:
-        super().__init__(case, precision)
+    def __init__(self, case: Case, precision: str, device: str = "cpu") -> None:
+        super().__init__(case, precision, device)
+        use_jax(device)
         is_wide = precision == "float64" or case.call == "numerical_gradient"
         jax.config.update("jax_enable_x64", is_wide)
         self.data = self.layers, self.x, self.y

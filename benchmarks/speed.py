@@ -26,17 +26,18 @@ OURS_ALONE = ["stack", "online"]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--device", default="cpu", help="with a GPU, it runs gpu.py")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--workloads", nargs="+")
     parser.add_argument("--skip", nargs="+", default=[], help="contenders to leave out, by label")
     parser.add_argument("--earlier", help="a checkout of another version, to time as well")
     parser.add_argument("--picture", help="where to save the chart of a step's time")
     options = parser.parse_args()
-    print(hardware())
     if options.device != "cpu":
-        gpu.main(options.device, options.rounds, options.workloads, options.skip)
+        cases = options.workloads or []
+        gpu.main(["--device", options.device, "--skip", *options.skip, "--cases", *cases])
         return
+    print(hardware())
     main_ones = ["tiny", "table", "image", "wide"]
     workloads = options.workloads or [*main_ones, "uneven", "table x10", *OURS_ALONE]
     skipped = options.skip + [EARLIER] * (not options.earlier)
