@@ -1,13 +1,14 @@
 """What a fitted estimator shows. All of it comes from one frozen `predictor_`."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ..backend import Array
+from ..backend import Array, device_named
 from ..checks import require_untracked
 from ..network import MLP
 from ..result import Result
@@ -34,6 +35,7 @@ class Columns(list[dict[str, Any]]):
 
 class Fitted(BaseEstimator, Generic[P]):  # type: ignore[misc]
     predictor_: P
+    device: str | None
     _fitted_on: str | None = None  # The place of the training array.
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -126,4 +128,7 @@ class Fitted(BaseEstimator, Generic[P]):  # type: ignore[misc]
                 f"With array_api_dispatch, {type(self).__name__}.{method}() must use the same "
                 f"namespace as fit: expected {self._fitted_on}, found {table.origin.place}"
             )
+        if self.device and predictor.is_worth_sending(table):
+            with suppress(RuntimeError):  # A model from a GPU predicts on a machine without one.
+                table = predictor.sent(table, device_named(self.device))
         return predictor, table

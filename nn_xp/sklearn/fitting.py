@@ -78,7 +78,7 @@ def fit(
     # The noise of minibatches is far above float32's rounding.
     precision = table.origin.precision if settings.solver in FULL_BATCH else "float32"
     precision = "float64" if settings.solver == "bayesian" else precision
-    inputs = Inputs(model.encoding, table, precision)
+    inputs, own = Inputs(model.encoding, table, precision), None
     # A warm start on far fewer rows would trade good effects for poor ones.
     if Role.EFFECT in model.encoding.roles and 2 * len(used) >= model.encoding.effect_rows:
         tables, own = effects.fit_effects(inputs, goal, train, keys)
@@ -87,7 +87,9 @@ def fit(
         inputs = Inputs(model.encoding, table, precision, own)
     if settings.solver == "bayesian" and goal.cost == "squared_error" and not folds:
         goal = bayesian.without_copies(goal, inputs)
-    job = _Job(settings, inputs, goal, folds, given, is_warm)
+    # The linear models are fitted on the host, so they read the table where it was given.
+    placed = Inputs(model.encoding, _placed_table(settings, model, table), precision, own)
+    job = _Job(settings, placed, goal, folds, given, is_warm)
     if is_warm or not line.suits(model.encoding, goal, members):
         return _with_networks(model, job)
 
@@ -129,11 +131,16 @@ def _objectives(model: Predictor, job: _Job) -> tuple[Objective, Objective | Non
         return objectives.over(folds.train), objectives.over(folds.held), held
     if not given:
         return objectives.over_all(), None, None
-    theirs = Inputs(model.encoding, given.table, inputs.precision)
+    theirs = Inputs(model.encoding, _placed_table(settings, model, given.table), inputs.precision)
     # Each row counts once, by the members in turn.
     used, members = given.goal.used, len(model.result.params)
     held = Held(theirs, given.goal, np.resize(used, (members, -(-len(used) // members))))
     return objectives.over_all(), Objectives(settings, model, theirs, given.goal).over_all(), held
+
+
+def _placed_table(settings: Settings, model: Predictor, table: Table) -> Table:
+    is_sent = model.is_worth_sending(table)
+    return model.sent(table, settings._device_for(table)) if is_sent else table
 
 
 def _placed(objective: Objective, params: Array) -> Array:
@@ -141,7 +148,7 @@ def _placed(objective: Objective, params: Array) -> Array:
 
 
 def fit_one_epoch(settings: Settings, model: P, data: Examples) -> P:
-    inputs = Inputs(model.encoding, data.table, "float32")
+    inputs = Inputs(model.encoding, _placed_table(settings, model, data.table), "float32")
     objective = Objectives(settings, model, inputs, data.goal).over_all()
     start = replace(model.result, params=_placed(objective, model.result.params))
     options = {"seed": model.seed, "progress": bool(settings.verbose)}

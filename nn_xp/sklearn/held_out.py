@@ -16,7 +16,7 @@ from .goal import Goal
 from .noise import HeldOut
 
 P = TypeVar("P", bound=Predictor)
-_MAX_ROWS, _MAX_CELLS, _BLOCK_ROWS = 24_000, 2**23, 1024
+_MAX_ROWS, _MAX_CELLS, _ROW_CELLS = 24_000, 2**23, 1024
 _SHARES = np.linspace(0, 1, 11)
 
 
@@ -40,7 +40,7 @@ class Held(NamedTuple):
         inputs, (rows, members) = self.inputs, self.sample()
         for member in np.unique(members).tolist():
             own = rows[members == member] + member % inputs.copies * inputs.table.length
-            for some in np.array_split(own, -(-len(own) // _BLOCK_ROWS)):
+            for some in np.array_split(own, -(-len(own) * _ROW_CELLS // inputs.block_cells)):
                 yield slice(member, member + 1), inputs.block(inputs.home.move(some))
 
 

@@ -134,7 +134,7 @@ def offsets_of(inputs: Inputs, line: Line) -> Array:
     with home.active():
         members = max(len(line.weights), inputs.copies)
         result = home.empty((members, length, line.weights.shape[-1]))
-        step = max(1, BLOCK_CELLS // (line.weights.shape[1] + members * result.shape[-1]))
+        step = max(1, inputs.block_cells // (line.weights.shape[1] + members * result.shape[-1]))
         for copy in range(inputs.copies):
             own = slice(copy, copy + 1) if inputs.copies > 1 else slice(None)
             for start in range(0, length, step):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, device_named, is_array
+from ..backend import Array, is_array
 from ..data import ArrayData
 from ..objective import Objective
 from ..tables.inputs import Inputs
@@ -34,7 +34,7 @@ class Objectives:
     def __init__(self, settings: Settings, model: Predictor, inputs: Inputs, goal: Goal) -> None:
         x: Any = inputs
         home, device = inputs.home, settings.device
-        target, entries = home if device is None else device_named(device), math.prod(inputs.shape)
+        target, entries = settings._device_for(inputs.table), math.prod(inputs.shape)
         if inputs.is_sparse:  # Levenberg-Marquardt's Jacobians are dense.
             is_kept = settings.solver not in ("lm", "bayesian")
         else:

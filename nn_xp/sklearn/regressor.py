@@ -9,10 +9,11 @@ from sklearn.metrics import r2_score
 
 from .. import costs
 from ..activations import ACTIVATIONS
-from ..backend import HOST, Array
+from ..backend import HOST, Array, precision_of
 from ..checks import as_array, choices, number, require_finite, unexpected
 from ..costs import Cost
 from ..fitting.solvers.bayesian import LIKELIHOODS
+from ..tables.inputs import Inputs
 from ..tables.values import Units, ValuePredictor
 from . import held_out, sensitivity
 from .base import MLPEstimator
@@ -156,7 +157,8 @@ class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignor
             spread = fit_spread(rows, zero, curves, self.loss, model.seed)
         elif not model.result.posterior:
             return replace(model, spread=None, gap_variance=None)
-        of_gaps = sensitivity.gap_variance(model, model.inputs(table), goal)
+        inputs = Inputs(model.encoding, table, precision_of(model.result.params) or "float64")
+        of_gaps = sensitivity.gap_variance(model, inputs, goal)
         return replace(model, spread=spread, gap_variance=of_gaps)
 
     @property

@@ -54,7 +54,8 @@ def gap_variance(model: Predictor, inputs: Inputs, goal: Goal) -> Array:
         unknown = to_numpy(model.unknown(inputs, block)).astype(float).T
         counts, shown = unknown.sum(axis=1, keepdims=True), 0.0
         if model.result.posterior:  # It has one noise level, where a `Spread` learns theirs.
-            squares = (_predicted(model, inputs, block) - goal.matrix(counted)) ** 2
+            params = home.floats(model.result.params)
+            squares = (_predicted(model, inputs, block, params) - goal.matrix(counted)) ** 2
             shown = np.maximum(unknown @ (squares - squares.mean(axis=0)), 0) / counts.clip(1)
     fading = 1 / (1 + (counts * len(rows) / len(counted) / _GAPS_TO_LEARN_FROM) ** 2)
     found = fading * found + (1 - fading) * shown
@@ -63,8 +64,10 @@ def gap_variance(model: Predictor, inputs: Inputs, goal: Goal) -> Array:
     return found
 
 
-def _predicted(model: Predictor, inputs: Inputs, block: Block, without_line: bool = False) -> Array:
-    passed = model.forward(inputs, block, inputs.home.floats(model.result.params))
+def _predicted(
+    model: Predictor, inputs: Inputs, block: Block, params: Array, without_line: bool = False
+) -> Array:
+    passed = model.forward(inputs, block, params)
     found, output = model.outputs(passed), model.result.net.output
     if model.line and without_line:
         work = NoBuffers(inputs.home, (), 0)  # `found` lies in the buffers of the other.
@@ -76,6 +79,7 @@ def _square_changes(
     model: Predictor, inputs: Inputs, block: Block, changed: Iterable[Block], without_line: bool
 ) -> Array:
     """The predictions' mean square change from `block` to each of `changed`."""
-    usual = _predicted(model, inputs, block, without_line)
-    others = (_predicted(model, inputs, each, without_line) for each in changed)
+    params = inputs.home.floats(model.result.params)
+    usual = _predicted(model, inputs, block, params, without_line)
+    others = (_predicted(model, inputs, each, params, without_line) for each in changed)
     return np.array([np.mean((each - usual) ** 2, axis=0) for each in others])

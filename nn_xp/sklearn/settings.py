@@ -9,9 +9,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..activations import Activation
+from ..backend import Device, device_named
 from ..checks import choices, number, unexpected, whole_number
 from ..fitting.solvers import LBFGS, ConjugateGradient, LevenbergMarquardt, Rprop, Solver
 from ..tables.encoding import KINDS
+from ..tables.schema import Table
 
 T = TypeVar("T")
 
@@ -70,7 +72,8 @@ categorical_features: The columns whose numbers are codes, as names, places or a
     and categorical types are found without it.
 warm_start: Whether the next `fit` starts from the weights, at a tenth of the default rate. It
     keeps the scaling and the levels, and keeps the weights if no epoch validates better.
-device: A GPU to train on, such as "cuda". By default, where `X` is.
+device: A GPU to train on, such as "cuda", which also predicts large tables where it is usable.
+    By default, where `X` is.
 random_state: An integer or a `RandomState`, which fixes the whole fit.
 verbose: Whether to show a progress bar.
 """
@@ -140,6 +143,9 @@ class Settings:
         number("validation_fraction", self.validation_fraction, below=1, positive=True)
         if self.early_stopping not in (None, True, False):
             raise unexpected("early_stopping", "True, False or None", repr(self.early_stopping))
+
+    def _device_for(self, table: Table) -> Device:
+        return table.home if self.device is None else device_named(self.device)
 
     def _declared(self, names: list[Any] | None, width: int) -> set[int]:
         """The columns that `categorical_features` names, by their places."""

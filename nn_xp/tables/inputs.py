@@ -1,12 +1,13 @@
 """Apply an encoding to a table, and carry derivatives back through it."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..activations import positive
-from ..backend import Array, Device, SparseRows, is_array, to_numpy
+from ..backend import Array, Device, Kernel, Namespace, SparseRows, eager_engine, is_array, to_numpy
 from ..data import LazyRows
 from .encoding import SOFT_LIMIT, Encoding, sparse_terms
 from .numbers import BLOCK_CELLS, FAR, dense
@@ -24,6 +25,37 @@ class Block(NamedTuple):
     wide: Array = None  # The sparse block, if the table itself is dense.
 
 
+def _scaled(
+    xp: Namespace, is_clipped: bool, z: Array, gaps: Array, centre: Array, scale: Array
+) -> tuple[Array, Array]:
+    z -= centre
+    z /= scale
+    gaps = xp.isnan(z)
+    z = xp.where(gaps, 0.0, z)
+    return xp.clip(z, -FAR, FAR) if is_clipped else z, gaps
+
+
+def _squeeze(xp: Namespace, is_robust: bool, z: Array) -> Array:
+    """What the soft clip divides by."""
+    return xp.sqrt(1 + z * z / SOFT_LIMIT**2) if is_robust else 1.0
+
+
+def _soft_clip(xp: Namespace, is_robust: bool, out: Array, z: Array) -> tuple[Array]:
+    return (z / _squeeze(xp, is_robust, z),)
+
+
+def _ramps(z: Array, start: Array, steepness: Array) -> Array:
+    z -= start
+    z *= steepness
+    return z
+
+
+def _pieces(xp: Namespace, z: Array, start: Array, steepness: Array, zero: Array) -> tuple[Array]:
+    pieces = xp.clip(_ramps(z, start, steepness), 0.0, 1.0)
+    pieces -= zero
+    return (pieces,)
+
+
 class Inputs(LazyRows):
     """A table as a network's inputs, computed a block of rows at a time.
 
@@ -34,6 +66,7 @@ class Inputs(LazyRows):
     def __init__(self, encoding: Encoding, table: Table, precision: str, own: Array = None) -> None:
         self.encoding, self.table, self.precision = encoding, table, precision
         self.device = self.home = home = table.home.at(precision)
+        self.block_cells = BLOCK_CELLS if home.on_host else home.block_size
         self.copies = 1 if own is None else len(own)
         self.shape = (self.copies * table.length, len(encoding.roles))
         self._numbers, self.terms = table.numbers, list(table.terms)
@@ -44,7 +77,7 @@ class Inputs(LazyRows):
             self.terms += [sparse_terms(self._sparse)] if encoding.effects else []
         self._own = None if own is None else own.reshape(self.shape[0], -1)
 
-        scaling = encoding.scaling
+        scaling, self._is_robust = encoding.scaling, encoding.kind == "robust"
         self._centre, self._scale = home.move(scaling.centre), home.move(scaling.scale)
         self.low, self.high = home.floats(scaling.low), home.floats(scaling.high)
         self._piece_column = home.move(scaling.piece_column)
@@ -61,7 +94,7 @@ class Inputs(LazyRows):
     def blocks(self, width: int = 0) -> Iterator[slice]:
         """Slices of the rows, for work that takes `width` more entries for each."""
         width += self.shape[1] - len(self.encoding.sparse_column) * self.is_sparse
-        step = max(1, BLOCK_CELLS // max(width, 1))
+        step = max(1, self.block_cells // max(width, 1))
         return (slice(i, min(i + step, self.shape[0])) for i in range(0, self.shape[0], step))
 
     def block(self, rows: Array | slice) -> Block:
@@ -75,14 +108,13 @@ class Inputs(LazyRows):
             wide = xp.take(z, home.move(encoding.sparse_column), axis=1)
             wide = home.floats(encoding.sparse_entries(double, wide, encoding.sparse_scale))
             z = xp.take(z, home.move(encoding.dense_column), axis=1)
-        z -= self._centre
-        z /= self._scale
-        gaps = xp.isnan(z)
-        z = xp.where(gaps, 0.0, z)
-        z = home.floats(xp.clip(z, -FAR, FAR) if encoding.kind else z)
+        scaled = self._fused(_scaled, encoding.kind is not None)
+        z, gaps = scaled(z, home.empty(z.shape, "bool"), self._centre, self._scale)
+        z = home.floats(z)
         others = [home.floats(xp.take(gaps, self._gap_column, axis=1))]
-        if self.terms:
-            others += map(home.floats, self._of_terms(_on_host(rows), _on_host(given)))
+        if self.terms:  # Flags travel as bytes.
+            parts = self._of_terms(_on_host(rows), _on_host(given))
+            others += [home.floats(home.move(part)) for part in parts]
         if wide is not None and encoding.effects:
             others.append(home.matmul(wide, home.floats(encoding.effects[-1])))
         return Block(rows, z, gaps, self._within_range(z), others, wide)
@@ -95,34 +127,29 @@ class Inputs(LazyRows):
         effects = zip(taken, encoding.effects, strict=False)
         return [*flags, *(each.times(table) for each, table in effects if table.shape[1])]
 
+    def _fused(self, function: Kernel, *constants: bool) -> Kernel:
+        """As `Workspace.fuse`. A GPU would compile a kernel for each operation in `function`."""
+        if self.home.on_host:
+            return partial(function, self.home.xp, *constants)
+        return eager_engine(self.home).fuse(function, *constants)
+
     def _within_range(self, z: Array) -> Array:
-        if self.encoding.kind != "robust":
+        if not self._is_robust:
             return z
         return self.home.xp.minimum(self.home.xp.maximum(z, self.low), self.high)
 
-    def _squeeze(self, z: Array) -> Array:
-        """What the soft clip divides by."""
-        is_robust = self.encoding.kind == "robust"
-        return self.home.xp.sqrt(1 + z * z / SOFT_LIMIT**2) if is_robust else 1.0
-
-    def _ramps(self, z: Array) -> Array:
-        ramps = self.home.xp.take(z, self._piece_column, axis=1)
-        ramps -= self._start
-        ramps *= self._steepness
-        return ramps
-
-    def _of_numbers(self, held: Array) -> list[Array]:
-        pieces = self.home.xp.clip(self._ramps(held), 0.0, 1.0)
-        pieces -= self._at_centre
-        return [held / self._squeeze(held), pieces]
+    def _clipped(self, held: Array) -> Array:
+        return self._fused(_soft_clip, self._is_robust)(self.home.empty(held.shape), held)[0]
 
     def plain(self, block: Block) -> Array:
         """The inputs without the pieces and the sparse block."""
-        return self.home.xp.concat([block.held / self._squeeze(block.held), *block.others], axis=1)
+        return self.home.xp.concat([self._clipped(block.held), *block.others], axis=1)
 
     def _dense(self, block: Block) -> Array:
-        wide = [] if block.wide is None else [block.wide]
-        return self.home.xp.concat([*self._of_numbers(block.held), *block.others, *wide], axis=1)
+        xp, wide = self.home.xp, [] if block.wide is None else [block.wide]
+        taken = xp.take(block.held, self._piece_column, axis=1)
+        (pieces,) = self._fused(_pieces)(taken, self._start, self._steepness, self._at_centre)
+        return xp.concat([self._clipped(block.held), pieces, *block.others, *wide], axis=1)
 
     def _csr(self, block: Block) -> Any:
         from scipy import sparse
@@ -185,7 +212,7 @@ class Inputs(LazyRows):
         """The ends between which slopes are taken. They lie on one side of the range's edge."""
         xp, z = self.home.xp, block.z
         # Far out, rows are few.
-        reach = self.encoding.window * self._squeeze(z) ** 2
+        reach = self.encoding.window * _squeeze(xp, self._is_robust, z) ** 2
         lower, upper = self._within_range(z - reach), self._within_range(z + reach)
         is_inside = (z == block.held) & (upper > lower)
         beyond = xp.where(z < block.held, z - reach, z)
@@ -197,10 +224,11 @@ class Inputs(LazyRows):
         `by_z` is what the scaled numbers give apart from the inputs.
         """
         home, xp, encoding, z = self.home, self.home.xp, self.encoding, block.z
-        count, ramps = z.shape[1], self._ramps(z)
+        count, taken = z.shape[1], xp.take(z, self._piece_column, axis=1)
+        ramps = _ramps(taken, self._start, self._steepness)
         within = (1 - positive(xp, -ramps)) * positive(xp, 1 - ramps) * self._steepness
         by_pieces = by_inputs[..., count : count + ramps.shape[1]] * within[:, None, :]
-        own = home.floats(z == block.held) / self._squeeze(z) ** 3
+        own = home.floats(z == block.held) / _squeeze(xp, self._is_robust, z) ** 3
         by_z = by_z + by_inputs[..., :count] * own[:, None, :]
         if ramps.shape[1]:
             by_z += home.matmul(by_pieces, home.one_hot(self._piece_column, count))

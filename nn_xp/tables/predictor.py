@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backend import Array, precision_of
+from ..backend import Array, Device, precision_of
 from ..checks import require_untracked
 from ..outputs import outputs
 from ..posterior import Posterior
@@ -18,6 +18,9 @@ from .inputs import Block, Inputs
 from .ports import feed
 from .schema import Schema, Table
 from .sources import Source, source_of
+
+# Rows times parameters. For less, a GPU's copies, launches and first compilation do not pay.
+_WORK_FOR_A_GPU = 2**30
 
 
 class Rows(NamedTuple):
@@ -67,6 +70,17 @@ class Predictor:
         with table.home.active():
             require_finite_numbers(self.schema, table, allow_gaps=self.encoding.kind is not None)
         return table
+
+    def is_worth_sending(self, table: Table) -> bool:
+        """Whether a table on the host is one that a GPU would encode and predict sooner."""
+        is_large = table.length * self.result.params.size >= _WORK_FOR_A_GPU
+        return is_large and isinstance(table.numbers, np.ndarray) and table.numbers.itemsize <= 8
+
+    def sent(self, table: Table, device: Device) -> Table:
+        """The table with its numbers on a GPU that has room. Results still go to its origin."""
+        cells = table.length * (table.numbers.shape[1] + self.result.net.n_outputs)
+        has_room = device.has_room_for(8 * (cells + device.block_size))
+        return table._replace(numbers=device.move(table.numbers)) if has_room else table
 
     def inputs(self, X: Any) -> Inputs:
         require_untracked("X", X)
