@@ -5,7 +5,7 @@ And nothing that a network trains on may have been learnt from the rows that it 
 network gets effects from its own rows, cross-fitted within those.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -20,7 +20,7 @@ from ..tables.inputs import Inputs
 from ..tables.numbers import BLOCK_CELLS
 from ..tables.words import Terms
 from .goal import Goal
-from .line import DesignColumns, blank_line, design_of
+from .line import DesignColumns, blank_line, designs_of
 from .ridge import effective, fit_ridge
 
 MAX_OUTPUTS = 24
@@ -47,15 +47,20 @@ def _response(goal: Goal) -> Array:
     return y / np.sqrt(max(y[used].var(axis=0).mean(), 1e-12))
 
 
-def _unexplained(inputs: Inputs, response: Array, goal: Goal, rows: Array) -> Array:
+def _unexplained(
+    designs: Callable[[Array], Array],
+    columns: DesignColumns,
+    response: Array,
+    goal: Goal,
+    rows: Array,
+) -> Array:
     """What a line in the other columns leaves of the response, on `rows`."""
-    line, columns = blank_line(inputs), DesignColumns(inputs, with_effects=False)
     some, used = columns.sample(rows), columns.used
-    design, y = design_of(inputs, line, some)[:, used], response[some]
+    design, y = designs(some)[:, used], response[some]
     start, least = y.mean(axis=0), columns.least_scale[used]
     fit = fit_ridge(design, y, goal.weights_of(some), _SQUARED_ERROR, start, least).weights
     parts = np.array_split(rows, min(len(rows), 1 + len(rows) * len(used) // BLOCK_CELLS))
-    explained = [design_of(inputs, line, part)[:, used] @ fit[1:] for part in parts]
+    explained = [designs(part)[:, used] @ fit[1:] for part in parts]
     return response[rows] - fit[0] - np.concat(explained)
 
 
@@ -137,8 +142,13 @@ def fit_effects(
     inner = (keys * 7919 * folds).astype(np.int64) % folds
     own = np.zeros((len(train), len(response), len(blocks), response.shape[1]), np.float32)
     means = [np.zeros_like(tables[index]) for index in wanted]
+    designs = designs_of(inputs, blank_line(inputs))
+    columns = DesignColumns(inputs, with_effects=False)
     for member, rows in enumerate(train):
-        y, w = _unexplained(inputs, response, goal, rows), effective(goal.weights_of(rows))
+        y, w = (
+            _unexplained(designs, columns, response, goal, rows),
+            effective(goal.weights_of(rows)),
+        )
         strengths = {
             place: _strength_of_levels(x[rows], y, w)
             if np.diff(x.indptr).max() <= 1 and (x.data == 1).all()

@@ -5,7 +5,8 @@ slopes that prove straight, and the whole line is blended in afterwards, as far 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,14 @@ def design_of(inputs: Inputs, line: Line, rows: Array) -> Array:
         return np.concat([to_numpy(line.design(inputs, block)) for block in blocks], dtype=float)
 
 
+def designs_of(inputs: Inputs, line: Line) -> Callable[[Array], Array]:
+    """`design_of` for one member's rows after another's. A design that they share is made once."""
+    width = len(line.low) + int(inputs.encoding.is_plain.sum())
+    if inputs.copies > 1 or inputs.shape[0] > min(_MAX_ROWS, _MAX_CELLS / max(width, 1)):
+        return partial(design_of, inputs, line)
+    return partial(np.take, design_of(inputs, line, np.arange(inputs.shape[0])), axis=0)
+
+
 class DesignColumns:
     """Which columns of a line's design are used, and how."""
 
@@ -82,14 +91,15 @@ def fit_lines(
         DesignColumns(inputs, with_effects=True),
         len(is_trend),
     )
+    designs = designs_of(inputs, blank)
     if columns.is_heavy.any():
         # Wild cells must not be followed. There may be only one, so all rows decide for everyone.
         rows = columns.sample(goal.used)
-        scores = _fit(design_of(inputs, blank, rows), goal, rows, columns, l2).scores
+        scores = _fit(designs(rows), goal, rows, columns, l2).scores
         columns.used[:count] &= ~columns.is_heavy | (scores[:count] > _CERTAIN)
     straight, whole, is_kept = [], [], []
     for member, rows in enumerate(map(columns.sample, train)):
-        design = design_of(inputs, blank, rows + member % inputs.copies * inputs.table.length)
+        design = designs(rows + member % inputs.copies * inputs.table.length)
         fit = _fit(design, goal, rows, columns, l2)
         is_kept.append(_are_straight(design, fit, is_trend))
         kept = np.concat([is_kept[-1], is_kept[-1], np.zeros(design.shape[1] - 2 * count, bool)])
