@@ -4,17 +4,7 @@ A `Device` is where arrays are. An `Engine` runs a pass there: eagerly, or recor
 `Workspace` holds one run's buffers and kernels. A `Pass` runs a function over any number of rows.
 """
 
-from .device import (
-    Array,
-    Cholesky,
-    Device,
-    Namespace,
-    Pair,
-    Shape,
-    precision_of,
-    row_blocks,
-    to_numpy,
-)
+from .device import Array, Cholesky, Device, Namespace, Shape, precision_of, row_blocks, to_numpy
 from .engine import Engine, Kernel, NotFinite, Replay, add, are_built_in, multiply
 from .engines import eager_engine, fastest_engine
 from .host import HOST
@@ -43,7 +33,6 @@ __all__ = [
     "Namespace",
     "NoBuffers",
     "NotFinite",
-    "Pair",
     "Pass",
     "Replay",
     "Shape",

@@ -213,7 +213,10 @@ class Device:
         return None
 
     def add_scaled(self, a: Array, factor: Array, b: Array) -> Array:
-        return a + factor * b
+        """`a + factor * b`, for `a` and `b` of one shape."""
+        scaled = factor * b
+        scaled += a
+        return scaled
 
     def row_max(self, a: Array) -> Array:
         return self.xp.max(a, axis=-1, keepdims=True)
@@ -241,8 +244,9 @@ class Device:
 
         The arrays are in this float type, and each result is a number or a vector.
         """
-        found = *map(self.matrix_sum, sums), *(self.row_dot(a, b)[..., 0] for a, b in dots)
-        return list(map(to_numpy, (*found, *map(self.peak, peaks))))
+        found = [*map(self.matrix_sum, sums), *[self.row_dot(a, b)[..., 0] for a, b in dots]]
+        found += map(self.peak, peaks)
+        return found if self.xp is np else list(map(to_numpy, found))
 
     def extremes(self, a: Array) -> tuple[float, float]:
         return float(self.xp.min(a)), float(self.xp.max(a))

@@ -8,16 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import (
-    HOST,
-    Array,
-    Device,
-    Namespace,
-    Workspace,
-    eager_engine,
-    fastest_engine,
-    to_numpy,
-)
+from ..backend import HOST, Array, Device, Namespace, Workspace, eager_engine, fastest_engine
 from ..checks import require_members, unexpected
 from ..data import StreamData
 from ..dropout import random_odd
@@ -183,13 +174,13 @@ class Epochs:
         saved = step.saved()
         if not device.on_host:  # The host draws the next order while the GPU is still at work.
             self._next_spans = self._spans(done + 1)
-        loss, is_finite = self._loss_and_finiteness(saved)
+        loss, size = self._loss_and_size(saved)
         if self.rates.schedules:
             comm.agree({"the schedule's rates": self.rates.epoch_sum})
             if done and not self.rates.epoch_sum:  # A warm-up starts at 0.
                 warnings.warn(_SPENT_SCHEDULE, stacklevel=5)
-        if self.is_search or not (is_finite & (abs(loss) <= self.ceiling)).all():
-            saved, loss = self._without_divergence(saved, loss, is_finite, done)
+        if self.is_search or not (size.max() if self.stack else size) <= self.ceiling:
+            saved, loss = self._without_divergence(saved, loss, size, done)
         for name in saved.keys() - {"moments"}:
             saved[name] = self.trainable.keeping(saved[name], self.initial)
         state = {"method": self.name, "steps": self.count} | saved
@@ -197,13 +188,15 @@ class Epochs:
             state["attributes"] = step.updater.attributes
         return Iteration(saved.get("average", saved["params"]), loss, state)
 
-    def _loss_and_finiteness(self, saved: Tree) -> tuple[Array, Array]:
-        """For each member, the epoch's loss and whether its state is finite, in one wait."""
+    def _loss_and_size(self, saved: Tree) -> tuple[Array, Array]:
+        """Each member's loss, and its size, which is NaN unless its state is finite. One wait."""
         device, (factor, pairs) = self.device, self.evaluator.penalty_terms(saved["params"])
-        moments = [device.xp.reshape(a, (*self.stack, -1)) for a in saved["moments"].values()]
-        cost, *found = self.step.accumulator.take(pairs, [saved["params"], *moments])
+        arrays, shape = [saved["params"], *saved["moments"].values()], (*self.stack, -1)
+        rows = [a if a.ndim == len(shape) else device.xp.reshape(a, shape) for a in arrays]
+        cost, *found = self.step.accumulator.take(pairs, rows)
         loss = self.objective.comm.sum(HOST, cost)[0] / self.objective.data.whole.rows
-        return loss + factor * found.pop(0) if pairs else loss, np.isfinite(found).all(axis=0)
+        loss = loss + factor * found.pop(0) if pairs else loss
+        return loss, abs(loss) + sum(0 * peak for peak in found)
 
     def finish(self, result: Result) -> Result:
         return replace(result, engine=self.step.work.engine.name)
@@ -218,10 +211,10 @@ class Epochs:
                 (moments[name],) = flush(moment, threshold)
 
     def _without_divergence(
-        self, saved: Tree, loss: Array, is_finite: Array, done: int
+        self, saved: Tree, loss: Array, size: Array, done: int
     ) -> tuple[Tree, Array]:
         """The epoch's state and loss. In a search, members that diverged are rolled back."""
-        diverged = self.diverged | self._has_diverged(loss, is_finite)
+        diverged = self.diverged | self._has_diverged(size)
         if diverged.all() or (diverged.any() and not self.is_search):
             steps = self.batches.steps
             worst, rate = np.abs(loss).max(), self.rates.at(done, range(steps - 1, steps)).min()
@@ -239,11 +232,10 @@ class Epochs:
         self.diverged, self.stable = diverged, dict(saved) if self.is_search else {}
         return saved, loss
 
-    def _has_diverged(self, loss: Array, is_finite: Array) -> Array:
+    def _has_diverged(self, size: Array) -> Array:
         """For each member."""
-        size = np.where(is_finite, np.abs(loss), np.inf)
         if np.any(np.isfinite(size) & (size > self.ceiling) & ~self.diverged):
-            initial = np.abs(to_numpy(self.evaluator.value(self.initial))).max()
+            initial = np.abs(HOST.floats(self.evaluator.value(self.initial))).max()
             self.ceiling = _BLOW_UP * max(1.0, float(initial))
         return ~(np.isfinite(size) & (size <= self.ceiling))
 

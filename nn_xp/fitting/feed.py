@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, Device, Engine, Pair, Shape, SparseRows, Workspace, add, to_numpy
+from ..backend import Array, Device, Engine, Shape, SparseRows, Workspace, add, to_numpy
 from ..data import ArrayData, Batch, Data, LazyRows
 from ..objective import Objective
 from .batches import Span
@@ -182,7 +182,7 @@ class LossAccumulator:
             self.add_sum(self._device.matrix_sum(self._terms))
             self._terms[...], self._pending = 0, 0
 
-    def take(self, dots: Sequence[Pair] = (), peaks: Sequence[Array] = ()) -> list[Array]:
+    def take(self, dots: Sequence[Any] = (), peaks: Sequence[Array] = ()) -> list[Array]:
         """The sum for each member, fetched with these others. It then starts again from 0."""
         found = self._device.fetch([] if self._terms is None else [self._terms], dots, peaks)
         total = np.zeros(self._stack) if self._total is None else to_numpy(self._total)

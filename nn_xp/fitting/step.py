@@ -78,7 +78,7 @@ class Step:
     ) -> None:
         net, params = objective.net, start["params"]
         stack = tuple(params.shape[:-1])
-        self.recipe, self.decay = recipe, objective.decay(engine)
+        self.recipe, self.decay = recipe, objective.decay(engine.constant)
         self._loss = BatchLoss(net, objective.loss)
         rows = min(batches.largest, objective.chunk_rows(engine.device, stack))
         self.work = Workspace(engine.device, stack, rows, engine)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..backend import Array, Device, Engine, Pair, Pass, SparseRows, Workspace, eager_engine
+from ..backend import Array, Device, Pass, SparseRows, Workspace
 from ..backprop import Tape, forward
 from ..communicator import Communicator
 from ..costs import AnyCost, constant_of
@@ -51,14 +51,14 @@ class Terms:
         """The weight of each parameter's square in the penalty, as a NumPy vector."""
         return np.concat([layer.penalised(self.penalize_bias) for layer in self.net.leaves])
 
-    def decay(self, engine: Engine) -> Array:
-        """The penalty's gradient is `decay * params`: None, a float, or an array of `engine`."""
+    def decay(self, place: Callable[[Array], Array]) -> Array:
+        """The penalty's gradient is `decay * params`: None, a float, or what `place` returns."""
         weight = self.data.whole.weight
         if not self.l2:
             return None
         if self.penalize_bias and np.ndim(weight) == 0 and not isinstance(self.l2, tuple):
             return self.l2 / weight
-        return engine.constant(np.divide(self.l2, weight)[..., None] * self.penalised())
+        return place(np.divide(self.l2, weight)[..., None] * self.penalised())
 
     def chunk_rows(self, device: Device, stack: tuple[int, ...]) -> int:
         """The most rows in one pass."""
@@ -71,7 +71,7 @@ class Evaluator:
 
     def __init__(self, terms: Terms, device: Device, stack: tuple[int, ...] = ()) -> None:
         self.net, self.cost, self.data, self.comm = terms.net, terms.cost, terms.data, terms.comm
-        self.device, self.stack, self.decay = device, stack, terms.decay(eager_engine(device))
+        self.device, self.stack, self.decay = device, stack, terms.decay(device.send)
         self.rows = max(1, min(terms.chunk_rows(device, stack), terms.data.largest_part))
         self._only_chunk: list[Batch] = []
 
@@ -127,7 +127,7 @@ class Evaluator:
         """Sums over this process's rows, as means over all rows."""
         return [total / self.data.whole.rows for total in self.comm.sum(self.device, *totals)]
 
-    def penalty_terms(self, params: Array) -> tuple[float, list[Pair]]:
+    def penalty_terms(self, params: Array) -> tuple[float, list[tuple[Array, Array]]]:
         """The penalty is the factor times the `row_dot` of the pair, if there is one."""
         if self.decay is None:
             return 0.0, []

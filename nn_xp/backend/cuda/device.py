@@ -163,7 +163,16 @@ class CuPyDevice(GpuDevice, InPlaceDevice):
 
     def cholesky(self, matrix: Array, shift: Array, out: Array = None) -> Cholesky | None:
         with cupyx.errstate(linalg="raise"):
-            return super().cholesky(matrix, shift)
+            found = super().cholesky(matrix, shift)
+        return found and _Cholesky(self, found._lower)
+
+
+class _Cholesky(Cholesky):
+    def solve(self, vector: Array) -> Array:
+        from cupyx.scipy.linalg import solve_triangular  # It is slow to import.
+
+        upper = self._lower.T  # It is in Fortran order, which cuBLAS takes with no copy.
+        return solve_triangular(upper, solve_triangular(upper, vector, "T"), overwrite_b=True)
 
 
 @cache

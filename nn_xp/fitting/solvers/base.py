@@ -3,11 +3,12 @@
 import copy
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
-from ...backend import Array, Device, to_numpy
+from ...backend import Array, Device
 from ...objective import Evaluator, Function, Objective, backpropagation
 from ...result import Stop
 from ..states import Tree, from_tree
@@ -22,6 +23,7 @@ class Point(NamedTuple):
     loss: float  # Infinite wherever the loss or the gradient is not finite.
     gradient: Array
     steepest: float  # The size of the gradient's largest entry.
+    slopes: Sequence[float] = ()  # Those that `Problem.at` was asked for.
 
 
 class Problem:
@@ -35,7 +37,8 @@ class Problem:
     ) -> None:
         self.objective, self.device = objective, device
         self.trainable, self.start, self._scale = trainable, start, None
-        self._is_numpy = device.on_host and device.in_place
+        self.is_numpy = device.on_host and device.in_place
+        self._backpropagates = getattr(objective, "gradient_function", None) is backpropagation
         self._most_uncut = _MOST_ENTRIES if trainable.count <= _MOST_COLUMNS else 0
 
     @cached_property
@@ -63,14 +66,33 @@ class Problem:
     def _scaled(self, vector: Array) -> Array:
         return vector if self._scale is None else vector * self._scale
 
-    def at(self, params: Array) -> Point:
-        loss, gradient = self._value_and_gradient(self.whole(params))
-        gradient = self._scaled(self.trainable.part(gradient))
-        loss, sizes = float(loss), abs(gradient)
-        # NumPy's `argmax` finds a NaN too, and takes a third of the time of its `max`.
-        steepest = float(sizes[sizes.argmax()] if self._is_numpy else self.device.xp.max(sizes))
+    def at(self, params: Array, direction: Array = None, other: Array = None) -> Point:
+        """Its `slopes` are along `direction`: the gradient's, and but for NumPy the `other`'s."""
+        if self.is_numpy:
+            loss, gradient = self._value_and_gradient(self.whole(params))
+            gradient = self._scaled(self.trainable.part(gradient))
+            steepest = self.device.peak(gradient)
+            slopes = [] if direction is None else [self.dot(gradient, direction)]
+        else:
+            loss, gradient, (*slopes, steepest) = self._fetched(params, direction, other)
+        loss, steepest = float(loss), float(steepest)
         is_finite = math.isfinite(loss) and math.isfinite(steepest)
-        return Point(params, loss if is_finite else math.inf, gradient, steepest)
+        return Point(params, loss if is_finite else math.inf, gradient, steepest, slopes)
+
+    def _fetched(self, params: Array, direction: Array, other: Array) -> tuple[Array, ...]:
+        """The loss, the gradient, and its slopes and its peak, for one wait on a GPU."""
+        whole, is_total = self.whole(params), self._backpropagates
+        evaluate = self.evaluator.total_and_gradient if is_total else self._value_and_gradient
+        loss, gradient = evaluate(whole)
+        gradient = self._scaled(self.trainable.part(gradient))
+        dots = [(a, direction) for a in (gradient, other) if not (a is None or direction is None)]
+        if not is_total:
+            return loss, gradient, map(float, self.device.fetch((), dots, [gradient]))
+        # The host takes the mean and adds the penalty, which saves three launches.
+        factor, pairs = self.evaluator.penalty_terms(whole)
+        total, *found = self.device.fetch([loss], pairs + dots, [gradient])
+        loss = total / self.evaluator.data.whole.rows + (factor * found.pop(0) if pairs else 0)
+        return loss, gradient, map(float, found)
 
     def _value_and_gradient(self, params: Array) -> tuple[Array, Array]:
         objective = self.objective
@@ -79,25 +101,31 @@ class Problem:
                 with suppress(FloatingPointError):  # As a network raises, for a step too far.
                     return objective.value_and_gradient(params)
             return math.inf, params
-        if objective.gradient_function is backpropagation:
+        if self._backpropagates:
             return self.evaluator.value_and_gradient(params)
         loss = self.evaluator.value(params)
         return loss, objective.gradient(params) if math.isfinite(float(loss)) else params
 
     def dot(self, vectors: Array, vector: Array) -> Any:
         """`vectors @ vector` on the host: a float for one vector, and an array for rows of them."""
-        if not self._is_numpy:
-            total = to_numpy(self.device.row_dot(vectors, vector)[..., 0])
+        if not self.is_numpy:
+            (total,) = self.device.fetch(dots=[(vectors, vector)])
         elif vectors.size > self._most_uncut:
             total = sum(vectors[..., block] @ vector[block] for block in _blocks(vectors))
         else:  # A call of NumPy's `dot` takes half as long as one of `@`.
             total = vectors.dot(vector)
         return total if vectors.ndim > 1 else float(total)
 
+    def dots(self, first: tuple[Array, Array], second: tuple[Array, Array]) -> Sequence[Any]:
+        """Two of those, for one wait on a GPU."""
+        if self.is_numpy:
+            return self.dot(*first), self.dot(*second)
+        return [a if a.ndim else float(a) for a in self.device.fetch(dots=[first, second])]
+
     def mixture(self, weights: Array, vectors: Array) -> Array:
         """`weights @ vectors`, for weights on the host."""
-        if not self._is_numpy:
-            return self.device.matmul(self.device.move(weights[None, :]), vectors)[0, :]
+        if not self.is_numpy:
+            return self.device.matmul(self.device.send(weights[None, :]), vectors)[0, :]
         if vectors.size > self._most_uncut:
             return self.device.xp.concat([weights @ vectors[:, each] for each in _blocks(vectors)])
         return weights.dot(vectors)

@@ -37,9 +37,11 @@ class ConjugateGradient(Solver):
         self, problem: Problem, point: Point, state: State | None
     ) -> tuple[Point, State] | None:
         gradient, found, dot = point.gradient, None, problem.dot
-        if state and (square := dot(state.gradient, state.gradient)):
-            beta = max(0.0, dot(gradient, gradient - state.gradient) / square)
-            direction = beta * state.direction - gradient
+        if state:
+            old = state.gradient
+            square, change = problem.dots((old, old), (gradient, gradient - old))
+        if state and square:
+            direction = max(0.0, change / square) * state.direction - gradient
             slope = dot(gradient, direction)
             if slope < 0:  # The first trial expects the same gain as the last step had.
                 found = line_search(problem, point, direction, state.gain / slope, _FLATNESS)

@@ -21,11 +21,12 @@ def damped_step(
     variances = variances + device.zeros(gradient.shape)
     decay = 0.0 if evaluator.decay is None else evaluator.decay
     ridge = variances * (decay if isinstance(decay, float) else part(decay))
-    if not math.isfinite(largest := device.extremes(space.diagonal * variances + ridge)[1] or 1.0):
+    peaks = space.diagonal * variances + ridge, ridge, ridge - ridge[0]
+    largest, most, spread = map(float, device.fetch(peaks=peaks))
+    if not math.isfinite(largest := largest or 1.0):
         return None
     # A penalty that is a multiple of the damping joins it, and one kernel matrix serves all trials.
-    least, most = device.extremes(ridge)
-    is_uniform = most - least <= 8 * device.eps * most
+    is_uniform = spread <= 8 * device.eps * most
     damping = max(damping or 0.1 * largest, device.eps * largest)
     for _ in range(_MAX_TRIALS):
         strength = most + damping
@@ -37,8 +38,8 @@ def damped_step(
             if 0 <= promised <= problem.resolution(point.loss):
                 return None
             # What the linear model did not foresee a little way along is corrected in advance.
-            probe = problem.whole(point.params + _PROBE * move)
-            foreseen = gradient - _PROBE * (gradient + restraint)
+            probe = problem.whole(device.add_scaled(point.params, _PROBE, move))
+            foreseen = device.add_scaled(gradient, -_PROBE, gradient + restraint)
             surprise = part(frozen_gradient(evaluator, whole, probe)) - foreseen
             for each in move + space.solve(surprise / -(_PROBE**2)), move:
                 if (new := problem.at(point.params + each)).loss < point.loss:

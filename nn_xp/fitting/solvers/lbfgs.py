@@ -16,7 +16,7 @@ from .base import Point, Problem, Solver
 from .line_search import line_search, steepest_descent
 
 _FLATNESS = 0.9
-_FIRST_ROOM = 64  # Rows, which take no memory until they are written.
+_FIRST_ROOM = 64  # Rows, which take no memory on the host until they are written.
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,8 @@ def _direction(problem: Problem, state: State, point: Point) -> Array:
     weights = np.empty_like(along)
     weights[::2] = (scale * (y_g - y_y.dot(shares)) - s_y.diagonal() * shares).dot(inverse)
     weights[1::2] = scale * shares
-    return problem.mixture(weights, state.vectors) - float(scale) * point.gradient
+    mixture = problem.mixture(weights, state.vectors)
+    return problem.device.add_scaled(mixture, -float(scale), point.gradient)
 
 
 def _remember(
@@ -93,8 +94,8 @@ def _remember(
 ) -> State | None:
     """The state with one step more, and at most `most`, unless that step shows no curvature."""
     vectors, room = _appended(problem.device, state, old, new, most)
-    curvature, square = problem.dot(vectors[-2:, :], vectors[-1, :]).tolist()
-    along, kept = problem.dot(vectors, new.gradient), vectors.shape[0] // 2 - 1
+    last, along = problem.dots((vectors[-2:, :], vectors[-1, :]), (vectors, new.gradient))
+    (curvature, square), kept = last.tolist(), vectors.shape[0] // 2 - 1
     if not (square > 0 and curvature > problem.device.eps * abs(along.item(-2) - curvature)):
         return state and replace(state, along=None)
     # No `s` is needed with a `y` from before it, so `S @ Y.T` and its inverse are triangular.
@@ -117,7 +118,7 @@ def _appended(
     older = state.vectors if state else device.zeros((0, new.params.shape[0]))
     rows = min(older.shape[0] + 2, 2 * most)
     dropped = older.shape[0] + 2 - rows
-    if type(older) is not np.ndarray:
+    if not device.in_place:
         pair = (new.params - old.params)[None, :], (new.gradient - old.gradient)[None, :]
         return device.xp.concat([older[dropped:, :], *pair] if rows > 2 else pair), None
     # Results hold earlier states, so rows are only ever added. They move once the room is used up.
@@ -126,6 +127,6 @@ def _appended(
     else:
         room = device.empty((min(3 * most, max(_FIRST_ROOM, 2 * rows)), older.shape[1]))
         room[: rows - 2] = older[dropped:]
-    np.subtract(new.params, old.params, room[rows - 2])
-    np.subtract(new.gradient, old.gradient, room[rows - 1])
+    device.xp.subtract(new.params, old.params, room[rows - 2])
+    device.xp.subtract(new.gradient, old.gradient, room[rows - 1])
     return room[:rows], room

@@ -27,6 +27,13 @@ def _cubic_minimum(a: _Trial, b: _Trial) -> float:
     return b.step - (b.step - a.step) * (b.slope + root - theta) / divisor if divisor else math.nan
 
 
+def _along(problem: Problem, start: Point, direction: Array, step: float) -> Point:
+    if step == 1 and problem.is_numpy:
+        return problem.at(start.params + direction, direction)
+    params = problem.device.add_scaled(start.params, step, direction)
+    return problem.at(params, direction, start.gradient)
+
+
 def line_search(
     problem: Problem, start: Point, direction: Array, step: float, flatness: float
 ) -> tuple[Point, float] | None:
@@ -34,14 +41,16 @@ def line_search(
 
     The search ends where the slope has shrunk to `flatness` times that at the start.
     """
-    dot = problem.dot
-    best = origin = _Trial(0.0, start, dot(start.gradient, direction))
+    # The slope at the start comes with the first trial's numbers, which saves a GPU a wait.
+    ahead = None if problem.is_numpy else _along(problem, start, direction, step)
+    slope = ahead.slopes[1] if ahead else problem.dot(start.gradient, direction)
+    best = origin = _Trial(0.0, start, slope)
     if not -math.inf < origin.slope < 0:
         return None
     other = None  # Once it is known, a minimum lies between it and `best`.
     for _ in range(_MAX_TRIALS):
-        point = problem.at(start.params + (direction if step == 1 else step * direction))
-        slope = dot(point.gradient, direction) if point.loss < math.inf else math.nan
+        point, ahead = ahead or _along(problem, start, direction, step), None
+        slope = point.slopes[0] if point.loss < math.inf else math.nan
         trial, previous = _Trial(step, point, slope), best
         enough = start.loss + _DECREASE * step * origin.slope
         if point.loss > enough or point.loss >= best.point.loss:

@@ -2,8 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 from ...activations import positive
+from ...backend import Array, Namespace, eager_engine
 from ...checks import number
 from ..states import Vector
 from .base import Point, Problem, Solver
@@ -18,6 +20,20 @@ class State:
 
     sizes: Vector
     signs: Vector
+
+
+def _adapt(xp: Namespace, eps: float, *arguments: Array) -> tuple[Array, Array, Array]:
+    """A kernel for the new sizes and signs, and the part of a step uphill that is not rounding."""
+    params, gradient, sizes, old_signs, most = arguments[3:]
+    signs = positive(xp, gradient) - positive(xp, -gradient)
+    agreement = signs * old_signs
+    flips = xp.minimum(agreement, 0.0)
+    # These are _SHRINK, 1 or _GROW. On so irregular a pattern, `where` is far slower.
+    factors = 1 + (_GROW - 1) * agreement + (2 - _GROW - _SHRINK) * flips
+    # A step below a parameter's last bit could never grow back, and gains nothing.
+    last_bits = eps * xp.abs(params)
+    sizes = xp.maximum(xp.minimum(sizes * factors, most), last_bits)
+    return sizes, signs + signs * flips, signs * sizes * positive(xp, sizes - 2 * last_bits)
 
 
 @dataclass(frozen=True)
@@ -47,20 +63,18 @@ class Rprop(Solver):
     def step(
         self, problem: Problem, point: Point, state: State | None
     ) -> tuple[Point, State] | None:
-        device, xp = problem.device, problem.device.xp
-        signs = positive(xp, point.gradient) - positive(xp, -point.gradient)
-        sizes = state.sizes if state else device.zeros(signs.shape) + float(self.first_step)
+        device, shape = problem.device, point.params.shape
         if state:
-            agreement = signs * state.signs
-            flips = xp.minimum(agreement, 0.0)
-            # These are _SHRINK, 1 or _GROW. On so irregular a pattern, `where` is far slower.
-            factors = 1 + (_GROW - 1) * agreement + (2 - _GROW - _SHRINK) * flips
-            sizes, signs = xp.minimum(sizes * factors, float(self.max_step)), signs + signs * flips
-        # A step below a parameter's last bit could never grow back, and gains nothing.
-        last_bits = device.eps * xp.abs(point.params)
-        sizes = xp.maximum(sizes, last_bits)
-        useful = sizes * positive(xp, sizes - 2 * last_bits)
-        if problem.dot(useful, xp.abs(point.gradient)) <= 0.01 * problem.resolution(point.loss):
+            old = state.sizes, state.signs, float(self.max_step)
+        else:
+            old = device.zeros(shape) + float(self.first_step), device.zeros(shape), math.inf
+        if device.on_host:
+            adapt = partial(_adapt, device.xp, device.eps, None, None, None)
+        else:
+            outs = map(device.empty, [shape] * 3)
+            adapt = partial(eager_engine(device).fuse(_adapt, device.eps), *outs)
+        sizes, signs, useful = adapt(point.params, point.gradient, *old)
+        if problem.dot(useful, point.gradient) <= 0.01 * problem.resolution(point.loss):
             return None
         for _ in range(_MAX_RETREATS):
             new = problem.at(point.params - signs * sizes)
