@@ -2,6 +2,8 @@
 
 The error is the test RMSE, of the class probabilities for classification. It needs the package
 `catboost`. If the folder has a `peers.json`, other peers' errors on the same splits come from it.
+
+`--gpu-recipe` compares a GPU's defaults with the CPU's instead. It runs both on the CPU.
 """
 
 import argparse
@@ -10,19 +12,20 @@ import runpy
 import statistics
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from catboost import CatBoostClassifier, CatBoostRegressor
 from common import hardware, memory_mb, print_table, seconds
 from sklearn import neural_network
 from sklearn.metrics import recall_score
 from sklearn.model_selection import train_test_split
 
-from nn_xp.sklearn import MLPClassifier, MLPRegressor
+from nn_xp.sklearn import MLPClassifier, MLPRegressor, recipe
 
 
 class Case(NamedTuple):
@@ -67,13 +70,32 @@ UNSEEN = {
     "stackoverflow": Case("stackoverflow.csv", "Salary"),
     "Wage": Case("Wage.csv", "wage", drop=("logwage",)),
 }
+# Tables whose defaults differ on a GPU and had no part in choosing them. Most are TabArena's.
+FOR_A_GPU = {name: RAW[name] for name in ("movielens", "bank_calls")} | {
+    "amazon": Case("arena/Amazon_employee_access.csv.gz", "ResourceApproved", True),
+    "churn": Case("arena/Bank_Customer_Churn.csv.gz", "churn", True),
+    "coil2000": Case("arena/coil2000_insurance_policies.csv.gz", "MobileHomePolicy", True),
+    "credit_card": Case(
+        "arena/credit_card_clients_default.csv.gz", "DefaultOnPaymentNextMonth", True
+    ),
+    "shipping": Case("arena/E-CommereShippingData.csv.gz", "ArrivedLate", True),
+    "food_delivery": Case("arena/Food_Delivery_Time.csv.gz", "Time_taken(min)"),
+    "heloc": Case("arena/heloc.csv.gz", "RiskPerformance", True),
+    "job_change": Case(
+        "arena/HR_Analytics_Job_Change_of_Data_Scientists.csv.gz", "LookingForJobChange", True
+    ),
+    "jm1": Case("arena/jm1.csv.gz", "defects", True),
+    "shoppers": Case("arena/online_shoppers_intention.csv.gz", "Revenue", True),
+}
 
 
-def ours(classify: bool) -> Any:
-    return (MLPClassifier if classify else MLPRegressor)(random_state=0)
+def ours(classify: bool, seed: int = 0) -> Any:
+    return (MLPClassifier if classify else MLPRegressor)(random_state=seed)
 
 
 def catboost(classify: bool) -> Any:
+    from catboost import CatBoostClassifier, CatBoostRegressor
+
     kind = CatBoostClassifier if classify else CatBoostRegressor
     return kind(random_seed=0, verbose=False, allow_writing_files=False)
 
@@ -181,6 +203,44 @@ def million() -> None:
     print(f"peak MB: {before:.0f} while making the data, and {memory_mb():.0f} by the end")
 
 
+def large(kind: str, rows: int) -> list[Any]:
+    """Eight columns, and 30,000 more rows to test on."""
+    rng, count = np.random.default_rng(2), rows + 30_000
+    x = pd.DataFrame(rng.uniform(size=(count, 8)), columns=list("abcdefgh"))
+    y = 10 * np.sin(np.pi * x.a * x.b) + 20 * (x.c - 0.5) ** 2 + 10 * x.d + 5 * x.e  # Friedman's.
+    if kind == "rules":
+        y = 6.0 * (x.a > 0.7) + 4.5 * ((x.b > 0.5) & (x.c < 0.6)) - 3.0 * (x.d < 0.2)
+    if kind == "categories":
+        codes = rng.integers(300, size=count)
+        y += 3 * rng.normal(size=300)[codes] * x.f
+        x["shop"] = pd.Categorical(codes)
+    y += rng.normal(size=count)
+    if kind == "classes":
+        scores = np.sin((x.to_numpy() - 0.5) @ rng.normal(0, 2, (8, 16))) @ rng.normal(size=(16, 5))
+        y = np.argmax(2 * scores + rng.gumbel(size=scores.shape), axis=1)
+    return train_test_split(x, y, test_size=30_000, shuffle=False)
+
+
+def gpu_recipe(folder: Path) -> None:
+    def error(split: list[Any], classify: bool, seed: int, fills_gpu: bool) -> float:
+        with mock.patch.object(recipe, "fills_a_gpu", return_value=fills_gpu):
+            return assess(partial(ours, seed=seed), split, classify)[0]
+
+    def report(title: str, cases: list[tuple[str, list[Any], bool]], seeds: list[int]) -> None:
+        rows = []
+        for name, split, classify in cases:
+            gpu, cpu = (sum(error(split, classify, s, on) for s in seeds) for on in (True, False))
+            rows.append([name, f"{len(split[0]):,}", gpu / cpu])
+        rows.append(["geometric mean", "", statistics.geometric_mean(row[2] for row in rows)])
+        header = ["", "rows", "error with a GPU's defaults / the CPU's"]
+        print_table(title, header, [[*row[:2], f"{row[2]:.3f}"] for row in rows])
+
+    tables = [(name, next(splits(folder, case)), case.classify) for name, case in FOR_A_GPU.items()]
+    report("Public tables", tables, [2, 3])
+    sizes = {"rules": 30_000, "categories": 50_000, "classes": 80_000, "Friedman": 200_000}
+    report("Generated", [(k, large(k, rows), k == "classes") for k, rows in sizes.items()], [2])
+
+
 def sparse_times(x: Any, y: Any, model: Any) -> tuple[float, float]:
     return seconds(lambda: model.fit(x, y)), seconds(lambda: model.predict(x))
 
@@ -212,6 +272,7 @@ def main() -> None:
     parser.add_argument("--generated", action="store_true", help="threshold rules and sparse rows")
     parser.add_argument("--idx", type=Path, help="a folder of MNIST-format files, as wide input")
     parser.add_argument("--million", action="store_true", help="a million generated rows")
+    parser.add_argument("--gpu-recipe", type=Path, help="a folder with the files of FOR_A_GPU")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", message=".*Maximum iterations")
     print(hardware())
@@ -226,6 +287,8 @@ def main() -> None:
         sparse()
     if options.idx:
         images(options.idx)
+    if options.gpu_recipe:
+        gpu_recipe(options.gpu_recipe)
 
 
 if __name__ == "__main__":

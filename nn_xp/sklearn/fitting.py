@@ -44,7 +44,8 @@ def blank(
         names = ", ".join(map(schema.name, range(schema.width)))
         raise unexpected("X", "a column to learn from", f"values that hardly repeat, in {names}")
     net = recipe.network(settings, len(used), encoding, goal.outputs, goal.output)
-    members = recipe.members(settings, len(used), net, encoding)
+    fills_gpu = not is_stream and recipe.fills_a_gpu(settings, table)
+    members = recipe.members(settings, net, encoding, goal, fills_gpu)
     bias = 0.0 if line.suits(encoding, goal, members) or is_stream else goal.constant(used)
     params = recipe.initial_params(settings, net, encoding, members, bias, seed)
     return schema, encoding, None, Result(net, params), seed
@@ -117,7 +118,8 @@ def _with_networks(model: P, job: _Job) -> tuple[P, Held | None]:
     if settings.solver in FULL_BATCH:
         result = full_batch.fit(settings, *run, **common)
     else:
-        result = minibatch.fit(settings, model.encoding, *run, **common)
+        fills_gpu = recipe.fills_a_gpu(settings, job.inputs.table)
+        result = minibatch.fit(settings, model.encoding, *run, fills_gpu, **common)
     result = replace(result, history=_joined(model.result, result), state={})
     return replace(model, result=result.moved(to_numpy)), held
 

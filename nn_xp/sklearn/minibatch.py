@@ -1,4 +1,4 @@
-"""The recipe of `adam` and `sgd`, whose rules depend on the size of the data alone."""
+"""The recipe of `adam` and `sgd`, whose rules depend on the size of the data and the device."""
 
 import math
 from dataclasses import replace
@@ -25,11 +25,13 @@ _STEPS, _EPOCHS, _LEAST_STEPS = 1750, 32, 320
 # The cosine is cut off before its end. The average removes the noise that annealing would, and
 # overfits less.
 _COSINE_LENGTH = 1.25
+# From this many rows a GPU doubles the batch. Smaller tables have few steps to save.
+_ROWS_TO_DOUBLE = 5000
 
 
-def _batch_size(settings: Settings, rows: int) -> int:
+def _batch_size(settings: Settings, rows: int, factor: int) -> int:
     size = min(96, max(16, rows // 6)) if rows < LARGE else 256 if rows < 10 * LARGE else 512
-    even = math.ceil(rows / math.ceil(rows / size))  # No small last batch.
+    even = math.ceil(rows / math.ceil(rows / (factor * size)))  # No small last batch.
     return int(chosen(settings.batch_size, even))
 
 
@@ -55,9 +57,9 @@ def _optimizer(
     return Adam(rate, beta2=beta2, weight_decay=chosen(settings.weight_decay, weight_decay))
 
 
-def _options(settings: Settings, rows: int) -> dict[str, Any]:
+def _options(settings: Settings, rows: int, batch_factor: int = 1) -> dict[str, Any]:
     return {
-        "batch_size": _batch_size(settings, rows),
+        "batch_size": _batch_size(settings, rows, batch_factor),
         "shuffle": settings.shuffle,
         "dropout": chosen(settings.dropout, 0.0),
         "clip_norm": 10.0 if settings.solver == "sgd" else None,
@@ -71,16 +73,20 @@ def fit(
     params: Array,
     validation: Objective | None,
     is_warm: bool,
+    fills_gpu: bool,
     **common: Any,
 ) -> Result:
     rows, net = objective.data.count, objective.net
-    options = _options(settings, rows)
-    epochs = chosen(settings.max_iter, _epochs(rows, options["batch_size"], net.n_outputs))
     # Scales take passes over all the first layer's weights, which a sparse step mostly spares.
     is_sparse = len(encoding.sparse_column) > 0
     is_gated = settings.solver == "adam" and encoding.kind is not None and not is_sparse
     rate = _gated_rate(net, rows) if is_gated else 3e-2 if settings.solver == "sgd" else 3e-3
-    rate = chosen(settings.learning_rate_init, rate / 10 if is_warm else rate)
+    # A larger batch needs more epochs and a higher rate, so a given length keeps the usual one.
+    is_default = settings.batch_size in (None, "auto") and settings.max_iter is None and not is_warm
+    factor = 2 if fills_gpu and is_gated and is_default and rows >= _ROWS_TO_DOUBLE else 1
+    options = _options(settings, rows, factor)
+    epochs = chosen(settings.max_iter, _epochs(rows, options["batch_size"], net.n_outputs))
+    rate = chosen(settings.learning_rate_init, rate / 10 if is_warm else rate * math.sqrt(factor))
     schedule = CosineDecay(rate, _COSINE_LENGTH * epochs, 0.05 * epochs)
     optimizer = _optimizer(settings, schedule, weight_decay=0.04, beta2=0.97)
     options |= common | {"epochs": epochs, "average": 0.998}

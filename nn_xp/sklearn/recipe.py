@@ -11,13 +11,16 @@ from ..checks import whole_number
 from ..fitting.solvers.levenberg_marquardt import require_small
 from ..network import MLP
 from ..tables.encoding import Encoding, Role
-from . import bayesian
+from ..tables.schema import Table
+from . import bayesian, line
+from .goal import Goal
 from .settings import FULL_BATCH, Settings, chosen
 
 LARGE = 30_000  # Rows, from which a wider network pays.
 MANY_OUTPUTS = 8  # From which a wider network and a longer run do.
 _GAIN_OF_PIECES = 1.4
-_MAX_PARAMETERS_IN_ALL = 2_000_000
+_MEMBERS, _FEW_MEMBERS = 8, 3
+_MAX_PARAMETERS_IN_ALL, _MAX_PARAMETERS_FOR_MORE = 2_000_000, 500_000
 _MIN_ROWS_TO_HOLD_OUT = 6
 
 
@@ -52,8 +55,17 @@ def network(settings: Settings, rows: int, encoding: Encoding, outputs: int, out
     return net
 
 
-def members(settings: Settings, rows: int, net: MLP, encoding: Encoding) -> int:
-    count = 8 if rows < LARGE else 3
+def fills_a_gpu(settings: Settings, table: Table) -> bool:
+    """Whether to take larger steps: on a GPU, a few thousand rows cost little more than a few."""
+    return settings.solver == "adam" and not settings._device_for(table).on_host
+
+
+def members(settings: Settings, net: MLP, encoding: Encoding, goal: Goal, fills_gpu: bool) -> int:
+    # More members are not free if each needs target encodings, which the host fits, and its own
+    # copy of the inputs. Nor may they make the linear skip connections too large to keep.
+    is_small = net.n_params <= _MAX_PARAMETERS_FOR_MORE and line.suits(encoding, goal, _MEMBERS)
+    is_cheap = fills_gpu and is_small and Role.EFFECT not in encoding.roles
+    count = _MEMBERS if len(goal.used) < LARGE or is_cheap else _FEW_MEMBERS
     is_huge = net.n_params > _MAX_PARAMETERS_IN_ALL or len(encoding.sparse_column)
     count = bayesian.RESTARTS if settings.solver == "bayesian" else count
     return chosen(settings.n_networks, 1 if is_huge else count)

@@ -48,7 +48,8 @@ solver: "adam" suits most tables, and "bayesian" a few hundred rows of a smooth 
     others are "sgd", and the full-batch "lbfgs", "cg", "rprop" and "lm".
 alpha: The L2 strength on the weights, which is divided by the number of rows. By default 0,
     or 1e-4 for "lbfgs", "cg" and "rprop".
-batch_size: The rows in a step of "adam" or "sgd". By default about 96, and up to 512.
+batch_size: The rows in a step of "adam" or "sgd". By default about 96, and up to 512. On a
+    GPU "adam" doubles it from 5,000 training rows, unless `max_iter` is set.
 learning_rate_init: The peak of a warm-up and cosine schedule; by default about 0.02. A rate
     that you set is used as it is by `partial_fit` and by a warm start, so lower it first.
 max_iter: The epochs, which the schedule spans, or a full-batch solver's most steps. By
@@ -64,7 +65,8 @@ validation_fraction: The share of the rows that a network holds out, up to 20,00
 n_iter_no_change: End the run after this many epochs with no gain on those rows. Without it
     and `max_iter`, the run ends once it overfits.
 n_networks: How many networks are trained as one stack, and averaged. By default 8; 3 from
-    30,000 rows or for "bayesian"; 1 for wide sparse data or above two million parameters.
+    30,000 rows or for "bayesian"; 1 for wide sparse data or above two million parameters. On a
+    GPU most large tables keep 8.
 encoding: "robust" scales by quantiles, clips softly, and adds pieces and a linear model.
     "standard" scales by the mean and deviation alone. None leaves `X` and `y` as they are.
     "auto" is "robust" for "adam" and "sgd", and otherwise "standard".

@@ -1,6 +1,7 @@
-"""With `device="cuda"`, a large table on the host is encoded and predicted on the GPU."""
+"""What the estimators do differently on a GPU: where they encode and predict, and their steps."""
 
 import pickle
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pytest
 
 import nn_xp as nn
 from nn_xp.backend import device_named
-from nn_xp.sklearn import MLPClassifier, MLPRegressor
+from nn_xp.sklearn import MLPClassifier, MLPRegressor, minibatch
 from nn_xp.tables import predictor
 from nn_xp.tables.inputs import Inputs
 
@@ -104,3 +105,53 @@ def test_a_missing_gpu_stops_a_fit_but_no_prediction():
     np.testing.assert_array_equal(model.predict(FRAME), expected)
     with pytest.raises(RuntimeError, match="is not usable"):
         model.fit(FRAME, Y)
+
+
+@pytest.fixture
+def plan(monkeypatch):
+    """The members, batch size and peak rate that a fit would train with."""
+    calls = []
+
+    def record(objective, params, optimizer, *validation, batch_size, **options):
+        calls.append((len(getattr(params, "params", params)), batch_size, optimizer.rate))
+        raise InterruptedError
+
+    def planned(method, rows, has_effects=False):
+        shop = pd.Categorical(np.arange(rows) % (30 if has_effects else 3))
+        x = pd.DataFrame({"size": np.linspace(0, 1, rows), "shop": shop})
+        with monkeypatch.context() as patch, suppress(InterruptedError):
+            patch.setattr(minibatch, "train_to_the_best", record)
+            patch.setattr(minibatch, "train", record)
+            method(x, x["size"])
+        members, batch_size, rate = calls.pop()
+        return members, batch_size, pytest.approx(getattr(rate, "rate", rate))
+
+    return planned
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings", "expected"),
+    [
+        (4000, {}, (8, 95, 0.02)),
+        (8000, {}, (8, 190, 0.02 * 2**0.5)),
+        (40_000, {}, (8, 508, 0.02 * 2**0.5)),
+        (40_000, {"batch_size": 100, "n_networks": 2}, (2, 100, 0.02)),
+        (8000, {"learning_rate_init": 0.5}, (8, 190, 0.5)),
+        (8000, {"max_iter": 3}, (8, 96, 0.02)),
+        (40_000, {"solver": "sgd"}, (3, 256, 0.03)),
+    ],
+)
+def test_a_gpu_takes_larger_steps_unless_told_otherwise(gpu, plan, rows, settings, expected):
+    assert plan(MLPRegressor(4, device=gpu, **settings).fit, rows) == expected
+
+
+def test_only_a_new_fit_on_a_gpu_takes_larger_steps(gpu, plan):
+    assert plan(MLPRegressor(4).fit, 40_000) == (3, 256, 0.02)
+    assert plan(MLPRegressor(4, device=gpu).partial_fit, 40_000) == (3, 255, 0.001)
+    x = pd.DataFrame({"size": np.linspace(0, 1, 60), "shop": pd.Categorical(np.arange(60) % 3)})
+    warm = MLPRegressor(4, n_networks=2, warm_start=True).fit(x, x["size"])
+    assert plan(warm.set_params(device=gpu, n_networks=None).fit, 8000) == (2, 96, 0.002)
+
+
+def test_a_gpu_adds_no_members_that_need_their_own_effects(gpu, plan):
+    assert plan(MLPRegressor(4, device=gpu).fit, 40_000, has_effects=True)[:2] == (3, 508)
