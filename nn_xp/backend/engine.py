@@ -1,6 +1,6 @@
 """Engines: how the operations of a pass are run on a device.
 
-The ones here run each operation at once, and are the reference. `native` and `cuda.graphs` record
+The ones here run each operation at once, and are the reference. `native` and `cuda` also record
 a pass and replay it. Where arrays cannot be written to, a buffer is None. So `out` is always a
 hint, and callers use the value returned.
 """
@@ -56,7 +56,7 @@ class Engine:
     """`reason` says why it runs eagerly, where a faster engine was to be expected."""
 
     records = False
-    captures_any_call = False  # Whether it can record a function without tracing it.
+    defers_calls = False  # Whether it has `defer`.
 
     def __init__(self, device: Device, reason: str | None = None) -> None:
         self.device, self.reason = device, reason
@@ -76,6 +76,14 @@ class Engine:
             for counter in range(first, first + count):
                 step(counter)
 
+        return replay
+
+    def defer(self, kernel: Kernel, *arguments: Array) -> None:
+        """Record a call of a kernel that cannot be traced, which each replay makes from Python."""
+        raise NotImplementedError
+
+    def fall_back(self, replay: Replay, reason: str) -> Replay:
+        """What to run where `record` has refused, given the eager engine's `replay`."""
         return replay
 
     # Memory.

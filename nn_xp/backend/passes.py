@@ -1,7 +1,7 @@
 """Run a function over any number of rows, a block at a time.
 
-With NumPy and llvmlite it is recorded as native code, which is kept for later calls. Otherwise it
-runs eagerly.
+It is recorded, as native code with NumPy and llvmlite or as a CUDA graph with CuPy, and kept for
+later calls. Otherwise it runs eagerly.
 """
 
 import math
@@ -16,6 +16,7 @@ from .device import Array, Device, Shape
 from .engine import NotFinite, Unrecordable, add
 from .engines import native_code
 from .forks import UNFORKED
+from .precision import allows_tf32
 from .workspace import NoBuffers, Workspace
 
 # A recorded block's activations fit a core's cache, unless that leaves too few rows for efficient
@@ -26,6 +27,8 @@ _CACHED_ENTRIES, _EFFICIENT_ROWS, _MOST_ENTRIES = 2**17, 256, 2**21
 _LEAST_TRACED_ENTRIES = 2**15
 _FEW_ENTRIES = 2**14  # For these, new arrays take less time than buffers do.
 _FEW_ROWS = 32  # Up to these, a call has a small recording, so that many networks can keep theirs.
+# A GPU's block has this many activations, unless that leaves too few rows, or very many.
+_GPU_ENTRIES, _EFFICIENT_GPU_ROWS, _MOST_GPU_ROWS = 2**24, 2**11, 2**16
 _MOST_KEPT, _MOST_KEPT_BYTES = 1024, 2**28
 
 
@@ -98,12 +101,33 @@ class Pass:
     ) -> Sequence[Array] | None:
         """Its results, or None if it has to run eagerly."""
         stack, x = shared[0].shape[:-1], by_row[0]
-        if type(x) is not np.ndarray or not (self.is_built_in or self._is_worth_tracing(stack, x)):
+        if not (self.is_built_in or self._is_worth_tracing(stack, x)):
             return None
+        if type(x) is not np.ndarray:
+            is_cupy = device.in_place and not device.on_host and type(x) is type(shared[0])
+            return self._as_graph(device, shared, by_row) if is_cupy else None
         count = x.shape[-2]
         block = self._block_rows(stack) if stack else self._usual_rows
         block = 1 if count == 1 else min(block, _FEW_ROWS) if count <= _FEW_ROWS else block
         key = self.key, device, stack, block, count > block and bool(self.sums)
+        return self._replayed(key, shared, by_row)
+
+    def _as_graph(self, device: Device, shared: Any, by_row: Any) -> Sequence[Array] | None:
+        from .cuda import current_queue
+
+        stack, count = shared[0].shape[:-1], by_row[0].shape[-2]
+        if 4 * shared[0].nbytes > _MOST_KEPT_BYTES and count < _EFFICIENT_GPU_ROWS:
+            return None  # It could not be kept, and takes less time to run than to record.
+        entries = math.prod(stack) * (self.entries_per_row + sum(map(math.prod, self.rows)))
+        efficient = min(_EFFICIENT_GPU_ROWS, device.rows_per_chunk(entries))
+        most = min(max(_GPU_ENTRIES // entries, efficient), _MOST_GPU_ROWS)
+        block = min(2 ** (most.bit_length() - 1), 2 ** (count - 1).bit_length())
+        ranks = tuple(a if a is None else a.ndim for a in by_row)
+        with device.active():
+            key = self.key, device, stack, block, (ranks, current_queue(), allows_tf32())
+            return self._replayed(key, shared, by_row)
+
+    def _replayed(self, key: Any, shared: Any, by_row: Any) -> Sequence[Array] | None:
         kept = _kept.get(key) or _kept.setdefault(key, _Kept())
         if not (recording := kept.is_recordable and self._take(kept, key, shared, by_row)):
             return None
@@ -141,7 +165,12 @@ class Pass:
         _, device, _, block, adds = key
         try:
             with device.active():
-                recording = native_code().Recording(self, device, block, adds, shared, by_row)
+                if device.on_host:
+                    recording = native_code().Recording(self, device, block, adds, shared, by_row)
+                else:
+                    from .cuda import Recording
+
+                    recording = Recording(self, device, block, shared, by_row)
             kept.bytes += recording.bytes
         except Unrecordable:
             recording, kept.is_recordable = None, False

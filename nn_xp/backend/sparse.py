@@ -20,6 +20,7 @@ class SparseRows(NamedTuple):
     @classmethod
     def of(cls, x: Any, device: Device) -> Self:
         """`[1, x]` on `device`, for a CSR matrix of SciPy's."""
+        x = x if x.has_sorted_indices else x.sorted_indices()  # A GPU searches each row.
         count, firsts = x.shape[0], x.indptr[:-1]
         starts = x.indptr.astype(np.int64) + np.arange(count + 1)
         columns = np.insert(x.indices.astype(np.int64) + 1, firsts, 0)

@@ -55,21 +55,19 @@ class Workspace:
         try:
             return self.engine.record(partial(step, self.first(rows)), self.stack, rows)
         except Unrecordable as obstacle:  # Nothing has run, and the buffers suit either engine.
-            self.engine = eager_engine(self.device, str(obstacle))
-        return self.record(step, rows)
+            refusing, reason = self.engine, str(obstacle)
+        self.engine = eager_engine(self.device, reason)
+        return refusing.fall_back(self.record(step, rows), reason)
 
     def require_eager(self, what: str) -> None:
         """Call this before work that does not keep to what can be recorded."""
         if self.engine.records:
             raise Unrecordable(f"{what} cannot be recorded")
 
-    def is_stale(self) -> bool | None:
-        """Whether a user's function has changed since it was recorded; None if none can tell."""
-        parts = (
-            each for each in self._shared.values() if isinstance(each, TracedKernel | Workspace)
-        )
-        verdicts = {each.is_stale() for each in parts}
-        return True in verdicts or (None if None in verdicts else False)
+    def is_stale(self) -> bool:
+        """Whether a user's function has changed since it was recorded."""
+        parts = self._shared.values()
+        return any(each.is_stale() for each in parts if isinstance(each, TracedKernel | Workspace))
 
     def buffer(self, name: Hashable, width: int, narrow: bool = False) -> Array:
         """Room for `(*stack, rows, width)`. A `narrow` one will be reduced across its columns."""

@@ -129,7 +129,7 @@ class Epochs:
 
     def _is_stale(self, work: Workspace) -> bool:
         """Whether the callback may have changed what a user's function reads."""
-        return self.has_callback and work.is_stale() is not False
+        return self.has_callback and work.is_stale()
 
     def _require_unchanged(self) -> None:
         """A stream or a schedule of the user's may change it too, but within an epoch."""

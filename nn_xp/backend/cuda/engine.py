@@ -9,10 +9,9 @@ import numpy as np
 from ..device import Array, Shape
 from ..engine import Engine, Kernel, are_built_in, write_back
 from ..sparse import SparseRows
-from . import fusion, sparse
-
-# Tensor cores want each row of a matrix to start on a multiple of this.
-_ROW_BYTES = 16
+from . import fusion
+from .cublas import VECTOR_BYTES
+from .fused import FusedKernel
 
 _SUM_RANGES = cupy.ElementwiseKernel(
     "raw T column, raw int64 ends",
@@ -27,15 +26,17 @@ _SUM_RANGES = cupy.ElementwiseKernel(
 
 
 class CuPyEngine(Engine):
+    def aligned(self, count: int, dtype: str | None = None) -> int:
+        """This many entries, rounded up to whole vectors."""
+        unit = VECTOR_BYTES // np.dtype(dtype or self.device.dtype).itemsize
+        return -(-count // unit) * unit
+
     def aligned_buffer(self, shape: Shape, dtype: str | None = None) -> Array:
         """A buffer whose rows are spaced for tensor cores."""
-        unit = _ROW_BYTES // np.dtype(dtype or self.device.dtype).itemsize
         if len(shape) < 2 or shape[-1] == 1:
-            return self._allocate(shape, dtype)
-        return self._allocate((*shape[:-1], -(-shape[-1] // unit) * unit), dtype)[..., : shape[-1]]
-
-    def _allocate(self, shape: Shape, dtype: str | None) -> Array:
-        return self.device.empty(shape, dtype)
+            return self.device.empty(shape, dtype)
+        whole = self.device.empty((*shape[:-1], self.aligned(shape[-1], dtype)), dtype)
+        return whole[..., : shape[-1]]
 
     def padded_buffer(self, shape: Shape) -> tuple[Array, Array]:
         padded = self.aligned_buffer((*shape[:-1], 1 + shape[-1]))
@@ -43,7 +44,13 @@ class CuPyEngine(Engine):
         return padded, padded[..., 1:]
 
     def sparse_matmul(self, a: SparseRows, b: Array, out: Array = None) -> Array:
-        return sparse.matmul(a, b, out)
+        from .recorder import GraphEngine
+
+        out = self.buffer(a.product_shape(b)) if out is None else out
+        engine = GraphEngine(self.device, takes_any_array=True)
+        operations = engine.operations_of(partial(engine.sparse_matmul, a, b, out), ())
+        FusedKernel([operations], self.device.precision)()
+        return out
 
     def gather(self, matrix: Array, rows: Array, out: Array) -> Array:
         if out is not None and out.ndim == matrix.ndim + rows.ndim:  # `take` does not broadcast.

@@ -1,179 +1,156 @@
-"""The engine that captures a step as a CUDA graph, and replays it with one launch.
+"""Recorded operations as a few launches, and those as a CUDA graph.
 
-Only the capture is on a private stream. All that runs is on the caller's current stream, so it
+Only the capture is on private streams. All that runs is on the caller's current stream, so it
 comes after the caller's earlier work and before their later work.
 """
 
 import warnings
-import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from itertools import cycle, groupby
+from typing import Any, NamedTuple, TypeAlias
 
 import cupy
 
-from ..device import Array, Device, Shape
-from ..engine import Replay, Unrecordable
+from ..device import Array
+from ..phases import Access, in_phases
 from . import cublas
-from .engine import CuPyEngine
+from .fused import FusedKernel, Operation, in_chains, in_kernels
 
-# The host stays at most twice this many steps ahead, so that Ctrl-C is soon answered.
-_STEPS_PER_MARK = 32
+NO_GRAPH = "the step runs without a CUDA graph, which is slower, as {}"
+# The host stays at most twice this many launches ahead, so that Ctrl-C is soon answered.
+_LAUNCHES_PER_MARK = 32
+# A graph of several steps saves about 2 us in each. Capturing it pays in a long block of steps.
+_STEPS_PER_GRAPH, _STEPS_PER_NODE = 8, 32
 
 
-class GraphEngine(CuPyEngine):
-    """For one run. It keeps every buffer that it makes, as a graph holds only their addresses."""
+class Product(NamedTuple):
+    """One for cuBLAS, which takes its rows in any order."""
 
-    records = captures_any_call = True
+    call: cublas.Call
+    accesses: Sequence[Access]
+    members: int = 0
+    rows: int = 0
 
-    def __init__(self, device: Device) -> None:
-        super().__init__(device)
-        self._stream = cupy.cuda.Stream(non_blocking=True)
-        self._pool = _private_pool()
-        weakref.finalize(self, _empty, device, self._pool).atexit = False
-        self._workspace = cupy.empty(cublas.WORKSPACE_BYTES, "uint8")
-        self._entries: dict[int, Array] = {}
-        self._carried: list[Array] = []  # Buffers that a step finds filled.
-        self._scratch: list[Array] = []  # Buffers that a step asks for, and fills itself.
-        self._is_in_step = False
 
-    @property
-    def name(self) -> str:
-        return super().name if self.reason else f"a CUDA graph on cuda:{self.device.handle.id}"
+# What a pass does, in order. A function is a user's that cannot be traced, and is called each time.
+Recorded: TypeAlias = Operation | Product | Callable[[], object]
+Node: TypeAlias = FusedKernel | cublas.Call
 
-    def record(self, step: Callable[[Any], None], stack: Shape, rows: int) -> Replay:
-        return _Steps(self, step)
 
-    def buffer(self, shape: Shape, narrow: bool = False, dtype: str | None = None) -> Array:
-        buffer = self.aligned_buffer(shape, dtype)
-        if self._is_in_step:
-            self._scratch.append(buffer)
-        return buffer
+def _in_stages(recorded: Sequence[Any], precision: str) -> list[list[Node]]:
+    """The nodes of each stage can run side by side."""
+    stages = []
+    for phase in in_phases(recorded):
+        operations = [each for each in phase if isinstance(each, Operation)]
+        kernels = [FusedKernel(in_chains(part), precision) for part in in_kernels(operations)]
+        products = [each.call for each in phase if isinstance(each, Product)]
+        stages += [[*kernels[:1], *products], *([kernel] for kernel in kernels[1:])]
+    return stages
 
-    def padded_buffer(self, shape: Shape) -> tuple[Array, Array]:
-        padded, part = super().padded_buffer(shape)
-        if self._is_in_step:
-            self._scratch.append(part)
-        return padded, part
 
-    def _allocate(self, shape: Shape, dtype: str | None) -> Array:
-        whole = super()._allocate(shape, dtype)
-        if not self._is_in_step:
-            self._carried.append(whole)
-        return whole
+class Graph:
+    """Called, it launches `steps` steps. With a `counter`, `last` then moves that on."""
 
-    def matmul(self, a: Array, b: Array, out: Array = None) -> Array:
-        return cublas.matmul(a, b, out, self._workspace)
-
-    def entry(self, table: Array, counter: Any) -> Array:
-        """A graph's addresses are fixed, so the entry is copied to a buffer of its own."""
-        if len(table) == 1:
-            return table[0, ...]
-        if table.data.ptr not in self._entries:
-            self._entries[table.data.ptr] = self.buffer(table.shape[1:], dtype=table.dtype)
-        return cupy.take(table, counter, axis=0, out=self._entries[table.data.ptr])
-
-    def first_step(self, step: Callable[[], None], counter: Array) -> Callable[[], None]:
-        """Take a step, and return what takes the next: a graph, if that gives the same bits."""
-        if self.reason:
-            step()
-            return step
-        carried, start = [counter, *self._carried], []
+    def __init__(self, stages: list[list[Node]], counter: Array, steps: int, last: Any) -> None:
+        self._stages, self._counter, self._steps, self._last = stages, counter, steps, last
+        has_products = any(isinstance(node, cublas.Call) for stage in stages for node in stage)
+        self._workspaces = cublas.workspaces() if has_products else None
+        self.launch: Callable[[], None] | None = None
         try:
-            start = [buffer.copy() for buffer in carried]
-            if launch := self._checked_graph(step, carried, start):
-                return launch
-            self.reason = "its graph gave other values than the step itself"
-        except Unrecordable as error:
-            self.reason = str(error)
-        except Exception as error:  # A user's function can do anything, and so can a driver.
+            self.launch = self._captured().launch
+        except RuntimeError as error:  # Such as where another thread waits for the whole device.
             self.reason = f"its capture failed ({type(error).__name__}: {error})"
-        _restore(carried, start)
-        start.clear()  # Memory may be what it lacked.
-        step()  # If the step itself is at fault, it raises here.
-        message = f"the step runs without a CUDA graph, which is slower, as {self.reason}"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-        return step
+            warnings.warn(NO_GRAPH.format(self.reason), RuntimeWarning, stacklevel=2)
 
-    def _checked_graph(
-        self, step: Callable[[], None], carried: list[Array], start: list[Array]
-    ) -> Callable[[], None] | None:
-        """Take the step uncaptured, then from the same start as a graph. None if they differ."""
-        self._is_in_step = True
+    def __call__(self) -> None:
+        if self.launch:
+            self.launch()
+        else:
+            self._issue([cupy.cuda.get_current_stream()])
+
+    def _captured(self) -> Any:
+        count = min(cublas.STREAMS, max(map(len, self._stages), default=1))
+        streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(count)]
+        streams[0].begin_capture()
         try:
-            step()  # This also compiles its kernels and makes its buffers.
-        finally:
-            self._is_in_step = False
-        expected = _checksums(carried)
-        launch: Callable[[], None] = self._capture(step).launch
-        _restore(carried, start)
-        for buffer in self._scratch:  # Work that the graph lacks must not seem to be done.
-            buffer.fill(cupy.nan if buffer.dtype.kind == "f" else 0)
-        launch()
-        return launch if _checksums(carried) == expected else None
+            self._issue(streams)
+        except BaseException:
+            with suppress(RuntimeError):  # It would hide the cause.
+                streams[0].end_capture()
+            raise
+        return streams[0].end_capture()
 
-    def _capture(self, step: Callable[[], None]) -> Any:
-        with self._stream, cupy.cuda.using_allocator(self._pool.malloc):
-            self._stream.begin_capture()
-            try:
-                step()
-            except BaseException:
-                with suppress(cupy.cuda.runtime.CUDARuntimeError):  # It would hide the cause.
-                    self._stream.end_capture()
-                raise
-            return self._stream.end_capture()
-
-
-def _private_pool() -> Any:
-    """For a step's temporaries, which the usual pool would hand to others between launches."""
-    usual, stream = cupy.cuda.get_allocator(), cupy.cuda.get_current_stream()
-
-    def borrow(size: int) -> Any:
-        with stream:  # Memory that is given back serves only the stream that it was taken on.
-            return usual(size)
-
-    return cupy.cuda.MemoryPool(borrow)
+    def _issue(self, streams: list[Any]) -> None:
+        main = streams[0]
+        with main:
+            for ahead in range(self._steps):
+                for stage in self._stages:
+                    others = streams[1 : len(stage)]
+                    fork = others and main.record()
+                    for stream in others:
+                        stream.wait_event(fork)
+                    for node, (i, stream) in zip(stage, cycle(enumerate(streams))):
+                        if isinstance(node, FusedKernel):  # It is a stage's first.
+                            node(self._counter, ahead)
+                        else:
+                            node(stream, self._workspaces[i])
+                    for stream in others:
+                        main.wait_event(stream.record())
+            if self._last:
+                self._last(self._steps)
 
 
-def _empty(device: Device, pool: Any) -> None:
-    with device.active():  # A pool that is merely dropped keeps its memory.
-        pool.free_all_blocks()
+class Steps:
+    """A `Replay`. Kernels read the counter on the device, and each graph moves it on."""
 
+    def __init__(self, recorded: Sequence[Recorded], precision: str, owner: object) -> None:
+        self._owner = owner  # A graph holds only the addresses of its buffers.
+        operations = (each for each in recorded if isinstance(each, Operation))
+        is_counted = any(operand.place.per_step for each in operations for operand in each.operands)
+        self._counter, self._next = cupy.zeros(1, "int64") if is_counted else None, 0
+        self._parts: list[Any] = []
+        for is_call, run in groupby(recorded, callable):
+            part = list(run)
+            self._parts += part if is_call else [_in_stages(part, precision)]
+        self._plays: dict[int, list[Callable[[], object]]] = {}
+        self._nodes = sum(
+            len(stage) for part in self._parts if type(part) is list for stage in part
+        )
 
-def _restore(buffers: list[Array], copies: list[Array]) -> None:
-    for buffer, copy in zip(buffers, copies, strict=False):
-        buffer[...] = copy
-
-
-def _checksums(buffers: list[Array]) -> list[int]:
-    """The sums of their bits, which take no memory and no account of NaN."""
-    return [int(buffer.reshape(-1).view("uint32").sum()) for buffer in buffers]
-
-
-class _Steps:
-    """A `Replay`. The counter is on the device, and the step itself moves it on."""
-
-    def __init__(self, engine: GraphEngine, step: Callable[[Array], None]) -> None:
-        counter = cupy.zeros((), "int64")
-
-        def counted_step() -> None:
-            step(counter)
-            cupy.add(counter, 1, out=counter)
-
-        self._engine, self._step, self._counter = engine, counted_step, counter
-        self._launch: Callable[[], None] | None = None
-        self._next = 0
+    def play(self, steps: int) -> None:
+        if steps not in self._plays:
+            counter, parts = self._counter, self._parts
+            advance = None if counter is None else lambda steps: _advance(counter, steps)
+            parts = [*parts, []] if advance and callable(parts[-1]) else parts
+            self._plays[steps] = [
+                part
+                if callable(part)
+                else Graph(part, counter, steps, part is parts[-1] and advance)
+                for part in parts
+            ]
+        for play in self._plays[steps]:
+            play()
 
     def __call__(self, first: int, count: int) -> None:
-        if first != self._next:
+        if self._counter is not None and first != self._next:
             self._counter.fill(first)
-        self._next, stream, mark = first + count, cupy.cuda.get_current_stream(), None
-        for done in range(1, count + 1):
-            if self._launch:
-                self._launch()
-            else:
-                self._launch = self._engine.first_step(self._step, self._counter)
-            if done % _STEPS_PER_MARK == 0:
-                earlier, mark = mark, stream.record()
+        self._next, mark = first + count, None
+        is_long = len(self._parts) == 1 and count >= _STEPS_PER_NODE * self._nodes
+        several, single = divmod(count, _STEPS_PER_GRAPH) if is_long else (0, count)
+        for done in range(1, several + single + 1):
+            self.play(_STEPS_PER_GRAPH if done <= several else 1)
+            if done % _LAUNCHES_PER_MARK == 0:
+                earlier, mark = mark, cupy.cuda.get_current_stream().record()
                 if earlier:
                     earlier.synchronize()
+
+
+_ADVANCE = cupy.RawKernel(
+    'extern "C" __global__ void nn_xp_advance(long long* at, long long steps) { *at += steps; }',
+    "nn_xp_advance",
+)
+
+
+def _advance(counter: Array, steps: int) -> None:
+    _ADVANCE((1,), (1,), (counter, steps))

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..device import Array
+from ..phases import Access
 from .compiler import Compiled
 from .ir import INDEX, POINTER, Code, Type, Value
 
@@ -26,16 +27,6 @@ class Operand(NamedTuple):
     per_member: int
     per_row: int
     per_column: int
-
-
-class Access(NamedTuple):
-    """The bytes of one buffer that a call touches, for its first member."""
-
-    buffer: int
-    writes: bool
-    start: int
-    row_bytes: int  # From `start`, for the call's first row.
-    per_row: int  # 0 if each of the call's rows touches all of it.
 
 
 class Call(NamedTuple):

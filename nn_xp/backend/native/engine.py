@@ -10,9 +10,10 @@ import numpy as np
 
 from ..device import Array, Device, Shape
 from ..engine import Engine, Kernel, Replay, Unrecordable
+from ..phases import access_of, strides_of
 from ..sparse import SparseRows
 from . import kernels, product, sparse, transfers
-from .calls import Access, Call, Operand
+from .calls import Call, Operand
 from .compiler import Compiled, Processor, compiled, this_processor
 from .ir import ELEMENTS, Code, Type
 from .limits import allowed_threads
@@ -110,10 +111,10 @@ class NativeEngine(Engine):
 
     def _call_product(self, a: Array, b: Array, out: Array, adds: bool) -> None:
         (rows, columns), depth, real, right = out.shape[-2:], a.shape[-1], self._real, b
-        is_column = columns == 1 and _strides(out)[1] == min(_strides(a)[1:]) == real.size
+        is_column = columns == 1 and strides_of(out)[1] == min(strides_of(a)[1:]) == real.size
         if is_column:
             rows, columns, right = 1, rows, a.mT
-        is_transposed = _strides(right)[2] > real.size
+        is_transposed = strides_of(right)[2] > real.size
         # A column that has to be packed takes the narrower tile, whose block is deeper.
         width = 1 if is_column and is_transposed else columns
         tile = product.tile_for(self._processor, real.lanes, rows, width)
@@ -212,32 +213,18 @@ class NativeEngine(Engine):
             buffer = id(array.base)
             if buffer not in self._own and not may_be_foreign:
                 raise Unrecordable("an array is computed outside of the recorded operations")
-            address, (per_member, per_row, per_column) = array.ctypes.data, _strides(array)
-            per_step = self._per_step.get(buffer, 0)
-            operands.append(Operand(array, address, per_step, per_member, per_row, per_column))
-            rows, columns = (1, 1, *array.shape)[-2:]
-            row_bytes = (columns - 1) * per_column + array.itemsize
-            if index >= len(written) + len(read_by_row):
-                row_bytes, per_row = row_bytes + (rows - 1) * per_row, 0
-            accesses.append(Access(buffer, index < len(written), address, row_bytes, per_row))
+            address, per_step = array.ctypes.data, self._per_step.get(buffer, 0)
+            operands.append(Operand(array, address, per_step, *strides_of(array)))
+            is_by_row = index < len(written) + len(read_by_row)
+            accesses.append(access_of(array, buffer, address, index < len(written), is_by_row))
         members, rows, _ = (1, 1, *written[0].shape)[-3:]
         call = Call(kernel, members, rows, settings, operands, accesses, work * written[0].size)
         self._calls.append(call)
 
 
-def _strides(array: Array) -> list[int]:
-    """The bytes between members, rows and columns. They are 0 along what is broadcast."""
-    shape, strides = (1, 1, 1, *array.shape), (0, 0, 0, *array.strides)
-    return [
-        strides[-3] * (shape[-3] > 1),
-        strides[-2] * (shape[-2] > 1),
-        strides[-1] * (shape[-1] > 1),
-    ]
-
-
 def _joined_rows(arrays: Sequence[Array], lanes: int) -> tuple[int, list[kernels.Layout]]:
     """How many rows an elementwise kernel takes as one, and how it then reads each array."""
-    columns, strides = arrays[0].shape[-1], [_strides(a)[1:] for a in arrays]
+    columns, strides = arrays[0].shape[-1], [strides_of(a)[1:] for a in arrays]
     layouts: list[kernels.Layout] = []
     for array, (per_row, per_column) in zip(arrays, strides, strict=True):
         if not per_row and not per_column:

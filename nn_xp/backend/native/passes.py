@@ -8,8 +8,9 @@ import numpy as np
 
 from ..device import Array, Device, Shape
 from ..engine import Kernel, Unrecordable
+from ..phases import Access
 from . import transfers
-from .calls import Access, Call
+from .calls import Call
 from .engine import _ROWS_PER_THREAD, NativeEngine, _primitive
 from .replay import Program
 

@@ -7,11 +7,11 @@ from itertools import accumulate
 
 import numpy as np
 
+from ..phases import in_phases
 from . import player
 from .calls import Call
 from .compiler import Compiled, Processor, compiled
 from .limits import allowed_threads
-from .phases import in_phases
 from .threads import Board, Script, ThreadPool, new_scratch
 
 # In the units of `Call.work`. The least in a step that is worth a thread: rows pass between the

@@ -33,13 +33,14 @@ class TracedKernel:
         self._function, self._constants = function, constants
         self._graphs: dict[Signature, Graph] = {}
         self._memory: dict[Hashable, Array] = {}
-        self._is_opaque = False
+        self._deferred: dict[Signature, int] = {}  # The results of what cannot be traced.
 
     def __call__(self, *arguments: Array) -> tuple[Array, ...]:
-        if self._is_opaque or self._engine.reason:
-            return self._eager(*arguments)
         matrices = [a if a is None else self._as_matrix(a) for a in arguments]
         signature = tuple(a if a is None else (a.shape[-2:], a.dtype.name) for a in matrices)
+        if signature in self._deferred:
+            self._engine.defer(self._eager, *arguments)
+            return arguments[: self._deferred[signature]]
         try:
             if signature not in self._graphs:
                 is_trusted = self._graphs or are_built_in(self._constants)
@@ -47,25 +48,27 @@ class TracedKernel:
             graph = self._graphs[signature]
             Lowering(self._engine, self._stack, self._memory, graph).run(matrices)
         except Unrecordable as error:
-            if isinstance(error, _Untraceable) and self._engine.captures_any_call:
-                self._is_opaque = True
-                return self._eager(*arguments)
+            if isinstance(error, _Untraceable) and self._engine.defers_calls:
+                inputs = _trial_inputs(self._engine.device, signature, is_positive=True)
+                constants = copy.deepcopy(self._constants)
+                results = self._function(self._engine.device.xp, *constants, *inputs)
+                self._deferred[signature] = len(results)
+                return self(*arguments)
             owners = [each for each in self._constants if not are_built_in([each])]
             names = " or ".join(repr(getattr(each, "name", type(each).__name__)) for each in owners)
             raise Unrecordable(f"a function of {names} cannot be recorded ({error})") from error
         return arguments[: len(graph.outputs)]
 
-    def is_stale(self) -> bool | None:
-        """Whether the function has changed since it was recorded, or None if none can tell."""
+    def is_stale(self) -> bool:
+        """Whether the function has changed since it was recorded."""
         if are_built_in(self._constants):
             return False
         # Signatures that differ only in their rows run the same code.
         distinct = {tuple(a and a[0][1] for a in each): each for each in self._graphs}
         try:
-            changed = any(self._trace(each) != self._graphs[each] for each in distinct.values())
+            return any(self._trace(each) != self._graphs[each] for each in distinct.values())
         except Unrecordable:
             return True
-        return changed or (None if self._is_opaque else False)
 
     def _as_matrix(self, argument: Array) -> Array:
         if type(argument) is float:

@@ -1,0 +1,166 @@
+"""Many operations as one kernel, in which a block of threads takes a few rows through them all.
+
+Its source has the widths and the strides of rows, but not the addresses or the numbers of rows and
+members. So other batches of a network mostly find it compiled.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+
+from ..device import Array
+from ..phases import Access, overlap
+from .elementwise import C_TYPES
+
+THREADS = 256  # As in `operations.cuh`.
+_MOST_WORDS = 480  # A kernel's arguments may take 4 kB.
+_ENTRIES = 1024  # Of a block that has no product.
+TUNE = {"waves": 1, "rows": 64, "entries": 2**14, "bounds": 2}
+
+
+class Place(NamedTuple):
+    """Where an operand is, in bytes."""
+
+    address: int
+    per_member: int
+    per_step: int
+
+
+class Operand(NamedTuple):
+    place: Place
+    matrix: str  # Its C++ type.
+    is_by_row: bool  # Or else each row of the operation may read all of it.
+
+
+class Operation(NamedTuple):
+    """`code` sees the operands as `m0`, `m1`, ..., and the integers as `n0`, `n1`, ..."""
+
+    code: str
+    members: int
+    rows: int  # Any range of them can be computed alone.
+    width: int
+    operands: Sequence[Operand]
+    numbers: Sequence[int]
+    accesses: Sequence[Access]
+
+
+def in_chains(operations: Sequence[Operation]) -> list[list[Operation]]:
+    """A phase's operations, in lists that do not depend on each other."""
+    chains: list[list[int]] = []
+    for i, operation in enumerate(operations):
+        met = [c for c in chains if any(overlap(operation, operations[k]) for k in reversed(c))]
+        chains = [c for c in chains if c not in met]
+        chains.append(sorted([i, *(k for c in met for k in c)]))
+    return [[operations[i] for i in chain] for chain in chains]
+
+
+def in_kernels(operations: Sequence[Operation]) -> Iterator[Sequence[Operation]]:
+    """The same, cut where a kernel would have too many arguments."""
+    start, places, words = 0, set[Place](), 0
+    for i, operation in enumerate(operations):
+        own = {each.place for each in operation.operands}
+        places, words = places | own, words + len(operation.numbers) + 3
+        if 3 * len(places) + words > _MOST_WORDS:
+            yield operations[start:i]
+            start, places, words = i, own, len(operation.numbers) + 3
+    if operations:
+        yield operations[start:]
+
+
+def power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+@cache
+def _multiprocessors(gpu: int) -> int:
+    return int(cupy.cuda.Device(gpu).attributes["MultiProcessorCount"])
+
+
+def _rows_per_block(chain: Sequence[Operation], precision: str) -> int:
+    members, rows, width = chain[0].members, chain[0].rows, max(each.width for each in chain)
+    if any(each.code.startswith("sparse_transposed") for each in chain):
+        return 16
+    if not any(each.code.startswith("product") for each in chain):
+        return max(1, _ENTRIES // power_of_two(width))
+    # Each block reads all of a product's weights, so it takes many rows once the GPU is full.
+    blocks = TUNE["waves"] * _multiprocessors(cupy.cuda.runtime.getDevice())
+    most = min(
+        TUNE["rows"] if precision == "float32" else 32,
+        max(4, TUNE["entries"] // power_of_two(width)),
+    )
+    return min(power_of_two(min(rows, -(-members * rows // blocks))), most)
+
+
+@cache
+def _prelude(precision: str) -> str:
+    operations = files(__package__).joinpath("operations.cuh").read_text("utf-8")
+    return f"typedef {C_TYPES[precision]} T;\n{operations}"
+
+
+@lru_cache(maxsize=256)
+def _compiled(gpu: int, precision: str, text: str) -> Any:
+    """CuPy also keeps it on disk."""
+    return cupy.RawKernel(_prelude(precision) + text, "nn_xp_fused", ("--std=c++17",)).kernel
+
+
+class FusedKernel:
+    """Chains of operations side by side. `words` has three for each of `places`, and sizes."""
+
+    def __init__(self, chains: Sequence[Sequence[Operation]], precision: str) -> None:
+        used = (each.place for chain in chains for step in chain for each in step.operands)
+        self.places = {place: i for i, place in enumerate(dict.fromkeys(used))}
+        self._sizes: list[int] = []
+        self._blocks = 0
+        body = "\n".join(line for chain in chains for line in self._chain(chain, precision))
+        shared = "__shared__ __align__(16) T shared[SHARED];" if "shared" in body else ""
+        self.text = f"""
+struct Arguments {{ Place places[{len(self.places)}]; Index sizes[{len(self._sizes)}]; }};
+extern "C" __global__ void __launch_bounds__(THREADS, {TUNE["bounds"]})
+nn_xp_fused(const Index* counter, Index ahead, const Arguments given) {{
+{shared}
+{"const Index step = *counter + ahead;" if any(each.per_step for each in self.places) else ""}
+unsigned block = blockIdx.x;
+{body}
+}}
+"""
+        words = [word for place in self.places for word in place] + self._sizes
+        self.words = np.array(words, np.int64)
+        self._argument = self.words.view([("words", np.int64, len(words))])
+        self._kernel = _compiled(cupy.cuda.runtime.getDevice(), precision, self.text)
+
+    def __call__(self, counter: Array = None, ahead: int = 0) -> None:
+        """Launch it, for the step that is this far `ahead` of the counter."""
+        self._kernel((self._blocks,), (THREADS,), (counter, ahead, self._argument))
+
+    def _size(self, value: int) -> str:
+        self._sizes.append(value)
+        return f"given.sizes[{len(self._sizes) - 1}]"
+
+    def _chain(self, chain: Sequence[Operation], precision: str) -> Iterator[str]:
+        members, rows, each = chain[0].members, chain[0].rows, _rows_per_block(chain, precision)
+        count = -(-rows // each)
+        self._blocks += members * count
+        blocks, per_member = self._size(members * count), f"unsigned({self._size(count)})"
+        yield f"if (block < {blocks}) {{"
+        yield f"constexpr int ROWS = {each};"
+        yield f"const Index member = block / {per_member}, first = block % {per_member} * ROWS;"
+        yield f"const int rows = minimum(Index(ROWS), {self._size(rows)} - first);"
+        for operation in chain:
+            yield "{" if operation is chain[0] else "__syncthreads();\n{"
+            yield f"constexpr int WIDTH = {operation.width};"
+            for i, number in enumerate(operation.numbers):
+                yield f"const Index n{i} = {self._size(number)};"
+            for i, operand in enumerate(operation.operands):
+                yield f"const auto m{i} = {self._matrix(operand)};"
+            yield f"{operation.code}\n}}"
+        yield f"return;\n}}\nblock -= {blocks};"
+
+    def _matrix(self, operand: Operand) -> str:
+        place, name = operand.place, f"given.places[{self.places[operand.place]}]"
+        address = f"{name}.address" + f" + member * {name}.per_member" * bool(place.per_member)
+        address += f" + step * {name}.per_step" * bool(place.per_step)
+        return f"{operand.matrix}::at({address})" + ".from(first)" * operand.is_by_row
