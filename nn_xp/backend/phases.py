@@ -31,6 +31,8 @@ class Operation(Protocol):
     @property
     def rows(self) -> int: ...
     @property
+    def is_by_rows(self) -> bool: ...
+    @property
     def accesses(self) -> Sequence[Access]: ...
 
 
@@ -67,8 +69,8 @@ def overlap(a: Operation, b: Operation) -> bool:
     )
 
 
-# Where an access starts and ends, where its first row ends, and its members, rows and row stride.
-_Region: TypeAlias = tuple[int, int, int, tuple[int, int, int]]
+# Where an access starts and ends, where its first row ends, and how it is cut.
+_Region: TypeAlias = tuple[int, int, int, tuple[bool, int, int, int]]
 
 
 def _first_phase(region: _Region, earlier: dict[_Region, int]) -> int:
@@ -76,15 +78,15 @@ def _first_phase(region: _Region, earlier: dict[_Region, int]) -> int:
     (start, end, row_end, cut), found = region, 0
     for (their_start, their_end, their_row_end, their_cut), phase in earlier.items():
         if start < their_end and their_start < end and phase >= found:
-            members, rows, per_row = cut
+            is_by_rows, _, rows, per_row = cut
             both = max(row_end, their_row_end) - min(start, their_start)
-            meet_row_by_row = members and cut == their_cut and (rows == 1 or both <= per_row)
+            meet_row_by_row = is_by_rows and cut == their_cut and (rows == 1 or both <= per_row)
             found = phase + (not meet_row_by_row)
     return found
 
 
 def in_phases(calls: Sequence[Call]) -> list[list[Call]]:
-    """Each goes into the first phase that it can. One with no members shares with none it meets."""
+    """Each goes into the first phase that it can."""
     phases: list[list[Call]] = []
     # For each buffer, and for reading and for writing: the last phase that touches each region.
     seen: dict[tuple[int, bool], dict[_Region, int]] = defaultdict(dict)
@@ -92,7 +94,8 @@ def in_phases(calls: Sequence[Call]) -> list[list[Call]]:
         phase, members, rows, touched = 0, call.members, call.rows, []
         for buffer, writes, start, row_bytes, per_row in call.accesses:
             row_end = start + row_bytes
-            region = start, row_end + (rows - 1) * per_row, row_end, (members, rows, per_row)
+            cut = call.is_by_rows, members, rows, per_row
+            region = start, row_end + (rows - 1) * per_row, row_end, cut
             phase = max(phase, _first_phase(region, seen[buffer, True]))
             if writes:
                 phase = max(phase, _first_phase(region, seen[buffer, False]))

@@ -19,7 +19,7 @@ from .elementwise import C_TYPES
 THREADS = 256  # As in `operations.cuh`.
 _MOST_WORDS = 480  # A kernel's arguments may take 4 kB.
 _ENTRIES = 1024  # Of a block that has no product.
-TUNE = {"waves": 1, "rows": 64, "entries": 2**14, "bounds": 2}
+TUNE = {"waves": 1, "rows": 32, "twaves": 1, "entries": 2**14, "bounds": 2}
 
 
 class Place(NamedTuple):
@@ -46,6 +46,11 @@ class Operation(NamedTuple):
     operands: Sequence[Operand]
     numbers: Sequence[int]
     accesses: Sequence[Access]
+    tile: tuple[int, int] | None = None  # A block's rows and columns, if it runs alone.
+
+    @property
+    def is_by_rows(self) -> bool:
+        return self.tile is None
 
 
 def in_chains(operations: Sequence[Operation]) -> list[list[Operation]]:
@@ -80,18 +85,30 @@ def _multiprocessors(gpu: int) -> int:
     return int(cupy.cuda.Device(gpu).attributes["MultiProcessorCount"])
 
 
-def _rows_per_block(chain: Sequence[Operation], precision: str) -> int:
+def tile_for(members: int, rows: int, width: int) -> tuple[int, int]:
+    """The smallest that gives a multiprocessor about one block. Square ones read the least."""
+    tall, wide, most = (
+        min(rows, 2),
+        8,
+        TUNE["twaves"] * _multiprocessors(cupy.cuda.runtime.getDevice()),
+    )
+    while members * -(-rows // tall) * -(-width // wide) > most:
+        if tall < min(rows, 32) and (tall <= wide or wide >= width):
+            tall *= 2
+        elif wide < min(width, 128):
+            wide *= 2
+        else:
+            break
+    return tall, min(wide, width)
+
+
+def _rows_per_block(chain: Sequence[Operation]) -> int:
     members, rows, width = chain[0].members, chain[0].rows, max(each.width for each in chain)
-    if any(each.code.startswith("sparse_transposed") for each in chain):
-        return 16
     if not any(each.code.startswith("product") for each in chain):
         return max(1, _ENTRIES // power_of_two(width))
     # Each block reads all of a product's weights, so it takes many rows once the GPU is full.
     blocks = TUNE["waves"] * _multiprocessors(cupy.cuda.runtime.getDevice())
-    most = min(
-        TUNE["rows"] if precision == "float32" else 32,
-        max(4, TUNE["entries"] // power_of_two(width)),
-    )
+    most = min(TUNE["rows"], max(4, TUNE["entries"] // power_of_two(width)))
     return min(power_of_two(min(rows, -(-members * rows // blocks))), most)
 
 
@@ -115,7 +132,7 @@ class FusedKernel:
         self.places = {place: i for i, place in enumerate(dict.fromkeys(used))}
         self._sizes: list[int] = []
         self._blocks = 0
-        body = "\n".join(line for chain in chains for line in self._chain(chain, precision))
+        body = "\n".join(line for chain in chains for line in self._chain(chain))
         shared = "__shared__ __align__(16) T shared[SHARED];" if "shared" in body else ""
         self.text = f"""
 struct Arguments {{ Place places[{len(self.places)}]; Index sizes[{len(self._sizes)}]; }};
@@ -140,18 +157,20 @@ unsigned block = blockIdx.x;
         self._sizes.append(value)
         return f"given.sizes[{len(self._sizes) - 1}]"
 
-    def _chain(self, chain: Sequence[Operation], precision: str) -> Iterator[str]:
-        members, rows, each = chain[0].members, chain[0].rows, _rows_per_block(chain, precision)
-        count = -(-rows // each)
-        self._blocks += members * count
-        blocks, per_member = self._size(members * count), f"unsigned({self._size(count)})"
+    def _chain(self, chain: Sequence[Operation]) -> Iterator[str]:
+        _, members, rows, width, *_, tile = chain[0]
+        tall, wide = tile or (_rows_per_block(chain), width)
+        down, across = -(-rows // tall), -(-width // wide)
+        self._blocks += members * down * across
+        blocks, bands = self._size(members * down * across), f"unsigned({self._size(down)})"
         yield f"if (block < {blocks}) {{"
-        yield f"constexpr int ROWS = {each};"
-        yield f"const Index member = block / {per_member}, first = block % {per_member} * ROWS;"
+        yield f"constexpr int ROWS = {tall};"
+        yield f"const int left = block % {across} * {wide}, band = block / {across};"
+        yield f"const Index member = band / {bands}, first = band % {bands} * ROWS;"
         yield f"const int rows = minimum(Index(ROWS), {self._size(rows)} - first);"
         for operation in chain:
             yield "{" if operation is chain[0] else "__syncthreads();\n{"
-            yield f"constexpr int WIDTH = {operation.width};"
+            yield f"constexpr int WIDTH = {wide if tile else operation.width};"
             for i, number in enumerate(operation.numbers):
                 yield f"const Index n{i} = {self._size(number)};"
             for i, operand in enumerate(operation.operands):

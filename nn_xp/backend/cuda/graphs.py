@@ -25,12 +25,11 @@ _STEPS_PER_GRAPH, _STEPS_PER_NODE = 8, 32
 
 
 class Product(NamedTuple):
-    """One for cuBLAS, which takes its rows in any order."""
-
     call: cublas.Call
     accesses: Sequence[Access]
-    members: int = 0
-    rows: int = 0
+    members: int = 1
+    rows: int = 1
+    is_by_rows: bool = False
 
 
 # What a pass does, in order. A function is a user's that cannot be traced, and is called each time.
@@ -106,8 +105,8 @@ class Steps:
 
     def __init__(self, recorded: Sequence[Recorded], precision: str, owner: object) -> None:
         self._owner = owner  # A graph holds only the addresses of its buffers.
-        operations = (each for each in recorded if isinstance(each, Operation))
-        is_counted = any(operand.place.per_step for each in operations for operand in each.operands)
+        operands = (each for call in recorded for each in getattr(call, "operands", ()))
+        is_counted = any(each.place.per_step for each in operands)
         self._counter, self._next = cupy.zeros(1, "int64") if is_counted else None, 0
         self._parts: list[Any] = []
         for is_call, run in groupby(recorded, callable):

@@ -7,11 +7,11 @@ constexpr int SHARED = 40960 / sizeof(T);  // Entries of shared memory, for thos
 
 struct Place { char* address; Index per_member, per_step; };  // In bytes.
 
-// Strides are in entries, and 0 along what is broadcast.
-template <class E, Index PER_ROW, Index PER_COLUMN>
+// Strides are in entries, and 0 along what is broadcast. `LOAD` entries can be read as one.
+template <class E, Index PER_ROW, Index PER_COLUMN, int LOAD = 1>
 struct Matrix {
   E* first;
-  static constexpr Index per_row = PER_ROW, per_column = PER_COLUMN;
+  static constexpr Index per_row = PER_ROW, per_column = PER_COLUMN, load = LOAD;
   __device__ static Matrix at(char* address) { return {(E*)address}; }
   __device__ E& operator()(Index row, Index column) const {
     return first[row * PER_ROW + column * PER_COLUMN];
@@ -21,6 +21,7 @@ struct Matrix {
 };
 
 __device__ constexpr int least(int a, int b) { return a < b ? a : b; }
+__device__ constexpr int most(int a, int b) { return a > b ? a : b; }
 __device__ constexpr int parts(int whole, int part) { return (whole + part - 1) / part; }
 
 // Unlike CUDA's `max` and `min`, these keep a NaN.
@@ -105,57 +106,75 @@ __device__ void reduce(int rows, int columns, Out out, Factors... factors) {
   }
 }
 
+template <int N> struct alignas(least(16, N * sizeof(T))) Vector { T at[N]; };
+
 // `DEPTH` rows of `WIDTH` entries, on their way from a matrix through registers to shared memory.
+// It is read in lines, along which entries are neighbours in the matrix. A thread's entries lie at
+// fixed distances from its first, so that their addresses cost nothing.
 template <int DEPTH, int WIDTH, int PITCH, class Source>
 struct Tile {
-  T held[parts(DEPTH * WIDTH, THREADS)];
+  static constexpr bool IN_ROWS = Source::per_column == 1;
+  static constexpr int LOAD = Source::load, LINES = IN_ROWS ? DEPTH : WIDTH;
+  static constexpr int LOADS = (IN_ROWS ? WIDTH : DEPTH) / LOAD;  // In a line.
+  // Few threads share a line that is stored as a column, or they would meet in one memory bank.
+  static constexpr int ACROSS = least(LOADS, most(IN_ROWS ? 32 : LOAD > 1 ? 4 : 8, THREADS / LINES));
+  static constexpr int DOWN = THREADS / ACROSS;
+  Vector<LOAD> held[parts(LINES, DOWN)][parts(LOADS, ACROSS)] = {};
 
-  // Neighbouring threads take entries that are neighbours in the matrix.
   template <class Visit>
-  __device__ void each(Visit visit) {
-    constexpr bool in_rows = Source::per_column == 1;
+  __device__ void each(int depth, int width, Visit visit) {
+    const int line = threadIdx.x / ACROSS, start = threadIdx.x % ACROSS * LOAD;
+    const int lines = line < DOWN ? (IN_ROWS ? depth : width) - line : 0;
+    const int length = (IN_ROWS ? width : depth) - start;
 #pragma unroll
-    for (int u = 0; u < parts(DEPTH * WIDTH, THREADS); ++u)
-      if (unsigned i = threadIdx.x + u * THREADS; i < DEPTH * WIDTH)
-        visit(held[u], in_rows ? i / WIDTH : i % DEPTH, in_rows ? i % WIDTH : i / DEPTH);
+    for (int i = 0; i < parts(LINES, DOWN); ++i)
+#pragma unroll
+      for (int j = 0; j < parts(LOADS, ACROSS); ++j)
+        if (const int down = i * DOWN, along = j * ACROSS * LOAD; down < lines && along < length)
+          IN_ROWS ? visit(held[i][j], line, start, down, along)
+                  : visit(held[i][j], start, line, along, down);
   }
   __device__ void fetch(Source source, int depth, int width) {
-    each([&](T& entry, int k, int j) { entry = k < depth && j < width ? source(k, j) : 0; });
+    each(least(depth, DEPTH), width, [&](auto& entries, int k, int j, int dk, int dj) {
+      entries = *(Vector<LOAD>*)&source.from(k, j)(dk, dj);
+    });
   }
   __device__ void put(T* shared) {
-    each([&](T& entry, int k, int j) { shared[k * PITCH + j] = entry; });
+    each(DEPTH, WIDTH, [&](auto& entries, int k, int j, int dk, int dj) {
+      T* to = shared + (k * PITCH + j) + (dk * PITCH + dj);
+      if (IN_ROWS) *(Vector<LOAD>*)to = entries;
+#pragma unroll
+      for (int i = 0; i < LOAD * !IN_ROWS; ++i) to[i * PITCH] = entries.at[i];
+    });
   }
 };
 
-template <int N> struct alignas(least(16, N * sizeof(T))) Vector { T at[N]; };
-
-// `out = a @ b`, or `out += a @ b`, for a small `b`. A thread computes `TALL` rows of 4 columns.
-// Where that leaves threads idle, several slices of them share out the depth.
+// `out = a @ b`, or `out += a @ b`, for `width` columns of at most `WIDTH`. A thread computes `TALL`
+// rows of 4 columns. Where that leaves threads idle, several slices of them share out the depth.
 template <int ROWS, int WIDTH, int MOST_DEPTH, bool ADDS, class Out, class A, class B>
-__device__ void product(int rows, int depth, T* shared, Out out, A a, B b) {
+__device__ void product(int rows, int width, int depth, T* shared, Out out, A a, B b) {
   constexpr int TALL = ROWS > 32 ? 8 : least(ROWS, 4), BANDS = ROWS / TALL;
   constexpr int GROUPS = parts(parts(WIDTH, 4), parts(parts(WIDTH, 4), THREADS / BANDS));
-  constexpr int COLUMNS = 4 * GROUPS, SLICES = least(THREADS / (BANDS * GROUPS), 16);
+  constexpr int COLUMNS = 4 * GROUPS, SLICES = least(THREADS / (BANDS * GROUPS), 32);
   // The padding spreads a column over the banks of shared memory.
   constexpr int PITCH_A = ROWS > 4 ? ROWS + 4 : ROWS, PITCH_B = COLUMNS + 4;
-  constexpr int DEPTH = least(MOST_DEPTH, SHARED / (PITCH_A + PITCH_B));
+  constexpr int DEPTH = least(MOST_DEPTH, SHARED / (PITCH_A + PITCH_B) / 4 * 4);
   T *of_b = shared, *of_a = shared + DEPTH * PITCH_B;
   const int group = threadIdx.x % GROUPS, band = threadIdx.x / GROUPS % BANDS;
   const int slice = threadIdx.x / (GROUPS * BANDS);
 
 #pragma unroll 1
   for (int left = 0; left < WIDTH; left += COLUMNS) {
-    const int width = WIDTH % COLUMNS && WIDTH > COLUMNS ? least(COLUMNS, WIDTH - left)
-                                                         : least(COLUMNS, WIDTH);
+    const int columns = least(COLUMNS, width - left);
     Tile<DEPTH, ROWS, PITCH_A, decltype(a.transposed())> tile_a;
     Tile<DEPTH, COLUMNS, PITCH_B, B> tile_b;
     Vector<4> sums[TALL] = {};
     // Each round asks for the next tiles, and meanwhile multiplies the last.
 #pragma unroll 1
-    for (int next = 0; next < depth + DEPTH; next += DEPTH) {
+    for (int next = 0;; next += DEPTH) {
       if (next < depth) {
         tile_a.fetch(a.transposed().from(next), depth - next, rows);
-        tile_b.fetch(b.from(next, left), depth - next, width);
+        tile_b.fetch(b.from(next, left), depth - next, columns);
       }
       const int ready = next && slice < SLICES ? least(DEPTH, depth - next + DEPTH) : 0;
 #pragma unroll 4
@@ -166,10 +185,9 @@ __device__ void product(int rows, int depth, T* shared, Out out, A a, B b) {
         for (int i = 0; i < TALL * 4; ++i) sums[i / 4].at[i % 4] += x.at[i / 4] * w.at[i % 4];
       }
       __syncthreads();
-      if (next < depth) {
-        tile_a.put(of_a), tile_b.put(of_b);
-        __syncthreads();
-      }
+      if (next >= depth) break;
+      tile_a.put(of_a), tile_b.put(of_b);
+      __syncthreads();
     }
     if (slice < SLICES)
 #pragma unroll
@@ -177,12 +195,12 @@ __device__ void product(int rows, int depth, T* shared, Out out, A a, B b) {
         *(Vector<4>*)(shared + (slice * ROWS + band * TALL + i) * COLUMNS + group * 4) = sums[i];
     __syncthreads();
     auto total = [&](int r, int c) {
-      T sum = ADDS && c < width ? out(r, left + c) : 0;
+      T sum = ADDS && c < columns ? out(r, left + c) : 0;
 #pragma unroll
       for (int s = 0; s < SLICES; ++s) sum += shared[(s * ROWS + r) * COLUMNS + c];
       return sum;
     };
-    auto store = [&](int r, int c, T sum) { if (c < width) out(r, left + c) = sum; };
+    auto store = [&](int r, int c, T sum) { if (c < columns) out(r, left + c) = sum; };
     each_entry<ROWS, COLUMNS>(rows, total, store);
   }
 }

@@ -16,10 +16,10 @@ from ..sparse import SparseRows
 from . import cublas
 from .elementwise import C_TYPES, elementwise_code
 from .engine import CuPyEngine
-from .fused import THREADS, Operand, Operation, Place, power_of_two
+from .fused import THREADS, Operand, Operation, Place, power_of_two, tile_for
 from .graphs import NO_GRAPH, Product, Recorded, Steps
 
-TUNE = {"weights": 2**15 + 2**12, "work": 2**28, "head": 0}
+TUNE = {"weights": 12000, "work": 2**27, "tiled": 2**27, "depth": 2**13}
 _LONGEST_ROW = 2**15  # One block of threads sums a row, which past this takes longer than cuBLAS.
 _MOST_OPERATIONS = 3000  # More would take too long to compile.
 _NAMES = {np.dtype(name): name for name in C_TYPES}  # A type's `name` is slow to compute.
@@ -123,15 +123,21 @@ class GraphEngine(CuPyEngine):
 
     def _product(self, a: Array, b: Array, out: Array, adds: bool) -> Array:
         depth, width = b.shape[-2:]
-        if depth * max(width, 4) <= TUNE["weights"] and out.size * depth <= TUNE["work"]:
-            settings = f"{max(16, power_of_two(depth))}, {str(adds).lower()}"
-            code = f"product<ROWS, WIDTH, {settings}>(rows, n0, shared, m0, m1, m2);"
-            return self._add(code, [out], [a], [b], [depth])
+        work, sums_rows = out.size * depth, a.strides[-1] > a.itemsize and depth > 1
+        # A batch's rows are rounded further, so that other batches find the kernel compiled.
+        settings = power_of_two(max(depth, 16)) if sums_rows else -(-depth // 4) * 4, int(adds)
+        call = "product<ROWS, WIDTH, {}, {}>".format(*settings)
+        if not sums_rows and depth * width <= TUNE["weights"] and work <= TUNE["work"]:
+            return self._add(
+                f"{call}(rows, WIDTH, n0, shared, m0, m1, m2);", [out], [a], [b], [depth]
+            )
+        if depth <= TUNE["depth"] and work <= TUNE["tiled"]:
+            columns = "m0.from(0, left), m1, m2.from(0, left)"
+            code = f"{call}(rows, least(WIDTH, {width} - left), n0, shared, {columns});"
+            return self._add(code, [out], [a], [b], [depth], tile=tile_for(*(1, *out.shape)[-3:]))
         # Tensor cores want whole vectors, so the odd first columns of `[1, x]` go separately.
         a, b = self._fixed(a), self._fixed(b)
-        if out.size * depth < TUNE["head"]:
-            self._by_cublas(a, b, out, adds)
-        elif head := cublas.head_of(a):
+        if head := cublas.head_of(a):
             self._by_cublas(a[..., head:], b[..., head:, :], out, adds)
             pairs = ((a[..., k : k + 1], b[..., k : k + 1, :]) for k in range(head))
             self._elementwise(_add_outers, (), out, *(each for pair in pairs for each in pair))
@@ -154,7 +160,8 @@ class GraphEngine(CuPyEngine):
             return self._add(code, [out], [numbers], [b, *stored], may_be_foreign=True)
         arguments = "rows, n0, shared, first, m0, m1, m2, m3, m4, m5"
         code, depth = f"sparse_transposed_product<ROWS, WIDTH>({arguments});", b.shape[-2]
-        return self._add(code, [out], [], [numbers, b, *stored], [depth], may_be_foreign=True)
+        read, tile = [numbers, b, *stored], (16, out.shape[-1])
+        return self._add(code, [out], [], read, [depth], may_be_foreign=True, tile=tile)
 
     def gather(self, matrix: Array, rows: Array, out: Array) -> Array:
         code = "gather<ROWS, WIDTH>(rows, m0, m1, m2);"
@@ -232,6 +239,7 @@ class GraphEngine(CuPyEngine):
         numbers: Sequence[int] = (),
         may_be_foreign: bool = False,
         width: int | None = None,
+        tile: tuple[int, int] | None = None,
     ) -> Array:
         """Record an operation over the rows of its first operand, and return that."""
         by_row, operands, accesses = [*written, *read_by_row], [], []
@@ -242,13 +250,16 @@ class GraphEngine(CuPyEngine):
             per_member, per_row, per_column = strides_of(array)
             place = Place(array.data.ptr, per_member, self._per_step.get(access.buffer, 0))
             strides = f"{per_row // array.itemsize}, {per_column // array.itemsize}"
-            matrix = f"Matrix<{C_TYPES[_NAMES[array.dtype]]}, {strides}>"
+            unit, other = sorted((per_row, per_column))
+            is_aligned = not any(each % cublas.VECTOR_BYTES for each in (*place, other))
+            load = cublas.VECTOR_BYTES // unit if is_aligned and unit == array.itemsize else 1
+            matrix = f"Matrix<{C_TYPES[_NAMES[array.dtype]]}, {strides}, {1 if i < len(by_row) else load}>"
             operands.append(Operand(place, matrix, i < len(by_row)))
             accesses.append(access)
         members, rows, columns = (1, 1, 1, *by_row[0].shape)[-3:]
         if math.prod(by_row[0].shape):
             sizes = members, rows, width or columns
-            self._recorded.append(Operation(code, *sizes, operands, numbers, accesses))
+            self._recorded.append(Operation(code, *sizes, operands, numbers, accesses, tile))
         return by_row[0]
 
     def _access(

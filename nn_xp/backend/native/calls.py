@@ -37,6 +37,7 @@ class Call(NamedTuple):
     operands: Sequence[Operand]
     accesses: Sequence[Access]
     work: int  # About the multiplications that would take as long.
+    is_by_rows: bool = True
 
     def words(self) -> list[int]:
         settings = [*self.settings, *[0] * (_SETTINGS - len(self.settings))]
