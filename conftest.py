@@ -171,6 +171,16 @@ def emulator():
     return pytest.importorskip("cupy_on_cpu", reason="it takes the emulator's counts")
 
 
+@pytest.fixture
+def only_cublas(gpu, monkeypatch):
+    """Even small products go where large ones do."""
+    from nn_xp.backend.cuda import recorder
+
+    monkeypatch.setitem(recorder.TUNE, "work", 0)
+    monkeypatch.setitem(recorder.TUNE, "tiled", 0)
+    monkeypatch.setattr(passes, "_kept", {})
+
+
 def pytest_addoption(parser):
     reason = "fail if no GPU is usable, or if a step cannot run as a CUDA graph"
     parser.addoption("--require-gpu", action="store_true", help=reason)

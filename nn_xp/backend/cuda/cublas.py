@@ -104,6 +104,14 @@ def can_read(a: Array) -> bool:
     return _operand(a) is not None
 
 
+def is_aligned(a: Array) -> bool:
+    """Whether each of its rows, or else each of its columns, starts on a whole vector."""
+    if (operand := _operand(a)) is None:
+        return False
+    steps = operand.leading * a.itemsize, operand.member_step * a.itemsize
+    return not any(each % VECTOR_BYTES for each in (operand.address, *steps))
+
+
 class Call:
     """`out = a @ b`, or `out += a @ b`, at the precision of this moment. It holds no array."""
 

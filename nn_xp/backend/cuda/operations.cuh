@@ -153,7 +153,7 @@ struct Tile {
 // rows of 4 columns. Where that leaves threads idle, several slices of them share out the depth.
 template <int ROWS, int WIDTH, int MOST_DEPTH, bool ADDS, class Out, class A, class B>
 __device__ void product(int rows, int width, int depth, T* shared, Out out, A a, B b) {
-  constexpr int TALL = ROWS > 32 ? 8 : least(ROWS, 4), BANDS = ROWS / TALL;
+  constexpr int TALL = least(ROWS, 4), BANDS = ROWS / TALL;
   constexpr int GROUPS = parts(parts(WIDTH, 4), parts(parts(WIDTH, 4), THREADS / BANDS));
   constexpr int COLUMNS = 4 * GROUPS, SLICES = least(THREADS / (BANDS * GROUPS), 32);
   // The padding spreads a column over the banks of shared memory.

@@ -12,6 +12,7 @@ import numpy as np
 from ..device import Array, Device, Namespace, Shape
 from ..engine import Kernel, Replay, Unrecordable, are_built_in
 from ..phases import access_of, strides_of
+from ..precision import allows_tf32
 from ..sparse import SparseRows
 from . import cublas
 from .elementwise import C_TYPES, elementwise_code
@@ -19,7 +20,7 @@ from .engine import CuPyEngine
 from .fused import THREADS, Operand, Operation, Place, power_of_two, tile_for
 from .graphs import NO_GRAPH, Product, Recorded, Steps
 
-TUNE = {"weights": 12000, "work": 2**27, "tiled": 2**27, "depth": 2**13}
+TUNE = {"weights": 50000, "work": 2**29, "tiled": 2**29, "reads": 50000, "peel": 64}
 _LONGEST_ROW = 2**15  # One block of threads sums a row, which past this takes longer than cuBLAS.
 _MOST_OPERATIONS = 3000  # More would take too long to compile.
 _NAMES = {np.dtype(name): name for name in C_TYPES}  # A type's `name` is slow to compute.
@@ -131,27 +132,43 @@ class GraphEngine(CuPyEngine):
             return self._add(
                 f"{call}(rows, WIDTH, n0, shared, m0, m1, m2);", [out], [a], [b], [depth]
             )
-        if depth <= TUNE["depth"] and work <= TUNE["tiled"]:
+        tile = tile_for(*(1, *out.shape)[-3:])
+        if sum(tile) * depth <= TUNE["reads"] and work <= TUNE["tiled"]:
             columns = "m0.from(0, left), m1, m2.from(0, left)"
             code = f"{call}(rows, least(WIDTH, {width} - left), n0, shared, {columns});"
-            return self._add(code, [out], [a], [b], [depth], tile=tile_for(*(1, *out.shape)[-3:]))
+            return self._add(code, [out], [a], [b], [depth], tile=tile)
         # Tensor cores want whole vectors, so the odd first columns of `[1, x]` go separately.
         a, b = self._fixed(a), self._fixed(b)
         if head := cublas.head_of(a):
             self._by_cublas(a[..., head:], b[..., head:, :], out, adds)
             pairs = ((a[..., k : k + 1], b[..., k : k + 1, :]) for k in range(head))
             self._elementwise(_add_outers, (), out, *(each for pair in pairs for each in pair))
-        elif head := cublas.head_of(a.mT):
+        elif width >= TUNE["peel"] and (head := cublas.head_of(a.mT)):
             self._by_cublas(a[..., head:, :], b, out[..., head:, :], adds)
-            self._product(a[..., :head, :], b, out[..., :head, :], adds)
+            # cuBLAS is slow for a vector whose entries lie apart.
+            first = self._copied(a[..., :head, :])
+            self._by_cublas(first, b, out[..., :head, :], adds)
         else:
             self._by_cublas(a, b, out, adds)
         return out
 
     def _by_cublas(self, a: Array, b: Array, out: Array, adds: bool) -> None:
-        a, b = (m if cublas.can_read(m) else self.assign(self.buffer(m.shape), m) for m in (a, b))
+        # A layer's weights lie where those before them end. For tensor cores, a copy pays.
+        is_for_tensor_cores = out.itemsize == 4 and allows_tf32() and min(out.shape[-2:]) > 3
+        suits = cublas.is_aligned if is_for_tensor_cores else cublas.can_read
+        if not suits(out):
+            aligned = self.buffer(out.shape)
+            self._by_cublas(a, b, self.assign(aligned, out) if adds else aligned, adds)
+            self.assign(out, aligned)
+            return
+        a, b = (each if suits(each) else self._copied(each) for each in (a, b))
         accesses = [self._access(each, each is out, is_by_row=False) for each in (out, a, b)]
         self._recorded.append(Product(cublas.Call(a, b, out, adds), accesses))
+
+    def _copied(self, a: Array) -> Array:
+        if a.strides[-2] < a.strides[-1]:  # A transposed matrix stays so.
+            return self._copied(a.mT).mT
+        return self.assign(self.buffer(a.shape), a)
 
     def sparse_matmul(self, a: SparseRows, b: Array, out: Array = None) -> Array:
         numbers, *stored = (v[..., None] for v in (a.numbers, a.starts, a.columns, a.values))
@@ -250,10 +267,16 @@ class GraphEngine(CuPyEngine):
             per_member, per_row, per_column = strides_of(array)
             place = Place(array.data.ptr, per_member, self._per_step.get(access.buffer, 0))
             strides = f"{per_row // array.itemsize}, {per_column // array.itemsize}"
-            unit, other = sorted((per_row, per_column))
-            is_aligned = not any(each % cublas.VECTOR_BYTES for each in (*place, other))
-            load = cublas.VECTOR_BYTES // unit if is_aligned and unit == array.itemsize else 1
-            matrix = f"Matrix<{C_TYPES[_NAMES[array.dtype]]}, {strides}, {1 if i < len(by_row) else load}>"
+            is_wide = (
+                i >= len(by_row)
+                and array.ndim > 1
+                and cublas.is_aligned(array)
+                and not place.per_step
+            )
+            load = (
+                cublas.VECTOR_BYTES // array.itemsize if is_wide and per_row and per_column else 1
+            )
+            matrix = f"Matrix<{C_TYPES[_NAMES[array.dtype]]}, {strides}, {load}>"
             operands.append(Operand(place, matrix, i < len(by_row)))
             accesses.append(access)
         members, rows, columns = (1, 1, 1, *by_row[0].shape)[-3:]

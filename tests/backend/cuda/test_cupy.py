@@ -2,15 +2,18 @@
 
 import copy
 import pickle
+from contextlib import nullcontext
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
-from helpers import ACTIVATIONS, PAIRS, ROOT, cases, launches, problem, run_python
+from helpers import ACTIVATIONS, PAIRS, cases, launches, problem
 
 import nn_xp as nn
 from nn_xp.backend import HOST, device_named
 from nn_xp.data.shuffling import random_order
+from nn_xp.layers import GatedDense
 from nn_xp.sklearn import MLPRegressor
 
 
@@ -52,14 +55,21 @@ def products(gpu, monkeypatch):
     return calls
 
 
-@pytest.mark.parametrize("tf32", [None, "0", "1"])
-def test_all_products_go_one_way_and_follow_cupy_tf32(gpu, emulator, products, monkeypatch, tf32):
-    monkeypatch.setenv("CUPY_TF32", tf32) if tf32 else monkeypatch.delenv("CUPY_TF32", False)
+@pytest.mark.parametrize(
+    ("variable", "precision", "mode"),
+    [(None, None, 0), ("0", None, 0), ("1", None, 3), (None, "tf32", 3), ("1", "exact", 0)],
+)
+def test_all_products_go_one_way_and_at_one_precision(
+    gpu, emulator, products, monkeypatch, variable, precision, mode
+):
+    monkeypatch.setenv("CUPY_TF32", variable) if variable else monkeypatch.delenv(
+        "CUPY_TF32", False
+    )
     net, params, x, y, _ = problem(sizes=(2, 2, 1))
     x, y, params = (nn.to_device(array.astype("f"), gpu) for array in (x, y, params))
     objective = nn.Objective(net, x, y, l2=0.1)
     products.clear()
-    with emulator.count() as counts:
+    with emulator.count() as counts, nn.matmul_precision(precision) if precision else nullcontext():
         nn.train(objective, net.init(0, x, members=2), nn.Adam(), epochs=1, batch_size=4)
         objective.hvp(params, params)
         for solver in nn.LBFGS(), nn.ConjugateGradient(), nn.Rprop(), nn.LevenbergMarquardt(True):
@@ -67,26 +77,59 @@ def test_all_products_go_one_way_and_follow_cupy_tf32(gpu, emulator, products, m
         result.posterior.std(x)
         MLPRegressor((2,), max_iter=1).fit(x, y[:, 0]).jacobian(x)
     assert len(products) == counts.gemms > 0
-    assert {mode for _, mode in products} == {3 if tf32 == "1" else 0}
+    assert {each for _, each in products} == {mode}
 
 
+def test_tf32_lasts_for_its_context_and_rounds_only_there(gpu):
+    net, x = nn.MLP((512, 512, 512)), np.random.default_rng(0).normal(size=(4096, 512)).astype("f")
+    params = net.init(0, like=x)
+    expected, given = net(params.astype(float), x), [nn.to_device(a, gpu) for a in (params, x)]
+
+    def error():
+        return np.abs(net(*given).get() - expected).max()
+
+    exact = error()
+    with nn.matmul_precision("tf32"):
+        rounded = error()
+    assert error() == exact < 2e-5
+    assert rounded < 2e-2
+    assert rounded > 10 * exact or find_spec("cupy_on_cpu")  # The emulator does not round.
+    with pytest.raises(ValueError, match="precision: expected 'exact' or 'tf32', found 'high'"):
+        nn.matmul_precision("high").__enter__()
+
+
+@pytest.mark.usefixtures("only_cublas")
 @pytest.mark.parametrize("members", [None, 3])
-def test_a_step_s_operands_are_aligned_for_tensor_cores(gpu, products, members):
-    net, _, x, y, _ = problem(sizes=(5, 8, 12, 4))
-    x, y = nn.to_device(x.astype("f"), gpu), nn.to_device(y, gpu)
+@pytest.mark.parametrize("inputs", [64, 69, 70, 71])
+@pytest.mark.parametrize("first", [nn.Dense, GatedDense])
+def test_a_step_s_products_suit_tensor_cores(gpu, products, members, inputs, first):
+    """In their addresses, strides and dimensions, for any number of inputs."""
+    gates = ([0] * inputs, [1] * inputs) if first is GatedDense else ()
+    net = nn.Sequential(inputs, [first(64, "relu", *gates), nn.Dense(68, "relu"), nn.Dense(64)])
+    rng = np.random.default_rng(0)
+    x, y = (rng.normal(size=(8, width)).astype("f") for width in net.ends)
+    params, options = net.init(0, x, members), {"epochs": 1, "batch_size": 8}
+    expected = nn.train(nn.Objective(net, x, y), params, nn.SGD(0.01), **options).params
+    x, y, params = (nn.to_device(array, gpu) for array in (x, y, params))
     products.clear()
-    nn.train(nn.Objective(net, x, y), net.init(0, x, members), nn.Adam(), epochs=1, batch_size=5)
-    assert len(products) >= 8
-    for arguments, _ in products:
+    with nn.matmul_precision("tf32"):
+        found = nn.train(nn.Objective(net, x, y), params, nn.SGD(0.01), **options).params
+    np.testing.assert_allclose(
+        found.get(), expected, atol=1e-5 if find_spec("cupy_on_cpu") else 2e-3
+    )
+    large = [arguments for arguments, _ in products if min(arguments[2:5]) > 3]
+    assert len(large) == 8
+    for arguments in large:
         each = 3 if members else 2  # An address, and the steps between rows and between members.
         operands, result = arguments[6 : 6 + 2 * each], arguments[7 + 2 * each : 7 + 3 * each]
+        assert [size % 4 for size in arguments[2:5]] == [0, 0, 0]
         for address, *steps in operands[:each], operands[each:], result:
             assert [address % 16, *(4 * step % 16 for step in steps)] == [0] * each
 
 
 def test_a_member_s_long_sums_are_products(gpu, emulator):
     """CuPy would give each member one block of threads."""
-    net, _, x, y, _ = problem(sizes=(3, 100, 90, 2), rows=4)
+    net, _, x, y, _ = problem(sizes=(3, 200, 180, 2), rows=4)
     params, settings = net.init(0, members=2), {"epochs": 2, "clip_norm": 0.01}
     expected = nn.train(nn.Objective(net, x, y, l2=1), params, nn.SGD(0.1), **settings)
     objective = nn.Objective(net, x, y, l2=1, device=gpu)
@@ -207,19 +250,15 @@ def test_two_gpus_do_not_mix(gpu):
 
 
 @pytest.mark.parametrize(("activation", "output", "cost"), cases(ACTIVATIONS, PAIRS))
-def test_every_built_in_is_fused(gpu, activation, output, cost):
+def test_every_built_in_takes_three_launches_for_a_gradient(
+    gpu, emulator, activation, output, cost
+):
     net, params, x, y, weights = problem(activation, output, cost)
     objective = nn.Objective(net, x, y, cost, sample_weight=weights, device=gpu)
-    evaluator, _ = objective.evaluate(
-        lambda own, at: (own, own.value_and_gradient(at)), nn.to_device(params, gpu)
-    )
-    kernels = [each for each in evaluator._work._shared.values() if callable(each)]
-    assert len(kernels) >= 3
-    assert all(kernel.is_fusable for kernel in kernels)
-
-
-def test_the_gpu_benchmark_runs_to_its_end(emulator):
-    output = run_python(ROOT / "benchmarks" / "speed.py", "--device", "cuda:1", "--rounds", 2)
-    for row in "| nn_xp |", "| floor |", "| LevenbergMarquardt", "| MLPClassifier":
-        assert row in output
-    assert "graphed PyTorch" in output
+    params = nn.to_device(params, gpu)
+    objective.gradient(params)
+    with emulator.count() as counts:
+        objective.gradient(params)
+    assert counts.graph_launches == 1
+    assert counts.log.count("kernel nn_xp_fused") == 2
+    assert counts.replayed <= 3

@@ -14,7 +14,6 @@ from helpers import launches, problem
 
 import nn_xp as nn
 from nn_xp.backend import device_named
-from nn_xp.fitting.updater import Updater
 from nn_xp.sklearn import MLPClassifier, objectives
 
 EVERYTHING = {"dropout": 0.1, "clip_norm": 1.0, "average": 0.9, "validation": 0.2}
@@ -124,21 +123,35 @@ def test_clip_and_sign_are_fused_and_captured(gpu, emulator):
     assert_as_on_the_cpu(result, activation=HARD_TANH, cost=ABSOLUTE)
 
 
-def test_a_function_that_cannot_be_fused_is_still_captured(gpu):
-    halved = nn.Activation("halved", lambda xp, z: xp.flip(xp.flip(z)) / 2, lambda xp, z, a: 0.5)
-    result = fit(gpu, activation=halved)
-    assert result.engine == f"a CUDA graph on {gpu}"
-    assert_as_on_the_cpu(result, activation=halved)
+def flipped_twice(xp, z):
+    return xp.flip(xp.flip(z))
 
 
-def test_a_function_that_waits_for_the_gpu_trains_uncaptured(gpu):
-    waits = nn.Activation("waits", lambda xp, z: z * (float(xp.max(z)) < 1e9), lambda xp, z, a: 1.0)
-    with pytest.warns(RuntimeWarning, match=f"{NO_GRAPH}.*capture failed.*capturing") as caught:
-        result = fit(gpu, activation=waits)
-    assert len(caught) == 1
-    assert "called from Python, as its capture failed" in result.engine
-    assert_as_on_the_cpu(result, activation="identity")
-    assert fit(gpu).engine == f"a CUDA graph on {gpu}"
+def waiting(xp, z):
+    return z * (float(xp.max(z)) < 1e9)
+
+
+@pytest.mark.parametrize("same", [flipped_twice, waiting])
+@pytest.mark.parametrize("members", [None, 2])
+def test_a_function_that_cannot_be_traced_is_called_between_graphs(gpu, same, members):
+    own = {
+        "activation": nn.Activation("own", lambda xp, z: same(xp, z) / 2, lambda xp, z, a: 0.5),
+        "cost": nn.Cost("own", lambda xp, a, y: same(xp, a - y) ** 2, lambda xp, a, y: 2 * (a - y)),
+    }
+    result = fit(gpu, members=members, **own)
+    assert result.engine == f"CUDA graphs on {gpu}, around a function that cannot be traced"
+    assert_as_on_the_cpu(result, members=members, **own)
+
+
+def test_a_function_that_cannot_be_traced_is_called_in_each_step(gpu):
+    def value(xp, z):
+        draws.append(None)
+        return flipped_twice(xp, z)
+
+    draws, counts = [], []
+    counting = nn.Activation("counting", value, lambda xp, z, a: 1.0)
+    fit(gpu, activation=counting, epochs=3, callback=lambda result: counts.append(len(draws)))
+    assert counts[2] - counts[1] == 2 * 8  # Two layers, in each step.
 
 
 def test_a_function_s_random_numbers_are_not_frozen(gpu):
@@ -169,13 +182,13 @@ def test_a_callback_recaptures_only_for_a_changed_constant(gpu, emulator, holder
         )
         with emulator.count() as counts:
             result = fit(device, 32, activation=capped, epochs=3, callback=change)
-        return nn.to_device(result.params, "cpu"), counts.gemms
+        return nn.to_device(result.params, "cpu"), counts.log.count("kernel nn_xp_advance")
 
     device_named(gpu)
     values = [0.5, 0.5, 0.1, 0.1]
-    found, gemms = run(gpu, values)
+    found, captures = run(gpu, values)
     np.testing.assert_allclose(found, run("cpu", values)[0], atol=1e-11)
-    assert gemms == 2 * 16  # A capture and its check take 16.
+    assert captures == 2
 
 
 def test_a_callback_may_change_the_current_gpu(gpu):
@@ -187,23 +200,22 @@ def test_a_callback_may_change_the_current_gpu(gpu):
     assert_as_on_the_cpu(fit(gpu, callback=lambda result: others[0].use()))
 
 
-def test_without_room_for_the_check_it_trains_uncaptured(gpu, monkeypatch):
+@pytest.mark.filterwarnings("ignore:cupy-on-cpu")
+def test_after_a_spoilt_capture_it_trains_uncaptured(gpu, monkeypatch):
     import cupy
 
-    from nn_xp.backend.cuda import GraphEngine
+    from nn_xp.backend.cuda.fused import FusedKernel
 
-    def full(size):
-        raise cupy.cuda.memory.OutOfMemoryError(size, 0)
+    def waiting(self, *arguments, launch=FusedKernel.__call__):
+        launch(self, *arguments)
+        cupy.cuda.Device().synchronize()  # As another thread might.
 
-    def squeezed(self, *arguments, first_step=GraphEngine.first_step):
-        usual = cupy.cuda.get_allocator()
-        with cupy.cuda.using_allocator(lambda size: (refusals.pop() if refusals else usual)(size)):
-            return first_step(self, *arguments)
-
-    refusals = [full]
-    monkeypatch.setattr(GraphEngine, "first_step", squeezed)
-    with pytest.warns(RuntimeWarning, match=f"{NO_GRAPH}.*OutOfMemory"):
-        assert_as_on_the_cpu(fit(gpu))
+    monkeypatch.setattr(FusedKernel, "__call__", waiting)
+    with pytest.warns(RuntimeWarning, match=f"{NO_GRAPH}.*capture failed"):
+        result = fit(gpu, **EVERYTHING)
+    monkeypatch.undo()
+    assert_as_on_the_cpu(result, **EVERYTHING)
+    assert_as_on_the_cpu(fit(gpu))
 
 
 def test_a_function_s_own_error_is_raised_with_no_warning(gpu):
@@ -212,35 +224,35 @@ def test_a_function_s_own_error_is_raised_with_no_warning(gpu):
         fit(gpu, activation=broken)
 
 
-@pytest.mark.filterwarnings("ignore:cupy-on-cpu")
-@pytest.mark.parametrize("fault", ["a product is lost", "the update runs at once", "twice"])
-def test_a_wrong_graph_is_caught_and_leaves_no_trace(gpu, monkeypatch, fault):
-    import cupy
+@pytest.mark.parametrize(("members", "most"), [(None, 3), (3, 4)])
+def test_a_small_step_is_a_few_kernels(gpu, emulator, members, most):
+    """Three layers with softmax, L2 and Adam. One more kernel moves the counter on."""
+    run = prepared(gpu, rows=32, members=members, epochs=1)
+    with emulator.count() as counts:
+        run()
+    assert counts.log.count("replayed kernel nn_xp_fused") == 8 * most
+    assert counts.replayed == 8 * (most + 1)
 
-    from nn_xp.backend.cuda import GraphEngine
 
-    def losing(self, a, b, out=None, matmul=GraphEngine.matmul):
-        is_lost = cupy.cuda.get_current_stream().is_capturing() and b.shape == (1 + 6, 7)
-        return out if is_lost else matmul(self, a, b, out)
+def test_a_long_epoch_has_several_steps_in_a_graph(gpu, emulator):
+    settings = {"rows": 4 * 203, "epochs": 1, "dropout": 0.1}
+    with emulator.count() as counts:
+        result = fit(gpu, **settings)
+    assert counts.graph_launches == 25 + 3
+    assert_as_on_the_cpu(result, **settings)
 
-    def escaping(self, *arguments, step=Updater.__call__):
-        with cupy.cuda.Stream.null:
-            return step(self, *arguments)
 
-    def doubling(self, step, capture=GraphEngine._capture):
-        return capture(self, lambda: (step(), step()))
-
-    monkeypatch.setattr(
-        *{
-            "a product is lost": (GraphEngine, "matmul", losing),
-            "the update runs at once": (Updater, "__call__", escaping),
-            "twice": (GraphEngine, "_capture", doubling),
-        }[fault]
-    )
-    with pytest.warns(RuntimeWarning, match=f"{NO_GRAPH}.*other values"):
-        result = fit(gpu, average=0.9)
-    monkeypatch.undo()
-    assert_as_on_the_cpu(result, average=0.9)
+@pytest.mark.usefixtures("only_cublas")
+@pytest.mark.parametrize("rows_on_host", [False, True])
+@pytest.mark.parametrize("members", [None, 3])
+def test_products_of_cublas_on_several_streams_train_as_the_cpu_does(gpu, members, rows_on_host):
+    net, _, x, y, _ = problem("tanh", "softmax", sizes=(9, 64, 66, 3), rows=30)
+    params, settings = net.init(0, members=members), {"epochs": 2, "batch_size": 4} | EVERYTHING
+    expected = nn.train(nn.Objective(net, x, y), params, nn.SGD(0.1), **settings)
+    x, y = (array if rows_on_host else nn.to_device(array, gpu) for array in (x, y))
+    objective, params = nn.Objective(net, x, y, device=gpu), nn.to_device(params, gpu)
+    found = nn.train(objective, params, nn.SGD(0.1), **settings)
+    np.testing.assert_allclose(found.params.get(), expected.params, atol=1e-11)
 
 
 def test_all_work_is_on_the_user_s_stream(gpu, emulator, monkeypatch):
@@ -264,13 +276,12 @@ def test_all_work_is_on_the_user_s_stream(gpu, emulator, monkeypatch):
 def test_one_thread_trains_while_another_captures(gpu, monkeypatch, own_streams):
     import cupy
 
-    from nn_xp.backend.cuda import GraphEngine
+    from nn_xp.backend.cuda.graphs import Graph
 
-    def pausing(self, step, capture=GraphEngine._capture):
-        if threading.current_thread() is not threading.main_thread() or others:
-            return capture(self, step)
-        others.append(None)
-        return capture(self, lambda: (step(), others.append(pool.submit(run, 2).result())))
+    def pausing(self, streams, issue=Graph._issue):
+        issue(self, streams)
+        if threading.current_thread() is threading.main_thread() and not others:
+            others.extend([None, pool.submit(run, 2).result()])
 
     def run(members):
         with device_named(gpu).active(), cupy.cuda.Stream(not own_streams, own_streams):
@@ -279,7 +290,7 @@ def test_one_thread_trains_while_another_captures(gpu, monkeypatch, own_streams)
             assert_as_on_the_cpu(result, members=members, **EVERYTHING)
 
     others = []
-    monkeypatch.setattr(GraphEngine, "_capture", pausing)
+    monkeypatch.setattr(Graph, "_issue", pausing)
     with ThreadPoolExecutor(2) as pool:
         run(None)
         assert len(others) == 2
