@@ -174,10 +174,10 @@ def emulator():
 @pytest.fixture
 def only_cublas(gpu, monkeypatch):
     """Even small products go where large ones do."""
-    from nn_xp.backend.cuda import recorder
+    from nn_xp.backend.cuda import products
 
-    monkeypatch.setitem(recorder.TUNE, "work", 0)
-    monkeypatch.setitem(recorder.TUNE, "tiled", 0)
+    monkeypatch.setattr(products, "_MOST_FUSED_WEIGHTS", 0)
+    monkeypatch.setattr(products, "LARGE_WORK", 2**12)
     monkeypatch.setattr(passes, "_kept", {})
 
 

@@ -15,9 +15,11 @@ from common import classification
 from contenders import WORKLOADS, Workload
 
 SWEEP = {"members": 256, "rate": tuple(np.geomspace(1e-4, 1e-2, 256).tolist()), "epochs": 4}
+# Enough for a run of about 0.1 s or more. Ours includes the few ms that `train` takes to record.
+EPOCHS = {"tiny": 16, "table": 16, "image": 16, "wide": 32, "huge": 4}
 CALLS = call_cases.CASES
 CASES: dict[str, Workload | Case] = {
-    **{f"step, {name}": WORKLOADS[name] for name in ("tiny", "table", "image", "wide", "huge")},
+    **{f"step, {name}": WORKLOADS[name]._replace(epochs=n) for name, n in EPOCHS.items()},
     **{f"sweep of 256, {name}": WORKLOADS[name]._replace(**SWEEP) for name in ("tiny", "table")},
     "predict one row": CALLS["predict one row"][0],
     "predict 20,000 rows": CALLS["predict many rows"][1],

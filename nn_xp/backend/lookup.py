@@ -28,7 +28,7 @@ def device_of(array: Array) -> Device:
     if compat.is_cupy_array(array):
         from .cuda import gpu_device
 
-        return gpu_device(array.device.id)
+        return gpu_device(array.data.device_id)
     if compat.is_ndonnx_array(array):
         from .onnx import TRACER
 

@@ -67,7 +67,7 @@ class Pass:
         `shared` has the parameters first, and then arrays in their float type or Python floats.
         `by_row` has `x` first, and then matrices, stacks of them, or None.
         """
-        if results := self.natively(device, shared, by_row):
+        if results := self.recorded(device, shared, by_row):
             return results
         with device.active():
             return self.eagerly(device, shared, by_row)
@@ -96,7 +96,7 @@ class Pass:
 
     # Recorded.
 
-    def natively(
+    def recorded(
         self, device: Device, shared: tuple[Any, ...], by_row: tuple[Array, ...]
     ) -> Sequence[Array] | None:
         """Its results, or None if it has to run eagerly."""

@@ -27,7 +27,7 @@ class Trainable:
     def __init__(self, device: Device, mask: Array, size: int) -> None:
         self._device, self._is_all = device, mask is None
         self.mask = np.ones(size, bool) if mask is None else mask
-        self.count = int(self.mask.sum())
+        self.count = size if mask is None else int(mask.sum())
         self.digest = None if mask is None else zlib.crc32(mask.tobytes())
         if mask is not None:
             self._where, self._picked = device.move(mask), device.move(np.flatnonzero(mask))

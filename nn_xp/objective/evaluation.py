@@ -105,7 +105,7 @@ class Evaluator:
         """A pass's results for each chunk of this process's rows."""
         for batch in self._chunks(rows):
             source = as_pass(batch)
-            found = source.natively(self.device, shared, batch)
+            found = source.recorded(self.device, shared, batch)
             yield found or source.eagerly(self.device, shared, batch, self._work)
 
     def sums(self, function: Callable[..., Any], *given: Array) -> Sequence[Array]:

@@ -24,6 +24,7 @@ def effective(weights: Array) -> Array:
 
 
 def _delta(loss: Loss, z: Array, y: Array) -> tuple[Array, Array]:
+    z, y = np.asfortranarray(z), np.asfortranarray(y)  # A softmax then runs along the fast axis.
     return loss.costs_and_delta(NoBuffers(HOST, (), len(z)), z, y, None, 1.0)
 
 

@@ -14,7 +14,7 @@ SUM, DOT, PEAK = range(3)
 # A long row is cut into parts of at least this many entries, until the blocks fill a large GPU.
 _PART, _BLOCKS = 2**13, 2**10
 _THREADS, _MOST_JOBS = 256, 16
-_JOBS = np.dtype([("words", "i8", 7 * _MOST_JOBS)])  # CuPy passes one record by value.
+_JOBS = np.dtype(f"V{8 * 7 * _MOST_JOBS}")  # CuPy passes one item by value.
 
 _SOURCE = """
 struct Job { long long kind, end, length, a, a_step, b, b_step; };

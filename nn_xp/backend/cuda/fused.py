@@ -15,11 +15,11 @@ import numpy as np
 from ..device import Array
 from ..phases import Access, overlap
 from .elementwise import C_TYPES
+from .products import fused_rows, power_of_two
 
 THREADS = 256  # As in `operations.cuh`.
 _MOST_WORDS = 480  # A kernel's arguments may take 4 kB.
 _ENTRIES = 1024  # Of a block that has no product.
-TUNE = {"waves": 1, "rows": 32, "twaves": 1, "entries": 2**14, "bounds": 2}
 
 
 class Place(NamedTuple):
@@ -76,40 +76,11 @@ def in_kernels(operations: Sequence[Operation]) -> Iterator[Sequence[Operation]]
         yield operations[start:]
 
 
-def power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
-
-
-@cache
-def _multiprocessors(gpu: int) -> int:
-    return int(cupy.cuda.Device(gpu).attributes["MultiProcessorCount"])
-
-
-def tile_for(members: int, rows: int, width: int) -> tuple[int, int]:
-    """The smallest that gives a multiprocessor about one block. Square ones read the least."""
-    tall, wide, most = (
-        min(rows, 2),
-        8,
-        TUNE["twaves"] * _multiprocessors(cupy.cuda.runtime.getDevice()),
-    )
-    while members * -(-rows // tall) * -(-width // wide) > most:
-        if tall < min(rows, 32) and (tall <= wide or wide >= width):
-            tall *= 2
-        elif wide < min(width, 128):
-            wide *= 2
-        else:
-            break
-    return tall, min(wide, width)
-
-
-def _rows_per_block(chain: Sequence[Operation]) -> int:
-    members, rows, width = chain[0].members, chain[0].rows, max(each.width for each in chain)
-    if not any(each.code.startswith("product") for each in chain):
-        return max(1, _ENTRIES // power_of_two(width))
-    # Each block reads all of a product's weights, so it takes many rows once the GPU is full.
-    blocks = TUNE["waves"] * _multiprocessors(cupy.cuda.runtime.getDevice())
-    most = min(TUNE["rows"], max(4, TUNE["entries"] // power_of_two(width)))
-    return min(power_of_two(min(rows, -(-members * rows // blocks))), most)
+def _block_rows(chain: Sequence[Operation]) -> int:
+    width = max(each.width for each in chain)
+    if any(each.code.startswith("product") for each in chain):
+        return fused_rows(chain[0].members, chain[0].rows, width)
+    return max(1, _ENTRIES // power_of_two(width))
 
 
 @cache
@@ -136,7 +107,7 @@ class FusedKernel:
         shared = "__shared__ __align__(16) T shared[SHARED];" if "shared" in body else ""
         self.text = f"""
 struct Arguments {{ Place places[{len(self.places)}]; Index sizes[{len(self._sizes)}]; }};
-extern "C" __global__ void __launch_bounds__(THREADS, {TUNE["bounds"]})
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
 nn_xp_fused(const Index* counter, Index ahead, const Arguments given) {{
 {shared}
 {"const Index step = *counter + ahead;" if any(each.per_step for each in self.places) else ""}
@@ -146,12 +117,12 @@ unsigned block = blockIdx.x;
 """
         words = [word for place in self.places for word in place] + self._sizes
         self.words = np.array(words, np.int64)
-        self._argument = self.words.view([("words", np.int64, len(words))])
+        self._argument = self.words.view(f"V{self.words.nbytes}")  # CuPy passes one item by value.
         self._kernel = _compiled(cupy.cuda.runtime.getDevice(), precision, self.text)
 
-    def __call__(self, counter: Array = None, ahead: int = 0) -> None:
+    def __call__(self, counter: Array = None, ahead: int = 0, stream: Any = None) -> None:
         """Launch it, for the step that is this far `ahead` of the counter."""
-        self._kernel((self._blocks,), (THREADS,), (counter, ahead, self._argument))
+        self._kernel((self._blocks,), (THREADS,), (counter, ahead, self._argument), stream=stream)
 
     def _size(self, value: int) -> str:
         self._sizes.append(value)
@@ -159,7 +130,7 @@ unsigned block = blockIdx.x;
 
     def _chain(self, chain: Sequence[Operation]) -> Iterator[str]:
         _, members, rows, width, *_, tile = chain[0]
-        tall, wide = tile or (_rows_per_block(chain), width)
+        tall, wide = tile or (_block_rows(chain), width)
         down, across = -(-rows // tall), -(-width // wide)
         self._blocks += members * down * across
         blocks, bands = self._size(members * down * across), f"unsigned({self._size(down)})"

@@ -27,8 +27,8 @@ def usable_gpu(index: int) -> Device:
         raise RuntimeError(f"this machine has {count} CUDA device(s)")
     device = gpu_device(index)
     with device.active():
-        probe = cupy.ones((2, 2), dtype=cupy.float32) + 1
-        float(device.matmul(probe, probe)[0, 0])
+        probe = cupy.zeros((2, 2), dtype=cupy.float32)
+        device.at("float32").fetch(sums=[device.matmul(probe, probe)])
     return device
 
 

@@ -7,7 +7,7 @@ comes after the caller's earlier work and before their later work.
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import cycle, groupby
+from itertools import cycle, groupby, product
 from typing import Any, NamedTuple, TypeAlias
 
 import cupy
@@ -24,9 +24,16 @@ _LAUNCHES_PER_MARK = 32
 _STEPS_PER_GRAPH, _STEPS_PER_NODE = 8, 32
 
 
+_ADVANCE = cupy.RawKernel(
+    'extern "C" __global__ void nn_xp_advance(long long* at, long long steps) { *at += steps; }',
+    "nn_xp_advance",
+)
+
+
 class Product(NamedTuple):
     call: cublas.Call
     accesses: Sequence[Access]
+    runs_alone: bool
     members: int = 1
     rows: int = 1
     is_by_rows: bool = False
@@ -43,24 +50,29 @@ def _in_stages(recorded: Sequence[Any], precision: str) -> list[list[Node]]:
     for phase in in_phases(recorded):
         operations = [each for each in phase if isinstance(each, Operation)]
         kernels = [FusedKernel(in_chains(part), precision) for part in in_kernels(operations)]
-        products = [each.call for each in phase if isinstance(each, Product)]
-        stages += [[*kernels[:1], *products], *([kernel] for kernel in kernels[1:])]
-    return stages
+        products = [each for each in phase if isinstance(each, Product)]
+        stages += [[each.call] for each in products if each.runs_alone]
+        # cuBLAS goes first, as its blocks are the hardest to place.
+        stages.append([each.call for each in products if not each.runs_alone] + kernels[:1])
+        stages += [[kernel] for kernel in kernels[1:]]
+    return list(filter(None, stages))
 
 
 class Graph:
-    """Called, it launches `steps` steps. With a `counter`, `last` then moves that on."""
+    """Called, it launches `steps` steps. If it `advances`, it then moves the counter on."""
 
-    def __init__(self, stages: list[list[Node]], counter: Array, steps: int, last: Any) -> None:
-        self._stages, self._counter, self._steps, self._last = stages, counter, steps, last
+    def __init__(
+        self, stages: list[list[Node]], counter: Array, steps: int, advances: bool
+    ) -> None:
+        self._stages, self._counter, self._steps, self._advances = stages, counter, steps, advances
         has_products = any(isinstance(node, cublas.Call) for stage in stages for node in stage)
-        self._workspaces = cublas.workspaces() if has_products else None
+        self._workspaces: Array = cublas.workspaces() if has_products else None
         self.launch: Callable[[], None] | None = None
         try:
             self.launch = self._captured().launch
         except RuntimeError as error:  # Such as where another thread waits for the whole device.
-            self.reason = f"its capture failed ({type(error).__name__}: {error})"
-            warnings.warn(NO_GRAPH.format(self.reason), RuntimeWarning, stacklevel=2)
+            reason = f"its capture failed ({type(error).__name__}: {error})"
+            warnings.warn(NO_GRAPH.format(reason), RuntimeWarning, stacklevel=2)
 
     def __call__(self) -> None:
         if self.launch:
@@ -82,22 +94,20 @@ class Graph:
 
     def _issue(self, streams: list[Any]) -> None:
         main = streams[0]
-        with main:
-            for ahead in range(self._steps):
-                for stage in self._stages:
-                    others = streams[1 : len(stage)]
-                    fork = others and main.record()
-                    for stream in others:
-                        stream.wait_event(fork)
-                    for node, (i, stream) in zip(stage, cycle(enumerate(streams))):
-                        if isinstance(node, FusedKernel):  # It is a stage's first.
-                            node(self._counter, ahead)
-                        else:
-                            node(stream, self._workspaces[i])
-                    for stream in others:
-                        main.wait_event(stream.record())
-            if self._last:
-                self._last(self._steps)
+        for ahead, stage in product(range(self._steps), self._stages):
+            others = streams[1 : len(stage)]
+            fork = others and main.record()
+            for stream in others:
+                stream.wait_event(fork)
+            for node, (i, stream) in zip(stage, cycle(enumerate(streams))):
+                if isinstance(node, FusedKernel):
+                    node(self._counter, ahead, stream)
+                else:
+                    node(stream, self._workspaces[i])
+            for stream in others:
+                main.wait_event(stream.record())
+        if self._advances:
+            _ADVANCE((1,), (1,), (self._counter, self._steps), stream=main)
 
 
 class Steps:
@@ -112,21 +122,20 @@ class Steps:
         for is_call, run in groupby(recorded, callable):
             part = list(run)
             self._parts += part if is_call else [_in_stages(part, precision)]
+        if is_counted and callable(self._parts[-1]):
+            self._parts.append([])  # A graph that only moves the counter on.
         self._plays: dict[int, list[Callable[[], object]]] = {}
         self._nodes = sum(
             len(stage) for part in self._parts if type(part) is list for stage in part
         )
 
     def play(self, steps: int) -> None:
+        """Launch this many steps at once. Their graph is captured when it is first needed."""
         if steps not in self._plays:
-            counter, parts = self._counter, self._parts
-            advance = None if counter is None else lambda steps: _advance(counter, steps)
-            parts = [*parts, []] if advance and callable(parts[-1]) else parts
+            last = None if self._counter is None else self._parts[-1]
             self._plays[steps] = [
-                part
-                if callable(part)
-                else Graph(part, counter, steps, part is parts[-1] and advance)
-                for part in parts
+                part if callable(part) else Graph(part, self._counter, steps, part is last)
+                for part in self._parts
             ]
         for play in self._plays[steps]:
             play()
@@ -143,13 +152,3 @@ class Steps:
                 earlier, mark = mark, cupy.cuda.get_current_stream().record()
                 if earlier:
                     earlier.synchronize()
-
-
-_ADVANCE = cupy.RawKernel(
-    'extern "C" __global__ void nn_xp_advance(long long* at, long long steps) { *at += steps; }',
-    "nn_xp_advance",
-)
-
-
-def _advance(counter: Array, steps: int) -> None:
-    _ADVANCE((1,), (1,), (counter, steps))

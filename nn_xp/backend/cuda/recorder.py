@@ -11,16 +11,16 @@ import numpy as np
 
 from ..device import Array, Device, Namespace, Shape
 from ..engine import Kernel, Replay, Unrecordable, are_built_in
-from ..phases import access_of, strides_of
+from ..phases import Access, access_of, strides_of
 from ..precision import allows_tf32
 from ..sparse import SparseRows
 from . import cublas
 from .elementwise import C_TYPES, elementwise_code
 from .engine import CuPyEngine
-from .fused import THREADS, Operand, Operation, Place, power_of_two, tile_for
+from .fused import THREADS, Operand, Operation, Place
 from .graphs import NO_GRAPH, Product, Recorded, Steps
+from .products import LARGE_WORK, Way, power_of_two, sums_rows, tile_of, way_of
 
-TUNE = {"weights": 50000, "work": 2**29, "tiled": 2**29, "reads": 50000, "peel": 64}
 _LONGEST_ROW = 2**15  # One block of threads sums a row, which past this takes longer than cuBLAS.
 _MOST_OPERATIONS = 3000  # More would take too long to compile.
 _NAMES = {np.dtype(name): name for name in C_TYPES}  # A type's `name` is slow to compute.
@@ -123,39 +123,40 @@ class GraphEngine(CuPyEngine):
         return self._product(a, b, total, adds=True)
 
     def _product(self, a: Array, b: Array, out: Array, adds: bool) -> Array:
+        if (way := way_of(a, out)) is Way.CUBLAS:
+            return self._without_head(self._fixed(a), self._fixed(b), out, adds)
         depth, width = b.shape[-2:]
-        work, sums_rows = out.size * depth, a.strides[-1] > a.itemsize and depth > 1
         # A batch's rows are rounded further, so that other batches find the kernel compiled.
-        settings = power_of_two(max(depth, 16)) if sums_rows else -(-depth // 4) * 4, int(adds)
-        call = "product<ROWS, WIDTH, {}, {}>".format(*settings)
-        if not sums_rows and depth * width <= TUNE["weights"] and work <= TUNE["work"]:
-            return self._add(
-                f"{call}(rows, WIDTH, n0, shared, m0, m1, m2);", [out], [a], [b], [depth]
-            )
-        tile = tile_for(*(1, *out.shape)[-3:])
-        if sum(tile) * depth <= TUNE["reads"] and work <= TUNE["tiled"]:
-            columns = "m0.from(0, left), m1, m2.from(0, left)"
-            code = f"{call}(rows, least(WIDTH, {width} - left), n0, shared, {columns});"
-            return self._add(code, [out], [a], [b], [depth], tile=tile)
-        # Tensor cores want whole vectors, so the odd first columns of `[1, x]` go separately.
-        a, b = self._fixed(a), self._fixed(b)
+        most = power_of_two(max(depth, 16)) if sums_rows(a) else -(-depth // 4) * 4
+        call = f"product<ROWS, WIDTH, {most}, {int(adds)}>"
+        if way is Way.FUSED:
+            code = f"{call}(rows, WIDTH, n0, shared, m0, m1, m2);"
+            return self._add(code, [out], [a], [b], [depth])
+        operands = "m0.from(0, left), m1, m2.from(0, left)"
+        code = f"{call}(rows, least(WIDTH, {width} - left), n0, shared, {operands});"
+        return self._add(code, [out], [a], [b], [depth], tile=tile_of(out))
+
+    def _without_head(self, a: Array, b: Array, out: Array, adds: bool) -> Array:
+        """Tensor cores want whole vectors, so the odd first columns of `[1, x]` go separately."""
         if head := cublas.head_of(a):
             self._by_cublas(a[..., head:], b[..., head:, :], out, adds)
             pairs = ((a[..., k : k + 1], b[..., k : k + 1, :]) for k in range(head))
             self._elementwise(_add_outers, (), out, *(each for pair in pairs for each in pair))
-        elif width >= TUNE["peel"] and (head := cublas.head_of(a.mT)):
-            self._by_cublas(a[..., head:, :], b, out[..., head:, :], adds)
-            # cuBLAS is slow for a vector whose entries lie apart.
-            first = self._copied(a[..., :head, :])
-            self._by_cublas(first, b, out[..., :head, :], adds)
+            return out
+        head = cublas.head_of(a.mT)
+        first, rest = (..., slice(head), slice(None)), (..., slice(head, None), slice(None))
+        # cuBLAS is slow for so few rows, unless they are long.
+        if head and (out.shape[-1] > 512 or way_of(a[first], out[first]) is Way.TILED):
+            self._by_cublas(a[rest], b, out[rest], adds)
+            self._product(a[first], b, out[first], adds)
         else:
             self._by_cublas(a, b, out, adds)
         return out
 
     def _by_cublas(self, a: Array, b: Array, out: Array, adds: bool) -> None:
         # A layer's weights lie where those before them end. For tensor cores, a copy pays.
-        is_for_tensor_cores = out.itemsize == 4 and allows_tf32() and min(out.shape[-2:]) > 3
-        suits = cublas.is_aligned if is_for_tensor_cores else cublas.can_read
+        is_tf32 = out.itemsize == 4 and allows_tf32()
+        suits = cublas.is_aligned if is_tf32 and min(out.shape[-2:]) > 3 else cublas.can_read
         if not suits(out):
             aligned = self.buffer(out.shape)
             self._by_cublas(a, b, self.assign(aligned, out) if adds else aligned, adds)
@@ -163,7 +164,9 @@ class GraphEngine(CuPyEngine):
             return
         a, b = (each if suits(each) else self._copied(each) for each in (a, b))
         accesses = [self._access(each, each is out, is_by_row=False) for each in (out, a, b)]
-        self._recorded.append(Product(cublas.Call(a, b, out, adds), accesses))
+        # A large exact product takes up to twice as long if others hold some multiprocessors.
+        runs_alone = not is_tf32 and out.size * a.shape[-1] > LARGE_WORK
+        self._recorded.append(Product(cublas.Call(a, b, out, adds), accesses, runs_alone))
 
     def _copied(self, a: Array) -> Array:
         if a.strides[-2] < a.strides[-1]:  # A transposed matrix stays so.
@@ -287,7 +290,7 @@ class GraphEngine(CuPyEngine):
 
     def _access(
         self, array: Array, writes: bool, is_by_row: bool, may_be_foreign: bool = False
-    ) -> Any:
+    ) -> Access:
         buffer = array.data.mem.ptr
         if array.ndim > 3 or not (buffer in self._own or may_be_foreign or self._takes_any_array):
             raise Unrecordable("an array is computed outside of the recorded operations")

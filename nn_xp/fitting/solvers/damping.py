@@ -5,10 +5,12 @@ import math
 from ...backend import Array
 from ...objective.gauss_newton import frozen_gradient
 from .base import Point, Problem
-from .spaces import smaller_space
+from .spaces import ParameterSpace, smaller_space
 
 _MAX_TRIALS, _FACTOR = 45, 3.0
 _PROBE = 0.1  # The share of a move at which its acceleration is measured.
+# A GPU factors a matrix of this many parameters in less time than the other space's launches take.
+_FEW_FOR_A_GPU = 1024
 
 
 def damped_step(
@@ -17,7 +19,8 @@ def damped_step(
     """A lower point and the next damping. What is damped is `sum(move**2 / variances)`."""
     device, evaluator, part = problem.device, problem.evaluator, problem.trainable.part
     whole, gradient = problem.whole(point.params), point.gradient
-    space = smaller_space(problem, point.params)
+    is_quick = not device.on_host and problem.trainable.count <= _FEW_FOR_A_GPU
+    space = (ParameterSpace if is_quick else smaller_space)(problem, point.params)
     variances = variances + device.zeros(gradient.shape)
     decay = 0.0 if evaluator.decay is None else evaluator.decay
     ridge = variances * (decay if isinstance(decay, float) else part(decay))

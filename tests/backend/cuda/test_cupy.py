@@ -105,7 +105,7 @@ def test_tf32_lasts_for_its_context_and_rounds_only_there(gpu):
 def test_a_step_s_products_suit_tensor_cores(gpu, products, members, inputs, first):
     """In their addresses, strides and dimensions, for any number of inputs."""
     gates = ([0] * inputs, [1] * inputs) if first is GatedDense else ()
-    net = nn.Sequential(inputs, [first(64, "relu", *gates), nn.Dense(68, "relu"), nn.Dense(64)])
+    net = nn.Sequential(inputs, [first(64, "tanh", *gates), nn.Dense(68, "tanh"), nn.Dense(64)])
     rng = np.random.default_rng(0)
     x, y = (rng.normal(size=(8, width)).astype("f") for width in net.ends)
     params, options = net.init(0, x, members), {"epochs": 1, "batch_size": 8}
@@ -146,13 +146,13 @@ def test_a_member_s_long_sums_are_products(gpu, emulator):
 
 
 @pytest.mark.parametrize("memory", [2, 30])
-def test_an_lbfgs_step_takes_at_most_50_launches(gpu, emulator, memory):
+def test_an_lbfgs_step_takes_at_most_15_launches(gpu, emulator, memory):
     net, params, x, y, _ = problem("relu", "softmax", sizes=(20, 32, 32, 3), rows=30)
     objective = nn.Objective(net, *(nn.to_device(array, gpu) for array in (x, y)), l2=0.1)
     with emulator.count() as counts:
         result = nn.minimize(objective, nn.to_device(params, gpu), nn.LBFGS(memory), max_steps=40)
     assert result.iterations == 40
-    assert launches(counts) / 40 <= 50
+    assert launches(counts) / 40 <= 15
 
 
 def test_the_order_of_many_rows_is_computed_on_the_device(gpu, emulator):

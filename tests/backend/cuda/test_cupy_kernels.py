@@ -137,7 +137,7 @@ def test_every_kernel_compiles_for_the_h100(gpu, monkeypatch):
         assert f"\n{name}<" in bodies
     for source in sources:
         program = cupy.cuda.nvrtc.createProgram(source, "kernel.cu", [], [])
-        cupy.cuda.nvrtc.compileProgram(program, ["--std=c++17", "-arch=sm_90"])
+        cupy.cuda.nvrtc.compileProgram(program, ["-std=c++17", "-arch=sm_90", "-default-device"])
         assert cupy.cuda.nvrtc.getCUBIN(program).startswith(b"\x7fELF")
 
 
