@@ -174,6 +174,8 @@ class Epochs:
         saved = step.saved()
         if not device.on_host:  # The host draws the next order while the GPU is still at work.
             self._next_spans = self._spans(done + 1)
+            if not self.rates.schedules:  # A callback may yet change those.
+                step.scalars.ready()
         loss, size = self._loss_and_size(saved)
         if self.rates.schedules:
             comm.agree({"the schedule's rates": self.rates.epoch_sum})

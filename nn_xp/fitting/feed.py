@@ -134,9 +134,14 @@ class Series:
         self._device, self._windows = device, map(device.send, windows)
         self._ready: Array = None
 
+    def ready(self) -> Array:
+        """The entries that come next, which it computes if it has none."""
+        self._ready = next(self._windows) if self._ready is None else self._ready
+        return self._ready
+
     def load(self, steps: int) -> None:
         """Put the next steps' entries in the table, for counters from 0."""
-        ready = next(self._windows) if self._ready is None else self._ready
+        ready = self.ready()
         if ready.shape[0] < steps:
             ready = self._device.xp.concat([ready, next(self._windows)])
         self._ready = ready[steps:, ...] if ready.shape[0] > steps else None

@@ -102,7 +102,7 @@ def rates_at(rate: Any, epochs: Sequence[float]) -> Array:
     if isinstance(rate, tuple):
         return np.stack([rates_at(each, epochs) for each in rate], axis=-1)
     if not callable(rate):
-        return np.array([rate] * len(epochs))
+        return np.full(len(epochs), rate)
     values = list(map(rate, epochs))
     if members_of(rate):
         return np.array(values)

@@ -33,7 +33,6 @@ _ADVANCE = cupy.RawKernel(
 class Product(NamedTuple):
     call: cublas.Call
     accesses: Sequence[Access]
-    runs_alone: bool
     members: int = 1
     rows: int = 1
     is_by_rows: bool = False
@@ -49,12 +48,9 @@ def _in_stages(recorded: Sequence[Any], precision: str) -> list[list[Node]]:
     stages = []
     for phase in in_phases(recorded):
         operations = [each for each in phase if isinstance(each, Operation)]
-        kernels = [FusedKernel(in_chains(part), precision) for part in in_kernels(operations)]
-        products = [each for each in phase if isinstance(each, Product)]
-        stages += [[each.call] for each in products if each.runs_alone]
-        # cuBLAS goes first, as its blocks are the hardest to place.
-        stages.append([each.call for each in products if not each.runs_alone] + kernels[:1])
-        stages += [[kernel] for kernel in kernels[1:]]
+        stages += [[FusedKernel(in_chains(part), precision)] for part in in_kernels(operations)]
+        # Beside one of our kernels, a product of cuBLAS can take three times as long.
+        stages.append([each.call for each in phase if isinstance(each, Product)])
     return list(filter(None, stages))
 
 

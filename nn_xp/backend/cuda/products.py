@@ -13,8 +13,8 @@ from ..device import Array
 # Weights that one block of threads reads in about a microsecond.
 _MOST_FUSED_WEIGHTS = 12_000
 # Past these multiplications in all, or these entries for one block to read, cuBLAS is faster.
-LARGE_WORK, _MOST_TILE_READS = 2**27, 50_000
-# What the shared memory of `product` in `operations.cuh` has room for.
+_MOST_TILED_WORK, _MOST_TILE_READS = 2**27, 50_000
+# A tile of about this size keeps all of a block's threads at work.
 _MOST_ROWS, _MOST_COLUMNS = 32, 128
 _MOST_FUSED_ENTRIES = 2**14  # With more, too few blocks would be waiting for memory at once.
 
@@ -43,7 +43,9 @@ def way_of(a: Array, out: Array) -> Way:
     depth = a.shape[-1]
     if not sums_rows(a) and depth * out.shape[-1] <= _MOST_FUSED_WEIGHTS:
         return Way.FUSED
-    is_small = out.size * depth <= LARGE_WORK and sum(tile_of(out)) * depth <= _MOST_TILE_READS
+    is_small = (
+        out.size * depth <= _MOST_TILED_WORK and sum(tile_of(out)) * depth <= _MOST_TILE_READS
+    )
     return Way.TILED if is_small else Way.CUBLAS
 
 
@@ -58,6 +60,8 @@ def tile_of(out: Array) -> tuple[int, int]:
             wide *= 2
         else:
             break
+    if tall == _MOST_ROWS < rows < 5 * tall:  # Among few tiles, one for the bias row would count.
+        tall = -(-rows // (4 * round(rows / tall))) * 4
     return tall, min(wide, width)
 
 

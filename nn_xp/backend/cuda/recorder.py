@@ -19,7 +19,7 @@ from .elementwise import C_TYPES, elementwise_code
 from .engine import CuPyEngine
 from .fused import THREADS, Operand, Operation, Place
 from .graphs import NO_GRAPH, Product, Recorded, Steps
-from .products import LARGE_WORK, Way, power_of_two, sums_rows, tile_of, way_of
+from .products import Way, power_of_two, sums_rows, tile_of, way_of
 
 _LONGEST_ROW = 2**15  # One block of threads sums a row, which past this takes longer than cuBLAS.
 _MOST_OPERATIONS = 3000  # More would take too long to compile.
@@ -155,18 +155,18 @@ class GraphEngine(CuPyEngine):
 
     def _by_cublas(self, a: Array, b: Array, out: Array, adds: bool) -> None:
         # A layer's weights lie where those before them end. For tensor cores, a copy pays.
-        is_tf32 = out.itemsize == 4 and allows_tf32()
-        suits = cublas.is_aligned if is_tf32 and min(out.shape[-2:]) > 3 else cublas.can_read
+        is_for_tensor_cores = (
+            out.itemsize == 4 and allows_tf32() and min(*b.shape[-2:], a.shape[-2]) >= 16
+        )
+        suits = cublas.is_aligned if is_for_tensor_cores else cublas.can_read
         if not suits(out):
             aligned = self.buffer(out.shape)
             self._by_cublas(a, b, self.assign(aligned, out) if adds else aligned, adds)
             self.assign(out, aligned)
             return
-        a, b = (each if suits(each) else self._copied(each) for each in (a, b))
+        a, b = a if cublas.can_read(a) else self._copied(a), b if suits(b) else self._copied(b)
         accesses = [self._access(each, each is out, is_by_row=False) for each in (out, a, b)]
-        # A large exact product takes up to twice as long if others hold some multiprocessors.
-        runs_alone = not is_tf32 and out.size * a.shape[-1] > LARGE_WORK
-        self._recorded.append(Product(cublas.Call(a, b, out, adds), accesses, runs_alone))
+        self._recorded.append(Product(cublas.Call(a, b, out, adds), accesses))
 
     def _copied(self, a: Array) -> Array:
         if a.strides[-2] < a.strides[-1]:  # A transposed matrix stays so.

@@ -107,8 +107,8 @@ def test_a_step_s_products_suit_tensor_cores(gpu, products, members, inputs, fir
     gates = ([0] * inputs, [1] * inputs) if first is GatedDense else ()
     net = nn.Sequential(inputs, [first(64, "tanh", *gates), nn.Dense(68, "tanh"), nn.Dense(64)])
     rng = np.random.default_rng(0)
-    x, y = (rng.normal(size=(8, width)).astype("f") for width in net.ends)
-    params, options = net.init(0, x, members), {"epochs": 1, "batch_size": 8}
+    x, y = (rng.normal(size=(16, width)).astype("f") for width in net.ends)
+    params, options = net.init(0, x, members), {"epochs": 1, "batch_size": 16}
     expected = nn.train(nn.Objective(net, x, y), params, nn.SGD(0.01), **options).params
     x, y, params = (nn.to_device(array, gpu) for array in (x, y, params))
     products.clear()
