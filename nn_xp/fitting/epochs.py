@@ -1,5 +1,6 @@
 """The epochs of `train`: their order, what is kept of each, and divergence."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -113,7 +114,11 @@ class Epochs:
         # A GPU gets the scalars of whole epochs in one copy.
         step, steps = self.step, self.batches.steps
         block = max(step.feed.depth, step.work.engine.block_steps)
-        window = block if self.device.on_host else steps * max(1, block // steps)
+        window = (
+            block
+            if self.device.on_host
+            else steps * max(1, block // steps // math.prod(step.updater.members))
+        )
         self.rates = Rates(step.updater, self.recipe.average, steps, window)
         step.scalars.start(self.device, self.rates.scalars(done, self.count))
 

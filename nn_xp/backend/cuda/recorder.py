@@ -22,7 +22,6 @@ from .graphs import NO_GRAPH, Product, Recorded, Steps
 from .products import Way, power_of_two, sums_rows, tile_of, way_of
 
 _LONGEST_ROW = 2**15  # One block of threads sums a row, which past this takes longer than cuBLAS.
-_MOST_OPERATIONS = 3000  # More would take too long to compile.
 _NAMES = {np.dtype(name): name for name in C_TYPES}  # A type's `name` is slow to compute.
 
 
@@ -263,8 +262,6 @@ class GraphEngine(CuPyEngine):
     ) -> Array:
         """Record an operation over the rows of its first operand, and return that."""
         by_row, operands, accesses = [*written, *read_by_row], [], []
-        if len(self._recorded) > _MOST_OPERATIONS:
-            raise Unrecordable("it has too many operations")
         for i, array in enumerate([*by_row, *read_whole]):
             access = self._access(array, i < len(written), i < len(by_row), may_be_foreign)
             per_member, per_row, per_column = strides_of(array)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import cupy
 
 from ..device import Array, Device, Shape
-from ..engine import add
+from ..engine import Unrecordable, add
 from ..workspace import Workspace
 from .fused import FusedKernel, Place
 from .graphs import Steps
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ..passes import Pass
 
 _MOST_SHAPES = 64  # Of blocks, which share one recording's buffers.
+_MOST_OPERATIONS = 500  # More would take too long to compile, for a call that may come only once.
 
 
 class _Transfer:
@@ -92,7 +93,9 @@ class Recording:
         ]
         by_row = [a if a is None else a[..., :count, :] for a in self._by_row]
         block = partial(source.over_block, self.work.first(count), results, given, by_row, False)
-        return Steps(self._engine.operations_of(block, stack), self.work.device.precision, None)
+        if len(operations := self._engine.operations_of(block, stack)) > _MOST_OPERATIONS:
+            raise Unrecordable("it has too many operations")
+        return Steps(operations, self.work.device.precision, None)
 
     def _block(
         self, shared: Any, arrays: list[Array], outs: list[Array], count: int, adds: bool
