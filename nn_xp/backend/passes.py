@@ -131,7 +131,10 @@ class Pass:
         kept = _kept.get(key) or _kept.setdefault(key, _Kept())
         if not (recording := kept.is_recordable and self._take(kept, key, shared, by_row)):
             return None
-        results, is_finite = recording.run(shared, by_row)
+        try:
+            results, is_finite = recording.run(shared, by_row)
+        except Unrecordable:  # A GPU records again for each new number of rows.
+            return None
         kept.idle.append(recording)  # Not after Ctrl-C, as threads may still be at work.
         if not is_finite:
             raise NotFinite

@@ -45,7 +45,7 @@ Node: TypeAlias = FusedKernel | cublas.Call
 
 def _in_stages(recorded: Sequence[Any], precision: str) -> list[list[Node]]:
     """The nodes of each stage can run side by side."""
-    stages = []
+    stages: list[list[Node]] = []
     for phase in in_phases(recorded):
         operations = [each for each in phase if isinstance(each, Operation)]
         stages += [[FusedKernel(in_chains(part), precision)] for part in in_kernels(operations)]

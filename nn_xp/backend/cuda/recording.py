@@ -69,8 +69,11 @@ class Recording:
         self._source, self._engine = source, engine
         self.work = Workspace(device, stack, rows, engine)
         self._shared = [engine.buffer(a.shape) for a in shared if type(a) is not float]
-        x, *others = (a if a is None else (*a.shape[:-2], rows, a.shape[-1]) for a in by_row)
-        self._by_row = [engine.padded_buffer(x)[0], *(s and engine.buffer(s) for s in others)]
+        self._by_row = [engine.padded_buffer((*by_row[0].shape[:-2], rows, by_row[0].shape[-1]))[0]]
+        for a in by_row[1:]:
+            self._by_row.append(
+                a if a is None else engine.buffer((*a.shape[:-2], rows, a.shape[-1]))
+            )
         self._sums = [engine.buffer((*stack, *shape)) for shape in source.sums]
         self._rows = [engine.buffer((*stack, rows, math.prod(shape))) for shape in source.rows]
         self._blocks: dict[Hashable, tuple[_Transfer, Steps, _Transfer]] = {}
