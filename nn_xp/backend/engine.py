@@ -153,7 +153,7 @@ class Engine:
         return self.device.matrix_sum(a)[..., None, None]
 
     def require_finite(self, a: Array) -> None:
-        """Or else the pass raises `NotFinite`, at once or at its end."""
+        """Or else the pass raises `NotFinite`. A recorded one is run again eagerly, to do so."""
         if not self.device.all_finite(a):
             raise NotFinite
 

@@ -8,12 +8,12 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from .device import Array, Device, Shape
-from .engine import NotFinite, Unrecordable, add
+from .engine import Unrecordable, add
 from .engines import native_code
 from .forks import UNFORKED
 from .precision import allows_tf32
@@ -132,13 +132,11 @@ class Pass:
         if not (recording := kept.is_recordable and self._take(kept, key, shared, by_row)):
             return None
         try:
-            results, is_finite = recording.run(shared, by_row)
+            results: list[Array] | None = recording.run(shared, by_row)
         except Unrecordable:  # A GPU records again for each new number of rows.
             return None
         kept.idle.append(recording)  # Not after Ctrl-C, as threads may still be at work.
-        if not is_finite:
-            raise NotFinite
-        return cast("list[Array]", results)
+        return results  # After a number that is not finite, the eager pass raises.
 
     def _is_worth_tracing(self, stack: Shape, x: Array) -> bool:
         return bool(math.prod(stack) * x.shape[-2] * self.entries_per_row >= _LEAST_TRACED_ENTRIES)

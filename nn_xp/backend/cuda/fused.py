@@ -13,7 +13,8 @@ import cupy
 import numpy as np
 
 from ..device import Array
-from ..phases import Access, overlap
+from ..phases import Access, overlap, strides_of
+from .cublas import VECTOR_BYTES, is_aligned
 from .elementwise import C_TYPES
 from .products import fused_rows, power_of_two
 
@@ -34,6 +35,16 @@ class Operand(NamedTuple):
     place: Place
     matrix: str  # Its C++ type.
     is_by_row: bool  # Or else each row of the operation may read all of it.
+    array: Array
+
+
+def operand_of(array: Array, per_step: int, is_by_row: bool) -> Operand:
+    per_member, per_row, per_column = (stride // array.itemsize for stride in strides_of(array))
+    has_vectors = not (is_by_row or per_step) and per_row and per_column and is_aligned(array)
+    load = VECTOR_BYTES // array.itemsize if has_vectors else 1
+    matrix = f"Matrix<{C_TYPES[array.dtype]}, {per_row}, {per_column}, {load}>"
+    place = Place(array.data.ptr, per_member * array.itemsize, per_step)
+    return Operand(place, matrix, is_by_row, array)
 
 
 class Operation(NamedTuple):
@@ -86,7 +97,7 @@ def _block_rows(chain: Sequence[Operation]) -> int:
 @cache
 def _prelude(precision: str) -> str:
     operations = files(__package__).joinpath("operations.cuh").read_text("utf-8")
-    return f"typedef {C_TYPES[precision]} T;\n{operations}"
+    return f"typedef {C_TYPES[np.dtype(precision)]} T;\n{operations}"
 
 
 @lru_cache(maxsize=256)
@@ -103,9 +114,10 @@ class FusedKernel:
         self.places = {place: i for i, place in enumerate(dict.fromkeys(used))}
         self._sizes: list[int] = []
         self._blocks = 0
+        self.row_words: list[int] = []  # Where each chain's rows are. They may be lowered.
         body = "\n".join(line for chain in chains for line in self._chain(chain))
         shared = "__shared__ __align__(16) T shared[SHARED];" if "shared" in body else ""
-        self.text = f"""
+        text = f"""
 struct Arguments {{ Place places[{len(self.places)}]; Index sizes[{len(self._sizes)}]; }};
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
 nn_xp_fused(const Index* counter, Index ahead, const Arguments given) {{
@@ -118,7 +130,7 @@ unsigned block = blockIdx.x;
         words = [word for place in self.places for word in place] + self._sizes
         self.words = np.array(words, np.int64)
         self._argument = self.words.view(f"V{self.words.nbytes}")  # CuPy passes one item by value.
-        self._kernel = _compiled(cupy.cuda.runtime.getDevice(), precision, self.text)
+        self._kernel = _compiled(cupy.cuda.runtime.getDevice(), precision, text)
 
     def __call__(self, counter: Array = None, ahead: int = 0, stream: Any = None) -> None:
         """Launch it, for the step that is this far `ahead` of the counter."""
@@ -138,6 +150,7 @@ unsigned block = blockIdx.x;
         yield f"constexpr int ROWS = {tall};"
         yield f"const int left = block % {across} * {wide}, band = block / {across};"
         yield f"const Index member = band / {bands}, first = band % {bands} * ROWS;"
+        self.row_words.append(3 * len(self.places) + len(self._sizes))
         yield f"const int rows = minimum(Index(ROWS), {self._size(rows)} - first);"
         for operation in chain:
             yield "{" if operation is chain[0] else "__syncthreads();\n{"

@@ -32,6 +32,7 @@ _ADVANCE = cupy.RawKernel(
 
 class Product(NamedTuple):
     call: cublas.Call
+    arrays: Sequence[Array]
     accesses: Sequence[Access]
     members: int = 1
     rows: int = 1
@@ -109,8 +110,8 @@ class Graph:
 class Steps:
     """A `Replay`. Kernels read the counter on the device, and each graph moves it on."""
 
-    def __init__(self, recorded: Sequence[Recorded], precision: str, owner: object) -> None:
-        self._owner = owner  # A graph holds only the addresses of its buffers.
+    def __init__(self, recorded: Sequence[Recorded], precision: str) -> None:
+        self._recorded = recorded  # This keeps the arrays, of which a graph has only addresses.
         operands = (each for call in recorded for each in getattr(call, "operands", ()))
         is_counted = any(each.place.per_step for each in operands)
         self._counter, self._next = cupy.zeros(1, "int64") if is_counted else None, 0

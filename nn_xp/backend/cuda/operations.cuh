@@ -24,6 +24,10 @@ __device__ constexpr int least(int a, int b) { return a < b ? a : b; }
 __device__ constexpr int most(int a, int b) { return a > b ? a : b; }
 __device__ constexpr int parts(int whole, int part) { return (whole + part - 1) / part; }
 
+__device__ inline T from_bits(Index bits) {
+  return sizeof(T) == 4 ? T(__int_as_float(bits)) : T(__longlong_as_double(bits));
+}
+
 // Unlike CUDA's `max` and `min`, these keep a NaN.
 template <class E> __device__ E maximum(E a, E b) { return b != b || a < b ? b : a; }
 template <class E> __device__ E minimum(E a, E b) { return b != b || a > b ? b : a; }

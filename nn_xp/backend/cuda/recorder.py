@@ -5,24 +5,24 @@ import warnings
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import cupyx
 import numpy as np
 
 from ..device import Array, Device, Namespace, Shape
 from ..engine import Kernel, Replay, Unrecordable, are_built_in
-from ..phases import Access, access_of, strides_of
+from ..phases import Access, access_of
 from ..precision import allows_tf32
 from ..sparse import SparseRows
 from . import cublas
-from .elementwise import C_TYPES, elementwise_code
+from .elementwise import elementwise_code
 from .engine import CuPyEngine
-from .fused import THREADS, Operand, Operation, Place
+from .fused import THREADS, Operation, operand_of
 from .graphs import NO_GRAPH, Product, Recorded, Steps
 from .products import Way, power_of_two, sums_rows, tile_of, way_of
 
 _LONGEST_ROW = 2**15  # One block of threads sums a row, which past this takes longer than cuBLAS.
-_NAMES = {np.dtype(name): name for name in C_TYPES}  # A type's `name` is slow to compute.
 
 
 def _copy(xp: Namespace, out: Array, values: Array) -> tuple[Array]:
@@ -36,14 +36,14 @@ def _add_outers(xp: Namespace, total: Array, *factors: Array) -> tuple[Array]:
 
 
 class GraphEngine(CuPyEngine):
-    """For one run. It keeps every buffer that it makes, as kernels hold only their addresses."""
+    """For one run. What `record` returns reads and writes its buffers, which are CuPy arrays."""
 
     records = defers_calls = True
 
     def __init__(self, device: Device, takes_any_array: bool = False) -> None:
         super().__init__(device)
         self._takes_any_array = takes_any_array  # For operations that are launched at once.
-        self._own: dict[int, Array] = {}
+        self._own: WeakValueDictionary[int, Array] = WeakValueDictionary()
         self._per_step: dict[int, int] = {}
         self._recorded: list[Recorded] = []
         self._stack: Shape = ()
@@ -61,7 +61,7 @@ class GraphEngine(CuPyEngine):
         return sum(each.nbytes for each in self._own.values())
 
     def record(self, step: Callable[[Any], None], stack: Shape, rows: int) -> Replay:
-        return Steps(self.operations_of(partial(step, None), stack), self.device.precision, self)
+        return Steps(self.operations_of(partial(step, None), stack), self.device.precision)
 
     def operations_of(self, function: Callable[[], object], stack: Shape) -> list[Any]:
         recorded = self._recorded = []
@@ -96,7 +96,7 @@ class GraphEngine(CuPyEngine):
         return self._keep(super().constant(values))
 
     def _keep(self, array: Array) -> Array:
-        self._own[array.data.mem.ptr] = array
+        self._own[array.data.mem.ptr] = array if array.base is None else array.base
         return array
 
     def entry(self, table: Array, counter: Any) -> Array:
@@ -144,7 +144,7 @@ class GraphEngine(CuPyEngine):
             return out
         head = cublas.head_of(a.mT)
         first, rest = (..., slice(head), slice(None)), (..., slice(head, None), slice(None))
-        # cuBLAS is slow for so few rows, unless they are long.
+        # For a head of so few rows, cuBLAS is slow unless the result is wide.
         if head and (out.shape[-1] > 512 or way_of(a[first], out[first]) is Way.TILED):
             self._by_cublas(a[rest], b, out[rest], adds)
             self._product(a[first], b, out[first], adds)
@@ -154,18 +154,18 @@ class GraphEngine(CuPyEngine):
 
     def _by_cublas(self, a: Array, b: Array, out: Array, adds: bool) -> None:
         # A layer's weights lie where those before them end. For tensor cores, a copy pays.
-        is_for_tensor_cores = (
-            out.itemsize == 4 and allows_tf32() and min(*b.shape[-2:], a.shape[-2]) >= 16
-        )
-        suits = cublas.is_aligned if is_for_tensor_cores else cublas.can_read
+        is_broad = min(a.shape[-2], *b.shape[-2:]) >= 16
+        is_tf32 = out.itemsize == 4 and allows_tf32()
+        suits = cublas.is_aligned if is_broad and is_tf32 else cublas.can_read
         if not suits(out):
             aligned = self.buffer(out.shape)
             self._by_cublas(a, b, self.assign(aligned, out) if adds else aligned, adds)
             self.assign(out, aligned)
             return
-        a, b = a if cublas.can_read(a) else self._copied(a), b if suits(b) else self._copied(b)
+        a = a if cublas.can_read(a) else self._copied(a)
+        b = b if suits(b) else self._copied(b)
         accesses = [self._access(each, each is out, is_by_row=False) for each in (out, a, b)]
-        self._recorded.append(Product(cublas.Call(a, b, out, adds), accesses))
+        self._recorded.append(Product(cublas.Call(a, b, out, adds), (a, b, out), accesses))
 
     def _copied(self, a: Array) -> Array:
         if a.strides[-2] < a.strides[-1]:  # A transposed matrix stays so.
@@ -240,13 +240,14 @@ class GraphEngine(CuPyEngine):
     def _elementwise(
         self, function: Kernel, constants: tuple[Hashable, ...], *arguments: Array
     ) -> tuple[Array, ...]:
-        dtypes = tuple(None if type(a) is float else _NAMES[a.dtype] for a in arguments)
-        code, written = elementwise_code(function, constants, dtypes, self.device.precision)
+        dtypes = tuple(None if type(a) is float else a.dtype for a in arguments)
+        code, written, own = elementwise_code(function, constants, dtypes, self.device.precision)
         arrays = [a for a in arguments if type(a) is not float]
         if arrays[0].ndim == len(self._stack) + 1:  # As a column, a vector has rows to share out.
             arrays = [a[..., None] for a in arrays]
-        numbers = [int(np.float64(a).view(np.int64)) for a in arguments if type(a) is float]
-        self._add(code, arrays[:written], arrays[written:], [], numbers)
+        numbers = np.array([*(a for a in arguments if type(a) is float), *own], self.device.dtype)
+        bits = numbers.view(f"i{numbers.itemsize}").tolist()
+        self._add(code, arrays[:written], arrays[written:], [], bits)
         return arguments[:written]
 
     def _add(
@@ -264,20 +265,9 @@ class GraphEngine(CuPyEngine):
         by_row, operands, accesses = [*written, *read_by_row], [], []
         for i, array in enumerate([*by_row, *read_whole]):
             access = self._access(array, i < len(written), i < len(by_row), may_be_foreign)
-            per_member, per_row, per_column = strides_of(array)
-            place = Place(array.data.ptr, per_member, self._per_step.get(access.buffer, 0))
-            strides = f"{per_row // array.itemsize}, {per_column // array.itemsize}"
-            is_wide = (
-                i >= len(by_row)
-                and array.ndim > 1
-                and cublas.is_aligned(array)
-                and not place.per_step
+            operands.append(
+                operand_of(array, self._per_step.get(access.buffer, 0), i < len(by_row))
             )
-            load = (
-                cublas.VECTOR_BYTES // array.itemsize if is_wide and per_row and per_column else 1
-            )
-            matrix = f"Matrix<{C_TYPES[_NAMES[array.dtype]]}, {strides}, {load}>"
-            operands.append(Operand(place, matrix, i < len(by_row)))
             accesses.append(access)
         members, rows, columns = (1, 1, 1, *by_row[0].shape)[-3:]
         if math.prod(by_row[0].shape):

@@ -11,51 +11,60 @@ from typing import TYPE_CHECKING, Any
 
 import cupy
 
-from ..device import Array, Device, Shape
+from ..device import Array, Device
 from ..engine import Unrecordable, add
 from ..workspace import Workspace
-from .fused import FusedKernel, Place
+from .fused import FusedKernel, Operation, Place
 from .graphs import Steps
 from .recorder import GraphEngine
 
 if TYPE_CHECKING:
     from ..passes import Pass
 
-_MOST_SHAPES = 64  # Of blocks, which share one recording's buffers.
+_MOST_SHAPES = 32  # Of blocks, which share one recording's buffers.
 _MOST_OPERATIONS = 500  # More would take too long to compile, for a call that may come only once.
+_IDLE_ROWS = 256  # A GPU takes no longer for these than for fewer.
+
+# A buffer, and an array of the caller's.
+Pairs = Sequence[tuple[Array, Array]]
 
 
 class _Transfer:
-    """One kernel that fills `buffers` from any arrays that lie as `arrays` do, or else the reverse.
+    """One kernel between buffers and any arrays that lie as these do.
 
-    The first `adds` are added, and not copied.
+    Arrays that are `by_row` may have fewer rows than their buffers. With `adds`, the `whole` ones
+    are added, and not copied.
     """
 
     def __init__(
-        self,
-        work: Workspace,
-        buffers: Sequence[Array],
-        arrays: Sequence[Array],
-        is_inward: bool,
-        adds: int = 0,
+        self, work: Workspace, whole: Pairs, by_row: Pairs, is_inward: bool, adds: bool = False
     ) -> None:
-        engine, operations = GraphEngine(work.device, takes_any_array=True), []
-        for i, (buffer, array) in enumerate(zip(buffers, arrays, strict=True)):
-            pair = (buffer, array) if is_inward else (array.reshape(buffer.shape), buffer)
-            copy = partial(engine.fuse(add) if i < adds else engine.assign, *pair)
-            (operation,) = engine.operations_of(copy, work.stack)
-            operands = list(operation.operands)
-            # A place of its own, even if two of these arrays are one.
-            place = Place(-i, operation.members > 1, 0)
-            operands[is_inward] = operands[is_inward]._replace(place=place)
-            operations.append((operation._replace(operands=operands), place))
-        self._kernel = FusedKernel([[each] for each, _ in operations], work.device.precision)
-        self._words = [3 * self._kernel.places[place] for _, place in operations]
+        engine, chains = GraphEngine(work.device, takes_any_array=True), list[list[Operation]]()
+        for i, (buffer, array) in enumerate([*whole, *by_row]):
+            is_whole = i < len(whole)
+            if not is_whole:  # Or a stack's engine would take a matrix for the members' vectors.
+                buffer = buffer[None] if buffer.ndim == 2 else buffer
+                array = array.reshape(len(buffer), -1, buffer.shape[-1])
+            pair = (buffer, array) if is_inward else (array, buffer)
+            copy = partial(engine.fuse(add) if adds and is_whole else engine.assign, *pair)
+            (found,) = engine.operations_of(copy, work.stack)
+            # The array gets a place of its own, even if it is given twice.
+            operands = list(found.operands)
+            operands[is_inward] = operands[is_inward]._replace(
+                place=Place(-i, found.members > 1, 0)
+            )
+            rows = found.rows if is_whole else buffer.shape[-2]
+            chains.append([found._replace(operands=operands, rows=rows)])
+        self._kernel = kernel = FusedKernel(chains, work.device.precision)
+        self._places = [3 * kernel.places[each.operands[is_inward].place] for (each,) in chains]
+        self._row_words = kernel.row_words[len(whole) :]
 
-    def __call__(self, arrays: Sequence[Array]) -> None:
+    def __call__(self, arrays: Sequence[Array], rows: int) -> None:
         words = self._kernel.words
-        for i, array in zip(self._words, arrays, strict=True):
+        for i, array in zip(self._places, arrays, strict=True):
             words[i], words[i + 1] = array.data.ptr, array.strides[0]
+        for i in self._row_words:
+            words[i] = rows
         self._kernel()
 
 
@@ -68,26 +77,29 @@ class Recording:
         stack, engine = shared[0].shape[:-1], GraphEngine(device)
         self._source, self._engine = source, engine
         self.work = Workspace(device, stack, rows, engine)
+
+        def for_block(a: Array) -> tuple[int, ...]:
+            return *a.shape[:-2], rows, a.shape[-1]
+
         self._shared = [engine.buffer(a.shape) for a in shared if type(a) is not float]
-        self._by_row = [engine.padded_buffer((*by_row[0].shape[:-2], rows, by_row[0].shape[-1]))[0]]
-        for a in by_row[1:]:
-            self._by_row.append(
-                a if a is None else engine.buffer((*a.shape[:-2], rows, a.shape[-1]))
-            )
+        self._by_row = [engine.padded_buffer(for_block(by_row[0]))[0]]
+        self._by_row += [a if a is None else engine.buffer(for_block(a)) for a in by_row[1:]]
         self._sums = [engine.buffer((*stack, *shape)) for shape in source.sums]
         self._rows = [engine.buffer((*stack, rows, math.prod(shape))) for shape in source.rows]
         self._blocks: dict[Hashable, tuple[_Transfer, Steps, _Transfer]] = {}
         self._graphs: dict[Hashable, Steps] = {}
-        self._steps(shared, min(rows, by_row[0].shape[-2]))  # It may be unrecordable.
+        self._graph(shared, self._rounded(min(rows, by_row[0].shape[-2])))  # It may refuse.
         self.bytes = engine.bytes
 
-    def _steps(self, shared: Any, count: int) -> Steps:
-        key = count, *(a for a in shared if type(a) is float)
-        if key not in self._graphs:
-            self._graphs[key] = self._recorded(shared, count)
-        return self._graphs[key]
+    def _rounded(self, count: int) -> int:
+        """Where rows are not summed, a graph may run on some more, so that few serve all calls."""
+        unit = max(self.work.rows // 16, min(self.work.rows, _IDLE_ROWS))
+        return count if self._sums or count == 1 else -(-count // unit) * unit
 
-    def _recorded(self, shared: Any, count: int) -> Steps:
+    def _graph(self, shared: Any, count: int) -> Steps:
+        key = count, *(a for a in shared if type(a) is float)
+        if key in self._graphs:
+            return self._graphs[key]
         source, stack, buffers = self._source, self.work.stack, iter(self._shared)
         given = [a if type(a) is float else next(buffers) for a in shared]
         results = self._sums + [
@@ -98,24 +110,27 @@ class Recording:
         block = partial(source.over_block, self.work.first(count), results, given, by_row, False)
         if len(operations := self._engine.operations_of(block, stack)) > _MOST_OPERATIONS:
             raise Unrecordable("it has too many operations")
-        return Steps(operations, self.work.device.precision, None)
+        return self._graphs.setdefault(key, Steps(operations, self.work.device.precision))
 
     def _block(
         self, shared: Any, arrays: list[Array], outs: list[Array], count: int, adds: bool
     ) -> tuple[_Transfer, Steps, _Transfer]:
         x, *others = (a[..., :count, :] for a in self._by_row if a is not None)
-        inner = [_with_members(a, self.work.stack) for a in (x[..., 1:], *others)]
-        load = _Transfer(self.work, self._shared + inner, arrays, is_inward=True)
-        results = self._sums + [a[..., :count, :] for a in self._rows]
-        store = _Transfer(self.work, results, outs, is_inward=False, adds=adds * len(self._sums))
-        return load, self._steps(shared, count), store
+        ins = list(zip([*self._shared, x[..., 1:], *others], arrays, strict=True))
+        results = list(zip(self._sums + [a[..., :count, :] for a in self._rows], outs, strict=True))
+        whole, sums = len(self._shared), len(self._sums)
+        return (
+            _Transfer(self.work, ins[:whole], ins[whole:], is_inward=True),
+            self._graph(shared, count),
+            _Transfer(self.work, results[:sums], results[sums:], is_inward=False, adds=adds),
+        )
 
-    def run(self, shared: tuple[Any, ...], by_row: tuple[Array, ...]) -> tuple[list[Array], bool]:
-        """The results, and whether all that had to be finite was. Only that waits for the GPU."""
+    def run(self, shared: tuple[Any, ...], by_row: tuple[Array, ...]) -> list[Array] | None:
+        """The results, or None if what had to be finite may not be. Only that check waits."""
         work, sums, flag = self.work, len(self._sums), self._engine.flag
-        device, count, axis = work.device, by_row[0].shape[-2], (slice(None),) * len(work.stack)
+        device, count = work.device, by_row[0].shape[-2]
         results = [
-            cupy.empty(shape, device.dtype) for shape in self._source.shapes(work.stack, count)
+            cupy.empty(each, device.dtype) for each in self._source.shapes(work.stack, count)
         ]
         whole = [a for a in shared if type(a) is not float]
         numbers = tuple(a for a in shared if type(a) is float)
@@ -124,25 +139,23 @@ class Recording:
         for start in range(0, count, work.rows):
             block, outs = [a for a in by_row if a is not None], results
             if count > work.rows:
-                rows = slice(start, start + work.rows)
-                block = [a[..., rows, :] for a in block]
-                outs = results[:sums] + [a[*axis, rows] for a in results[sums:]]
+                cut, members = slice(start, start + work.rows), [slice(None)] * len(work.stack)
+                block = [a[..., cut, :] for a in block]
+                outs = results[:sums] + [a[*members, cut] for a in results[sums:]]
             arrays = whole + [a if a.dtype == device.dtype else device.floats(a) for a in block]
-            shape = min(work.rows, count - start), start > 0 and sums > 0
-            key = shape, numbers, *(a.strides[-2:] for a in arrays)
-            if key not in self._blocks:
+            rows = min(work.rows, count - start)
+            shape = self._rounded(rows), start > 0 and sums > 0
+            if (key := (shape, numbers, *(a.strides[-2:] for a in arrays))) not in self._blocks:
                 if len(self._blocks) == _MOST_SHAPES:
                     self._blocks, self._graphs = {}, {}
                 self._blocks[key] = self._block(shared, arrays, outs, *shape)
-            load, steps, store = self._blocks[key]
-            load(arrays)
-            steps.play(1)
-            store(outs)
+            load, graph, store = self._blocks[key]
+            load(arrays, rows)
+            graph.play(1)
+            store(outs, rows)
         if flag is not None:
             device.synchronize()
-        return results, flag is None or not flag[0]
-
-
-def _with_members(rows: Array, stack: Shape) -> Array:
-    """In a stack, a matrix with no axis of members would be taken for the members' vectors."""
-    return rows[None] if stack and rows.ndim == 2 else rows
+            if flag[0]:  # The cause may be a spare row, left from an earlier call.
+                self._by_row[0].fill(1)
+                return None
+        return results

@@ -137,8 +137,8 @@ class Recording:
                     word = k * len(_OPERAND_WORDS) + _OPERAND_WORDS.index(name)
                     yield end + 8 * word, i, *source
 
-    def run(self, shared: tuple[Any, ...], by_row: tuple[Array, ...]) -> tuple[list[Array], bool]:
-        """The results, and whether all that had to be finite was. Every line counts for one row."""
+    def run(self, shared: tuple[Any, ...], by_row: tuple[Array, ...]) -> list[Array] | None:
+        """The results, or None if what had to be finite was not. Every line counts for one row."""
         dtype, count, results = self._dtype, by_row[0].shape[-2], list[Array]()
         for shape, size in self._sums:
             results.append(
@@ -165,7 +165,7 @@ class Recording:
                 self._program(0, 1, count / self._rows, arguments)
             else:
                 self._play((*shared, *by_row, *results), count)
-        return results, not self._is_not_finite[0]
+        return None if self._is_not_finite[0] else results
 
     def _with_margins(self, shared: tuple[Any, ...]) -> tuple[Any, ...]:
         arrays, copies = [np.ascontiguousarray(a) for a in shared], []

@@ -187,6 +187,50 @@ def test_a_refused_call_leaves_no_trace_and_results_are_never_overwritten(gpu):
     np.testing.assert_allclose(first.get(), net(params, x))
 
 
+@pytest.mark.parametrize("members", [None, 2])
+def test_calls_of_any_size_share_a_few_graphs_and_their_memory(gpu, emulator, monkeypatch, members):
+    import cupy
+
+    monkeypatch.setattr(passes, "_kept", {})
+    net, _, x, y, _ = problem("tanh", "softmax", rows=130)
+    params = net.init(0, members=members)
+    given, rows, cotangent = (nn.to_device(array, gpu) for array in (params, x, y))
+    net(given, rows[:65])
+    with emulator.count() as counts:
+        for count in 128, 66, 101:
+            np.testing.assert_allclose(net(given, rows[:count]).get(), net(params, x[:count]))
+    assert launches(counts) == 3 * 3
+
+    monkeypatch.setattr("nn_xp.backend.cuda.recording._MOST_SHAPES", 2)
+    used = []
+    with device_named(gpu).active():
+        for count in range(65, 75):
+            net.vjp(given, rows[:count], cotangent[:count])
+            used.append(cupy.get_default_memory_pool().used_bytes())
+    assert max(used[5:]) <= max(used[:5])
+
+
+def test_a_spare_row_that_overflows_refuses_nothing(gpu):
+    net, x = nn.MLP((1, 1)), nn.to_device([[1.0], [2.0], [3.0], [1e300]], gpu)
+    net(nn.to_device([0.0, 1.0], gpu), x)
+    found = net(nn.to_device([0.0, 1e100], gpu), x[:3])
+    np.testing.assert_allclose(found.get(), [[1e100], [2e100], [3e100]])
+
+
+def test_a_changed_constant_compiles_nothing(gpu):
+    from nn_xp.backend.cuda import fused
+
+    net, params, x, y, _ = problem()
+    x, y, params = (nn.to_device(array, gpu) for array in (x, y, params))
+    compiled = []
+    for threshold in 0.3, 0.7:
+        found = nn.Objective(net, x, y, nn.huber(threshold)).gradient(params).get()
+        expected = nn.Objective(net, x.get(), y.get(), nn.huber(threshold)).gradient(params.get())
+        np.testing.assert_allclose(found, expected, atol=1e-14)
+        compiled.append(fused._compiled.cache_info().misses)
+    assert compiled[0] == compiled[1]
+
+
 def test_threads_call_one_network_on_their_own_streams(gpu):
     import cupy
 
