@@ -145,7 +145,7 @@ class GraphEngine(CuPyEngine):
         head = cublas.head_of(a.mT)
         first, rest = (..., slice(head), slice(None)), (..., slice(head, None), slice(None))
         # For a head of so few rows, cuBLAS is slow unless the result is wide.
-        if head and (out.shape[-1] > 512 or way_of(a[first], out[first]) is Way.TILED):
+        if head and (out.shape[-1] >= 256 or way_of(a[first], out[first]) is Way.TILED):
             self._by_cublas(a[rest], b, out[rest], adds)
             self._product(a[first], b, out[first], adds)
         else:
