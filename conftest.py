@@ -177,7 +177,7 @@ def only_cublas(gpu, monkeypatch):
     from nn_xp.backend.cuda import products
 
     monkeypatch.setattr(products, "_MOST_FUSED_WEIGHTS", 0)
-    monkeypatch.setattr(products, "_MOST_TILED_WORK", 2**13)
+    monkeypatch.setattr(products, "_MOST_TILED_WORK", 2**14)
     monkeypatch.setattr(passes, "_kept", {})
 
 

@@ -16,6 +16,7 @@ from .backend import (
     device_of,
     has_masked_entries,
     is_array,
+    is_own_array,
     precision_of,
     row_blocks,
     to_numpy,
@@ -65,7 +66,7 @@ def require_members(name: str, count: int, stack: tuple[int, ...]) -> None:
 
 def as_array(name: str, value: Any, beside: Device = HOST) -> Array:
     """`value` as an array of real numbers. A list becomes an array on the device `beside`."""
-    if (type(value) is np.ndarray or compat.is_cupy_array(value)) and value.dtype.kind in "fiub":
+    if is_own_array(value) and value.dtype.kind in "fiub":
         return value
     require_concrete(name, value)
     if hasattr(value, "toarray"):
@@ -114,7 +115,7 @@ def is_tracked(value: Any) -> bool:
 
 def require_untracked(name: str, value: Any) -> None:
     """A result that left PyTorch's graph in silence would make its gradients wrong."""
-    if type(value) is np.ndarray or compat.is_cupy_array(value):
+    if is_own_array(value):
         return
     require_concrete(name, value)
     if is_tracked(value) and sys.modules["torch"].is_grad_enabled():

@@ -30,7 +30,7 @@ def test_a_pages_code_runs_in_order(page, tmp_path):
     [
         (
             "digits",
-            r"device: c.*gradient ok.*trained with (native code|cupy).*"
+            r"device: c.*gradient ok.*trained with (native code|a CUDA graph).*"
             r"test accuracy: (9[789]|100)\..*same predictions: True",
         ),
         ("online", r"\[0, 1, 1, 0\]"),
@@ -64,5 +64,5 @@ def test_the_idx_example(tmp_path):
         (tmp_path / f"train-{kind}-ubyte.gz").write_bytes(gzip.compress(raw))
         (tmp_path / f"t10k-{kind}-ubyte").write_bytes(raw)
     output = run_python(ROOT / "examples" / "mnist.py", tmp_path, "--epochs", 10)
-    assert re.search("trained with (native code|cupy)", output)
+    assert re.search("trained with (native code|a CUDA graph)", output)
     assert float(re.search(r"accuracy: ([\d.]+)", output)[1]) > 90

@@ -15,6 +15,7 @@ from .lookup import (
     devices,
     has_masked_entries,
     is_array,
+    is_own_array,
     to_device,
 )
 from .passes import Pass
@@ -49,6 +50,7 @@ __all__ = [
     "fastest_engine",
     "has_masked_entries",
     "is_array",
+    "is_own_array",
     "is_random",
     "matmul_precision",
     "multiply",

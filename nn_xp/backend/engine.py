@@ -5,7 +5,7 @@ a pass and replay it. Where arrays cannot be written to, a buffer is None. So `o
 hint, and callers use the value returned.
 """
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -78,7 +78,7 @@ class Engine:
 
         return replay
 
-    def defer(self, kernel: Kernel, *arguments: Array) -> None:
+    def defer(self, kernel: Kernel, arguments: Sequence[Array], reason: str) -> None:
         """Record a call of a kernel that cannot be traced, which each replay makes from Python."""
         raise NotImplementedError
 

@@ -12,6 +12,7 @@ import numpy as np
 from .device import Array, Device, GpuDevice, Namespace
 from .host import HOST
 
+_CUPY = "cupy", "ndarray"
 _PACKAGES: dict[str | None, str] = {"cupy": "CuPy", "nvmath": "nvmath-python"}
 
 
@@ -19,6 +20,11 @@ def is_array(value: object) -> bool:
     if isinstance(value, (np.ndarray, np.generic)):
         return True
     return hasattr(value, "__dlpack__") and hasattr(value, "device")
+
+
+def is_own_array(value: object) -> bool:
+    """Whether it is plainly NumPy's or CuPy's, which spares the checks for other libraries."""
+    return type(value) is np.ndarray or (type(value).__module__, type(value).__name__) == _CUPY
 
 
 def device_of(array: Array) -> Device:

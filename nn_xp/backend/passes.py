@@ -4,6 +4,7 @@ It is recorded, as native code with NumPy and llvmlite or as a CUDA graph with C
 later calls. Otherwise it runs eagerly.
 """
 
+import atexit
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -38,9 +39,11 @@ class _Kept:
     def __init__(self) -> None:
         self.idle: list[Any] = []
         self.bytes, self.is_recordable = 0, True
+        self.shared_bytes: dict[int, int] = {}  # By address, of memory that others may hold too.
 
 
 _kept: dict[Hashable, _Kept] = {}
+atexit.register(_kept.clear)  # While the libraries that free them are still there.
 
 
 @dataclass(frozen=True)
@@ -172,11 +175,14 @@ class Pass:
                     from .cuda import Recording
 
                     recording = Recording(self, device, block, shared, by_row)
+                    kept.shared_bytes = recording.shared_bytes
             kept.bytes += recording.bytes
         except Unrecordable:
             recording, kept.is_recordable = None, False
         with UNFORKED:
-            if kept.bytes > _MOST_KEPT_BYTES:  # Its work dwarfs that of recording it again.
+            if (
+                _bytes({key: kept}) > _MOST_KEPT_BYTES
+            ):  # Its work dwarfs that of recording it again.
                 _kept.pop(key, None)
             while len(held := _kept.copy()) > _MOST_KEPT or _bytes(held) > _MOST_KEPT_BYTES:
                 _kept.pop(next(iter(held)), None)
@@ -204,6 +210,8 @@ class Pass:
             found = self.function(each, outs, *shared, *_as_floats(each, by_row))
             return found if self.is_built_in else list(map(device.floats, found))
 
+        if self.sums:  # Without buffers, a kernel would not write its part of a sum into `outs`.
+            new = Workspace
         results, parts = list(map(device.empty, self.shapes(stack, count))), []
         for start in range(0, count, step):
             rows = slice(start, min(start + step, count))
@@ -220,7 +228,8 @@ class Pass:
 
 
 def _bytes(held: dict[Hashable, _Kept]) -> int:
-    return sum(each.bytes for each in held.values())
+    shared = {at: size for each in held.values() for at, size in each.shared_bytes.items()}
+    return sum(each.bytes for each in held.values()) + sum(shared.values())
 
 
 def rows_of(array: Array, rows: slice, axis: int | None = None) -> Array:

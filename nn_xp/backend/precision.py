@@ -2,15 +2,14 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Literal
 
 _precision: ContextVar[str | None] = ContextVar("matmul_precision", default=None)
 
 
-@contextmanager
-def matmul_precision(precision: Literal["exact", "tf32"]) -> Iterator[None]:
+def matmul_precision(precision: Literal["exact", "tf32"]) -> AbstractContextManager[None]:
     """A context in which this thread's float32 products on a CUDA GPU have this precision.
 
     It changes nothing for float64, on a CPU, or for arrays of other libraries than CuPy.
@@ -26,6 +25,11 @@ def matmul_precision(precision: Literal["exact", "tf32"]) -> Iterator[None]:
     """
     if precision not in ("exact", "tf32"):
         raise ValueError(f"precision: expected 'exact' or 'tf32', found {precision!r}")
+    return _at(precision)
+
+
+@contextmanager
+def _at(precision: str) -> Iterator[None]:
     token = _precision.set(precision)
     try:
         yield

@@ -66,6 +66,26 @@ def test_a_stack_on_any_device_is_its_members_on_numpy(on, name):
         on.assert_close(net.jacobian(on(params), on(x), wrt), expected)
 
 
+@EACH
+@pytest.mark.libraries("numpy", "strict")
+def test_derivatives_over_many_chunks_of_rows_are_those_of_one(on, name, monkeypatch):
+    net, params, x, y = layered(name)
+    cotangent = np.cos(net(params, x))
+
+    def derivatives(params, x, y, cotangent):
+        objective = nn.Objective(net, x, y)
+        jacobians = [net.jacobian(params, x, wrt) for wrt in ("inputs", "params")]
+        return *net.vjp(params, x, cotangent), *jacobians, objective.gradient(params)
+
+    expected = derivatives(params, x, y, cotangent)
+    monkeypatch.setattr("nn_xp.backend.passes._FEW_ENTRIES", 0)
+    monkeypatch.setattr("nn_xp.backend.Device.rows_per_chunk", lambda self, entries: 3)
+    for found, wanted in zip(
+        derivatives(*map(on, (params, x, y, cotangent))), expected, strict=True
+    ):
+        on.assert_close(found, wanted)
+
+
 @pytest.mark.libraries("jax")
 def test_on_jax(on):
     net, params, x, y = layered([Snake(), nn.Residual([nn.LayerNorm()]), nn.Dense(3)])

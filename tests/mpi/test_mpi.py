@@ -20,9 +20,12 @@ def ranks(*arguments, script=ROOT / "tests" / "mpi" / "mpi_ranks.py", **options)
     command = [MPIEXEC, "-n", "3", sys.executable, script, *arguments]
     path = os.pathsep.join([str(ROOT), str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": path}
-    return subprocess.run(
+    done = subprocess.run(
         command, capture_output=True, text=True, timeout=240, env=environment, **options
     )
+    if "detected an attempt to run as root" in done.stderr:
+        pytest.skip("Open MPI does not run as root")
+    return done
 
 
 def assert_finished(done):

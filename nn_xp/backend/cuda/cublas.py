@@ -17,7 +17,7 @@ from ..device import Array
 from ..precision import allows_tf32
 
 VECTOR_BYTES = 16  # Tensor cores want each row of a matrix to start and end on a multiple of this.
-STREAMS, _WORKSPACE_BYTES = 4, 2**24  # Each stream of a graph has a workspace.
+WORKSPACE_BYTES = 2**24
 
 _ONE_AND_ZERO = {size: np.array([1, 0], f"f{size}") for size in (4, 8)}
 _SINGLE = {4: cublas.sgemm, 8: cublas.dgemm}
@@ -62,12 +62,13 @@ def current_queue() -> Hashable:
     return cupy.cuda.runtime.getDevice(), stream, is_own and threading.get_ident()
 
 
-def workspaces() -> Array:
-    """A row for each stream of a graph. All graphs that the current stream launches share them."""
+def workspace(index: int) -> Array:
+    """For one of a graph's streams. All graphs that the current stream launches share it."""
     _handle()  # It is better made before a capture.
-    found = _workspaces.get(current_queue())
+    key = current_queue(), index
+    found = _workspaces.get(key)
     if found is None:
-        found = _workspaces[current_queue()] = cupy.empty((STREAMS, _WORKSPACE_BYTES), "uint8")
+        found = _workspaces[key] = cupy.empty(WORKSPACE_BYTES, "uint8")
     return found
 
 

@@ -21,6 +21,9 @@ from .products import fused_rows, power_of_two
 THREADS = 256  # As in `operations.cuh`.
 _MOST_WORDS = 480  # A kernel's arguments may take 4 kB.
 _ENTRIES = 1024  # Of a block that has no product.
+_MOST_INLINED = (
+    8  # Products. Each takes 0.1 s to compile, so a deep network's equal ones share code.
+)
 
 
 class Place(NamedTuple):
@@ -95,15 +98,20 @@ def _block_rows(chain: Sequence[Operation]) -> int:
 
 
 @cache
-def _prelude(precision: str) -> str:
-    operations = files(__package__).joinpath("operations.cuh").read_text("utf-8")
-    return f"typedef {C_TYPES[np.dtype(precision)]} T;\n{operations}"
+def _operations() -> str:
+    return files(__package__).joinpath("operations.cuh").read_text("utf-8")
+
+
+def _source(precision: str, text: str) -> str:
+    inlining = "__noinline__" if text.count("\nproduct<") > _MOST_INLINED else ""
+    real = C_TYPES[np.dtype(precision)]
+    return f"typedef {real} T;\n#define INLINING {inlining}\n{_operations()}{text}"
 
 
 @lru_cache(maxsize=256)
 def _compiled(gpu: int, precision: str, text: str) -> Any:
     """CuPy also keeps it on disk."""
-    return cupy.RawKernel(_prelude(precision) + text, "nn_xp_fused", ("--std=c++17",)).kernel
+    return cupy.RawKernel(_source(precision, text), "nn_xp_fused", ("--std=c++17",)).kernel
 
 
 class FusedKernel:

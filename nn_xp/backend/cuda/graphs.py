@@ -22,6 +22,7 @@ NO_GRAPH = "the step runs without a CUDA graph, which is slower, as {}"
 _LAUNCHES_PER_MARK = 32
 # A graph of several steps saves about 2 us in each. Capturing it pays in a long block of steps.
 _STEPS_PER_GRAPH, _STEPS_PER_NODE = 8, 32
+_MOST_STREAMS = 3
 
 
 _ADVANCE = cupy.RawKernel(
@@ -41,29 +42,26 @@ class Product(NamedTuple):
 
 # What a pass does, in order. A function is a user's that cannot be traced, and is called each time.
 Recorded: TypeAlias = Operation | Product | Callable[[], object]
-Node: TypeAlias = FusedKernel | cublas.Call
+# Products of cuBLAS run side by side. Beside one of our kernels, they can take three times as long.
+Stage: TypeAlias = FusedKernel | list[cublas.Call]
 
 
-def _in_stages(recorded: Sequence[Any], precision: str) -> list[list[Node]]:
-    """The nodes of each stage can run side by side."""
-    stages: list[list[Node]] = []
+def _in_stages(recorded: Sequence[Any], precision: str) -> list[Stage]:
+    stages: list[Stage] = []
     for phase in in_phases(recorded):
         operations = [each for each in phase if isinstance(each, Operation)]
-        stages += [[FusedKernel(in_chains(part), precision)] for part in in_kernels(operations)]
-        # Beside one of our kernels, a product of cuBLAS can take three times as long.
-        stages.append([each.call for each in phase if isinstance(each, Product)])
-    return list(filter(None, stages))
+        stages += [FusedKernel(in_chains(part), precision) for part in in_kernels(operations)]
+        if products := [each.call for each in phase if isinstance(each, Product)]:
+            stages.append(products)
+    return stages
 
 
 class Graph:
     """Called, it launches `steps` steps. If it `advances`, it then moves the counter on."""
 
-    def __init__(
-        self, stages: list[list[Node]], counter: Array, steps: int, advances: bool
-    ) -> None:
-        self._stages, self._counter, self._steps, self._advances = stages, counter, steps, advances
-        has_products = any(isinstance(node, cublas.Call) for stage in stages for node in stage)
-        self._workspaces: Array = cublas.workspaces() if has_products else None
+    def __init__(self, stages: list[Stage], owner: "Steps", steps: int, advances: bool) -> None:
+        self._stages, self._steps, self._advances = stages, steps, advances
+        self._counter, self._workspaces = owner.counter, owner.workspaces
         self.launch: Callable[[], None] | None = None
         try:
             self.launch = self._captured().launch
@@ -78,8 +76,7 @@ class Graph:
             self._issue([cupy.cuda.get_current_stream()])
 
     def _captured(self) -> Any:
-        count = min(cublas.STREAMS, max(map(len, self._stages), default=1))
-        streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(count)]
+        streams = [cupy.cuda.Stream(non_blocking=True) for _ in self._workspaces or [None]]
         streams[0].begin_capture()
         try:
             self._issue(streams)
@@ -92,15 +89,15 @@ class Graph:
     def _issue(self, streams: list[Any]) -> None:
         main = streams[0]
         for ahead, stage in product(range(self._steps), self._stages):
+            if isinstance(stage, FusedKernel):
+                stage(self._counter, ahead, main)
+                continue
             others = streams[1 : len(stage)]
             fork = others and main.record()
             for stream in others:
                 stream.wait_event(fork)
-            for node, (i, stream) in zip(stage, cycle(enumerate(streams))):
-                if isinstance(node, FusedKernel):
-                    node(self._counter, ahead, stream)
-                else:
-                    node(stream, self._workspaces[i])
+            for call, stream, workspace in zip(stage, cycle(streams), cycle(self._workspaces)):
+                call(stream, workspace)
             for stream in others:
                 main.wait_event(stream.record())
         if self._advances:
@@ -114,7 +111,7 @@ class Steps:
         self._recorded = recorded  # This keeps the arrays, of which a graph has only addresses.
         operands = (each for call in recorded for each in getattr(call, "operands", ()))
         is_counted = any(each.place.per_step for each in operands)
-        self._counter, self._next = cupy.zeros(1, "int64") if is_counted else None, 0
+        self.counter, self._next = cupy.zeros(1, "int64") if is_counted else None, 0
         self._parts: list[Any] = []
         for is_call, run in groupby(recorded, callable):
             part = list(run)
@@ -122,24 +119,26 @@ class Steps:
         if is_counted and callable(self._parts[-1]):
             self._parts.append([])  # A graph that only moves the counter on.
         self._plays: dict[int, list[Callable[[], object]]] = {}
-        self._nodes = sum(
-            len(stage) for part in self._parts if type(part) is list for stage in part
-        )
+        stages = [stage for part in self._parts if not callable(part) for stage in part]
+        sizes = [len(stage) for stage in stages if isinstance(stage, list)]
+        self._nodes = len(stages) - len(sizes) + sum(sizes)
+        streams = min(max(sizes, default=0), _MOST_STREAMS)
+        self.workspaces = list(map(cublas.workspace, range(streams)))
 
     def play(self, steps: int) -> None:
         """Launch this many steps at once. Their graph is captured when it is first needed."""
         if steps not in self._plays:
-            last = None if self._counter is None else self._parts[-1]
+            last = None if self.counter is None else self._parts[-1]
             self._plays[steps] = [
-                part if callable(part) else Graph(part, self._counter, steps, part is last)
+                part if callable(part) else Graph(part, self, steps, part is last)
                 for part in self._parts
             ]
         for play in self._plays[steps]:
             play()
 
     def __call__(self, first: int, count: int) -> None:
-        if self._counter is not None and first != self._next:
-            self._counter.fill(first)
+        if self.counter is not None and first != self._next:
+            self.counter.fill(first)
         self._next, mark = first + count, None
         is_long = len(self._parts) == 1 and count >= _STEPS_PER_NODE * self._nodes
         several, single = divmod(count, _STEPS_PER_GRAPH) if is_long else (0, count)

@@ -1,5 +1,5 @@
 // The operations of a fused kernel. A block of threads runs each on its own few rows.
-// `fused.py` defines the float type T before this text, and writes the kernel after it.
+// `fused.py` defines the float type T and INLINING before this text, and the kernel after it.
 
 typedef long long Index;
 constexpr int THREADS = 256;
@@ -156,7 +156,7 @@ struct Tile {
 // `out = a @ b`, or `out += a @ b`, for `width` columns of at most `WIDTH`. A thread computes `TALL`
 // rows of 4 columns. Where that leaves threads idle, several slices of them share out the depth.
 template <int ROWS, int WIDTH, int MOST_DEPTH, bool ADDS, class Out, class A, class B>
-__device__ void product(int rows, int width, int depth, T* shared, Out out, A a, B b) {
+__device__ INLINING void product(int rows, int width, int depth, T* shared, Out out, A a, B b) {
   constexpr int TALL = least(ROWS, 4), BANDS = ROWS / TALL;
   constexpr int GROUPS = parts(parts(WIDTH, 4), parts(parts(WIDTH, 4), THREADS / BANDS));
   constexpr int COLUMNS = 4 * GROUPS, SLICES = least(THREADS / (BANDS * GROUPS), 32);

@@ -47,14 +47,15 @@ class GraphEngine(CuPyEngine):
         self._per_step: dict[int, int] = {}
         self._recorded: list[Recorded] = []
         self._stack: Shape = ()
-        self._defers = False
+        self._deferral: str | None = None  # Why a function is called from Python.
         self.flag: Array = None  # On the host. Kernels set it where `require_finite` fails.
 
     @property
     def name(self) -> str:
         gpu = f"cuda:{self.device.handle.id}"
-        around = f"CUDA graphs on {gpu}, around a function that cannot be traced"
-        return around if self._defers else f"a CUDA graph on {gpu}"
+        if self._deferral:
+            return f"CUDA graphs on {gpu} with calls from Python, as {self._deferral}"
+        return f"a CUDA graph on {gpu}"
 
     @property
     def bytes(self) -> int:
@@ -106,7 +107,7 @@ class GraphEngine(CuPyEngine):
 
     def _fixed(self, a: Array) -> Array:
         """`a`, or a copy if it is a table's entry. Only our own kernels can read the counter."""
-        if not hasattr(a, "data") or a.data.mem.ptr not in self._per_step:
+        if a is None or a.data.mem.ptr not in self._per_step:
             return a
         is_padded = a.ndim > 1 and cublas.head_of(a)
         shape = (*a.shape[:-1], a.shape[-1] - 1) if is_padded else a.shape
@@ -233,9 +234,9 @@ class GraphEngine(CuPyEngine):
             return super().fuse(function, *constants)
         return partial(self._elementwise, function, constants)
 
-    def defer(self, kernel: Kernel, *arguments: Array) -> None:
+    def defer(self, kernel: Kernel, arguments: Sequence[Array], reason: str) -> None:
         self._recorded.append(partial(kernel, *map(self._fixed, arguments)))
-        self._defers = True
+        self._deferral = reason
 
     def _elementwise(
         self, function: Kernel, constants: tuple[Hashable, ...], *arguments: Array

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ..passes import Pass
 
 _MOST_SHAPES = 32  # Of blocks, which share one recording's buffers.
-_MOST_OPERATIONS = 500  # More would take too long to compile, for a call that may come only once.
+_MOST_OPERATIONS = 300  # More would take too long to compile, for a call that may come only once.
 _IDLE_ROWS = 256  # A GPU takes no longer for these than for fewer.
 
 # A buffer, and an array of the caller's.
@@ -88,8 +88,9 @@ class Recording:
         self._rows = [engine.buffer((*stack, rows, math.prod(shape))) for shape in source.rows]
         self._blocks: dict[Hashable, tuple[_Transfer, Steps, _Transfer]] = {}
         self._graphs: dict[Hashable, Steps] = {}
-        self._graph(shared, self._rounded(min(rows, by_row[0].shape[-2])))  # It may refuse.
+        graph = self._graph(shared, self._rounded(min(rows, by_row[0].shape[-2])))
         self.bytes = engine.bytes
+        self.shared_bytes = {each.data.ptr: each.nbytes for each in graph.workspaces}
 
     def _rounded(self, count: int) -> int:
         """Where rows are not summed, a graph may run on some more, so that few serve all calls."""

@@ -33,14 +33,15 @@ class TracedKernel:
         self._function, self._constants = function, constants
         self._graphs: dict[Signature, Graph] = {}
         self._memory: dict[Hashable, Array] = {}
-        self._deferred: dict[Signature, int] = {}  # The results of what cannot be traced.
+        self._deferred: dict[Signature, tuple[str, int]] = {}  # Why, and how many results.
 
     def __call__(self, *arguments: Array) -> tuple[Array, ...]:
         matrices = [a if a is None else self._as_matrix(a) for a in arguments]
         signature = tuple(a if a is None else (a.shape[-2:], a.dtype.name) for a in matrices)
         if signature in self._deferred:
-            self._engine.defer(self._eager, *arguments)
-            return arguments[: self._deferred[signature]]
+            reason, results = self._deferred[signature]
+            self._engine.defer(self._eager, matrices, reason)
+            return arguments[:results]
         try:
             if signature not in self._graphs:
                 is_trusted = self._graphs or are_built_in(self._constants)
@@ -48,15 +49,15 @@ class TracedKernel:
             graph = self._graphs[signature]
             Lowering(self._engine, self._stack, self._memory, graph).run(matrices)
         except Unrecordable as error:
-            if isinstance(error, _Untraceable) and self._engine.defers_calls:
-                inputs = _trial_inputs(self._engine.device, signature, is_positive=True)
-                constants = copy.deepcopy(self._constants)
-                results = self._function(self._engine.device.xp, *constants, *inputs)
-                self._deferred[signature] = len(results)
-                return self(*arguments)
             owners = [each for each in self._constants if not are_built_in([each])]
             names = " or ".join(repr(getattr(each, "name", type(each).__name__)) for each in owners)
-            raise Unrecordable(f"a function of {names} cannot be recorded ({error})") from error
+            reason = f"a function of {names} cannot be recorded ({error})"
+            if not (isinstance(error, _Untraceable) and self._engine.defers_calls):
+                raise Unrecordable(reason) from error
+            device, constants = self._engine.device, copy.deepcopy(self._constants)
+            inputs = _trial_inputs(device, signature, is_positive=True)
+            self._deferred[signature] = reason, len(self._function(device.xp, *constants, *inputs))
+            return self(*arguments)
         return arguments[: len(graph.outputs)]
 
     def is_stale(self) -> bool:

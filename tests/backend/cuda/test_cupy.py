@@ -95,7 +95,7 @@ def test_tf32_lasts_for_its_context_and_rounds_only_there(gpu):
     assert rounded < 2e-2
     assert rounded > 10 * exact or find_spec("cupy_on_cpu")  # The emulator does not round.
     with pytest.raises(ValueError, match="precision: expected 'exact' or 'tf32', found 'high'"):
-        nn.matmul_precision("high").__enter__()
+        nn.matmul_precision("high")
 
 
 @pytest.mark.usefixtures("only_cublas")

@@ -139,8 +139,22 @@ def test_a_function_that_cannot_be_traced_is_called_between_graphs(gpu, same, me
         "cost": nn.Cost("own", lambda xp, a, y: same(xp, a - y) ** 2, lambda xp, a, y: 2 * (a - y)),
     }
     result = fit(gpu, members=members, **own)
-    assert result.engine == f"CUDA graphs on {gpu}, around a function that cannot be traced"
+    assert result.engine.startswith(
+        f"CUDA graphs on {gpu} with calls from Python, as a function of 'own'"
+    )
     assert_as_on_the_cpu(result, members=members, **own)
+
+
+@pytest.mark.parametrize("members", [None, 2])
+def test_a_row_cost_that_cannot_be_traced(gpu, members, monkeypatch):
+    def value(xp, a, y):
+        return xp.sum(xp.atan(a - y) ** 2, axis=1)
+
+    cost = nn.RowCost("own", value, lambda xp, a, y: 2 * xp.atan(a - y) / (1 + (a - y) ** 2))
+    assert_as_on_the_cpu(fit(gpu, members=members, cost=cost), members=members, cost=cost)
+    monkeypatch.setattr("nn_xp.backend.passes._LEAST_TRACED_ENTRIES", 0)
+    found, expected = (prepared(each, members=members, cost=cost).args for each in (gpu, "cpu"))
+    np.testing.assert_allclose(found[0].gradient(found[1]).get(), expected[0].gradient(expected[1]))
 
 
 def test_a_function_that_cannot_be_traced_is_called_in_each_step(gpu):

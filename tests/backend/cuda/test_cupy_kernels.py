@@ -121,7 +121,7 @@ def test_every_kernel_compiles_for_the_h100(gpu, monkeypatch):
     from nn_xp.backend.cuda import fused
 
     def noting(index, precision, text, compiled=fused._compiled):
-        sources.add(fused._prelude(precision) + text)
+        sources.add(fused._source(precision, text))
         return compiled(index, precision, text)
 
     sources = set()
@@ -208,6 +208,27 @@ def test_calls_of_any_size_share_a_few_graphs_and_their_memory(gpu, emulator, mo
             net.vjp(given, rows[:count], cotangent[:count])
             used.append(cupy.get_default_memory_pool().used_bytes())
     assert max(used[5:]) <= max(used[:5])
+
+
+@pytest.mark.usefixtures("only_cublas")
+def test_what_is_kept_for_many_streams_stays_within_the_limit(gpu, monkeypatch):
+    import cupy
+
+    monkeypatch.setattr(passes, "_MOST_KEPT_BYTES", 2**26)
+    net, x = nn.MLP((64, 64)), nn.to_device(np.ones((64, 64)), gpu)
+    params, pool = net.init(0, like=x), cupy.get_default_memory_pool()
+    with device_named(gpu).active():
+        before = pool.used_bytes()
+        for stream in [cupy.cuda.Stream() for _ in range(8)]:
+            with stream:
+                net(params, x)
+        assert 2**25 < pool.used_bytes() - before <= 2**26
+
+
+def test_a_deep_network_s_equal_products_share_their_code(gpu):
+    net, params, x, y, _ = problem("tanh", sizes=(3, *[5] * 10, 2))
+    found = nn.Objective(net, x, y, device=gpu).gradient(nn.to_device(params, gpu))
+    np.testing.assert_allclose(found.get(), nn.Objective(net, x, y).gradient(params), atol=1e-14)
 
 
 def test_a_spare_row_that_overflows_refuses_nothing(gpu):
