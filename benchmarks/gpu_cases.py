@@ -200,7 +200,7 @@ class GraphedTorch(Library):
     def __init__(self, device: str, is_toy: bool) -> None:
         super().__init__(device, is_toy)
         os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-        warnings.filterwarnings("ignore", "TensorFloat32 tensor cores")
+        warnings.filterwarnings("ignore", r"TensorFloat32 tensor cores|\s*Online softmax")
         import torch
 
         self.version = f"PyTorch {torch.__version__}"

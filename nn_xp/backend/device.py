@@ -208,10 +208,6 @@ class Device:
         labels = self.xp.astype(self.move(labels), names.dtype, copy=False)
         return self.xp.astype(labels[..., None] == names, self.dtype)
 
-    def feistel_order(self, keys: Array, count: int, start: int, stop: int) -> Array:
-        """Entries of the permutation in `data.shuffling`, if there is one kernel for that."""
-        return None
-
     def add_scaled(self, a: Array, factor: Array, b: Array) -> Array:
         """`a + factor * b`, for `a` and `b` of one shape."""
         scaled = factor * b

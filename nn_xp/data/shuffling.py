@@ -37,11 +37,9 @@ def random_order(
         if not first <= start <= stop <= first + ready.shape[0]:
             with device.active():
                 end = min(max(stop, start + span), count)
-                if (rows := device.feistel_order(keys, count, start, end)) is None:
-                    cells = _permute(device, xp.arange(start, end, device=device.handle), keys)
-                    past = device.take(exits, xp.maximum(cells - count, 0))
-                    rows = xp.where(cells < count, cells, past)
-                first, ready = start, rows
+                cells = _permute(device, xp.arange(start, end, device=device.handle), keys)
+                past = device.take(exits, xp.maximum(cells - count, 0))
+                first, ready = start, xp.where(cells < count, cells, past)
         return ready[start - first : stop - first]
 
     return entries

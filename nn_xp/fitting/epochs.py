@@ -114,11 +114,8 @@ class Epochs:
         # A GPU gets the scalars of whole epochs in one copy.
         step, steps = self.step, self.batches.steps
         block = max(step.feed.depth, step.work.engine.block_steps)
-        window = (
-            block
-            if self.device.on_host
-            else steps * max(1, block // steps // math.prod(step.updater.members))
-        )
+        epochs = max(1, block // (steps * math.prod(step.updater.members)))
+        window = block if self.device.on_host else epochs * steps
         self.rates = Rates(step.updater, self.recipe.average, steps, window)
         step.scalars.start(self.device, self.rates.scalars(done, self.count))
 

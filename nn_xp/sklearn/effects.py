@@ -145,10 +145,8 @@ def fit_effects(
     designs = designs_of(inputs, blank_line(inputs))
     columns = DesignColumns(inputs, with_effects=False)
     for member, rows in enumerate(train):
-        y, w = (
-            _unexplained(designs, columns, response, goal, rows),
-            effective(goal.weights_of(rows)),
-        )
+        y = _unexplained(designs, columns, response, goal, rows)
+        w = effective(goal.weights_of(rows))
         strengths = {
             place: _strength_of_levels(x[rows], y, w)
             if np.diff(x.indptr).max() <= 1 and (x.data == 1).all()

@@ -28,22 +28,6 @@ _TAKE_OWN = cupy.ElementwiseKernel(
     "nn_xp_take_own",
 )
 _ADD_SCALED = cupy.ElementwiseKernel("T a, T f, T b", "T c", "c = a + f * b", "nn_xp_add_scaled")
-_FEISTEL = cupy.ElementwiseKernel(
-    "raw int64 keys, int64 side, int64 count, int64 start",
-    "int64 cell",
-    """
-    cell = start + i;
-    do {
-        long long left = cell / side, right = cell % side;
-        for (long long first = 0; first < keys.size(); first += side) {
-            long long sum = left + keys[first + right];
-            left = right, right = sum < side ? sum : sum - side;
-        }
-        cell = left * side + right;
-    } while (cell >= count);
-    """,
-    "nn_xp_feistel",
-)
 _claimed: set[int] = set()
 
 
@@ -125,9 +109,6 @@ class CuPyDevice(GpuDevice, InPlaceDevice):
     def one_hot(self, labels: Array, classes: int) -> Array:
         out = cupy.empty((*labels.shape, classes), self.dtype)
         return _ONE_HOT(self.move(labels)[..., None], classes, out)
-
-    def feistel_order(self, keys: Array, count: int, start: int, stop: int) -> Array:
-        return _FEISTEL(keys, keys.shape[1], count, start, cupy.empty(stop - start, "int64"))
 
     def add_scaled(self, a: Array, factor: Array, b: Array) -> Array:
         return _ADD_SCALED(a, factor, b)

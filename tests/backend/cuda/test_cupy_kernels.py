@@ -151,7 +151,7 @@ def test_a_call_takes_three_launches_for_arrays_of_any_layout(gpu, emulator, mem
     on_gpu, rows = nn.to_device(params, gpu), nn.to_device(x, gpu)
     spaced = nn.to_device(np.repeat(params, 2, axis=-1), gpu)[..., ::2]
     for given in on_gpu, spaced:
-        for part in rows[:6], rows[6:], rows[::-2], rows.T.copy().T[3:9]:
+        for part in rows[:6], rows[6:], rows[::-2], nn.to_device(x.T, gpu).T[3:9]:
             net(given, part)
             with emulator.count() as counts:
                 found = net(given, part)
@@ -179,11 +179,11 @@ def test_many_blocks_of_rows_give_what_one_does(gpu, monkeypatch, members):
 def test_a_refused_call_leaves_no_trace_and_results_are_never_overwritten(gpu):
     net, params, x, _, _ = problem(rows=8)
     given, rows = nn.to_device(params, gpu), nn.to_device(x, gpu)
-    first, spoilt = net(given, rows), rows.copy()
-    spoilt[-1, 0] = np.nan
+    first, spoilt = net(given, rows), nn.to_device(np.vstack([x[:7], x[7] * np.nan]), gpu)
     with pytest.raises(ValueError, match="x: expected finite"):
         net(given, spoilt)
-    np.testing.assert_allclose(net(2 * given, rows[:7]).get(), net(2 * params, x[:7]))
+    doubled = nn.to_device(2 * params, gpu)
+    np.testing.assert_allclose(net(doubled, rows[:7]).get(), net(2 * params, x[:7]))
     np.testing.assert_allclose(first.get(), net(params, x))
 
 

@@ -9,9 +9,6 @@ from helpers import launches, problem
 import nn_xp as nn
 from nn_xp.backend import HOST, device_named
 from nn_xp.data.shuffling import random_order
-from nn_xp.objective import Evaluator
-
-PASS_LAUNCHES = 3
 
 
 def on_gpu(gpu, rows=30, sizes=(20, 32, 32, 3), **options):
@@ -22,26 +19,18 @@ def on_gpu(gpu, rows=30, sizes=(20, 32, 32, 3), **options):
 
 @pytest.fixture
 def counting(emulator, monkeypatch):
-    """The emulator's counts with `waits`, and `launches` with a fixed number for each pass."""
+    """The emulator's counts with `waits` and `launches`."""
     from nn_xp.backend.cuda.device import CuPyDevice
-
-    def sums(*arguments):
-        with emulator.count() as inside:
-            found = own_sums(*arguments)
-        passes.append(launches(inside))
-        return found
 
     @contextmanager
     def count():
-        passes.clear()
         waits.clear()
         with emulator.count() as counts:
             yield counts
         counts.waits = counts.to_host + len(waits)
-        counts.launches = launches(counts) + sum(PASS_LAUNCHES - each for each in passes)
+        counts.launches = launches(counts)
 
-    passes, waits, own_sums = [], [], Evaluator.sums
-    monkeypatch.setattr(Evaluator, "sums", sums)
+    waits = []
     monkeypatch.setattr(CuPyDevice, "synchronize", lambda self: waits.append(self))
     return count
 
@@ -97,11 +86,11 @@ def test_an_epoch_waits_once_and_its_validation_once(gpu, counting, members, set
 
 
 @pytest.mark.parametrize("count", [2**16 + 1, 300**2])
-def test_the_order_of_many_rows_takes_one_launch(gpu, counting, count):
+def test_the_order_of_many_rows_takes_no_wait(gpu, counting, count):
     device = device_named(gpu)
     with counting() as counts:
         found = random_order(count, np.random.default_rng(1), device)(5, count)
-    assert (counts.launches, counts.waits) == (1, 0)
+    assert counts.waits == 0
     expected = random_order(count, np.random.default_rng(1), HOST)(5, count)
     np.testing.assert_array_equal(found.get(), expected)
 
@@ -143,7 +132,7 @@ def test_an_objective_s_call_waits_once(gpu, counting, name, own, penalize_bias)
     with counting() as counts:
         getattr(objective, name)(params)
     assert counts.waits == 1
-    assert counts.launches <= PASS_LAUNCHES + own + (not penalize_bias)
+    assert counts.launches <= 3 + own + (not penalize_bias)  # The pass takes three.
 
 
 @pytest.mark.parametrize("rate", [0.1, nn.CosineDecay(0.1, 5), (0.1, 0.2)])
