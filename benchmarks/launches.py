@@ -73,14 +73,14 @@ def print_epochs() -> None:
     }
     rows = []
     for label, run in runs.items():
-        # A second epoch, of 10 or 20 whole steps and a short one.
+        # A second epoch, of 20 or 40 whole steps and a short one.
         short, long = (
             counted(partial(run, n * BATCH + 4, 2)) - counted(partial(run, n * BATCH + 4, 1))
-            for n in (10, 20)
+            for n in (20, 40)
         )
         # Rounded, since keeping an epoch's best members takes a launch in some epochs only.
-        step = np.rint((long - short) / 10).astype(int)
-        epoch = short - 11 * step
+        step = np.rint((long - short) / 20).astype(int)
+        epoch = short - 21 * step
         rows.append([label, step[0], step[1], step[2], epoch[0], *epoch[2:]])
     header = ["", "Launches a step", "Nodes", "Copies a step", "Launches between epochs", "Copies"]
     print_table("Training", [*header, "Waits"], rows)

@@ -24,7 +24,6 @@ _LAUNCHES_PER_MARK = 32
 _STEPS_PER_GRAPH, _STEPS_PER_NODE = 8, 32
 _MOST_STREAMS = 3
 
-
 _ADVANCE = cupy.RawKernel(
     'extern "C" __global__ void nn_xp_advance(long long* at, long long steps) { *at += steps; }',
     "nn_xp_advance",
@@ -65,7 +64,7 @@ class Graph:
         self.launch: Callable[[], None] | None = None
         try:
             self.launch = self._captured().launch
-        except RuntimeError as error:  # Such as where another thread waits for the whole device.
+        except Exception as error:  # Another thread may wait for the whole device, and spoil it.
             reason = f"its capture failed ({type(error).__name__}: {error})"
             warnings.warn(NO_GRAPH.format(reason), RuntimeWarning, stacklevel=2)
 

@@ -3,6 +3,7 @@
 import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from importlib.util import find_spec
 from types import SimpleNamespace
@@ -230,6 +231,26 @@ def test_after_a_spoilt_capture_it_trains_uncaptured(gpu, monkeypatch):
     monkeypatch.undo()
     assert_as_on_the_cpu(result, **EVERYTHING)
     assert_as_on_the_cpu(fit(gpu))
+
+
+@pytest.mark.usefixtures("only_cublas")
+@pytest.mark.filterwarnings("ignore:cupy-on-cpu")
+def test_a_capture_that_is_spoilt_before_a_product_of_cublas(gpu, monkeypatch):
+    import cupy
+
+    from nn_xp.backend.cuda.cublas import Call
+
+    def after_another_thread(self, *arguments, call=Call.__call__):
+        with suppress(RuntimeError):
+            cupy.cuda.Device().synchronize()
+        call(self, *arguments)
+
+    net, params, x, y, _ = problem("tanh", sizes=(64, 64, 64), rows=16)
+    objective, given = nn.Objective(net, x, y, device=gpu), nn.to_device(params, gpu)
+    monkeypatch.setattr(Call, "__call__", after_another_thread)
+    with pytest.warns(RuntimeWarning, match=f"{NO_GRAPH}.*capture failed"):
+        found = objective.gradient(given)
+    np.testing.assert_allclose(found.get(), nn.Objective(net, x, y).gradient(params), atol=1e-12)
 
 
 def test_a_function_s_own_error_is_raised_with_no_warning(gpu):

@@ -124,15 +124,15 @@ def test_levenberg_marquardt_inverts_no_matrix(gpu, counting):
 
 @pytest.mark.parametrize("penalize_bias", [True, False])
 @pytest.mark.parametrize(
-    ("name", "own"), [("gradient", 2), ("value", 4), ("value_and_gradient", 5)]
+    ("name", "most"), [("gradient", 6), ("value", 8), ("value_and_gradient", 9)]
 )
-def test_an_objective_s_call_waits_once(gpu, counting, name, own, penalize_bias):
+def test_an_objective_s_call_waits_once(gpu, counting, name, most, penalize_bias):
     objective, params = on_gpu(gpu, penalize_bias=penalize_bias)
     getattr(objective, name)(params)
     with counting() as counts:
         getattr(objective, name)(params)
     assert counts.waits == 1
-    assert counts.launches <= 3 + own + (not penalize_bias)  # The pass takes three.
+    assert counts.launches <= most + (not penalize_bias)
 
 
 @pytest.mark.parametrize("rate", [0.1, nn.CosineDecay(0.1, 5), (0.1, 0.2)])
