@@ -21,9 +21,8 @@ from .products import fused_rows, power_of_two
 THREADS = 256  # As in `operations.cuh`.
 _MOST_WORDS = 480  # A kernel's arguments may take 4 kB.
 _ENTRIES = 1024  # Of a block that has no product.
-_MOST_INLINED = (
-    8  # Products. Each takes 0.1 s to compile, so a deep network's equal ones share code.
-)
+# A product takes 0.1 s to compile, so where a kernel has more than these, equal ones share code.
+_MOST_INLINED = 8
 
 
 class Place(NamedTuple):
