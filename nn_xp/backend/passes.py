@@ -166,7 +166,7 @@ class Pass:
         return recording
 
     def _record(self, kept: _Kept, key: Any, shared: Any, by_row: Any) -> Any:
-        _, device, _, block, adds = key
+        _, device, _, block, adds = key  # A GPU has its stream and the like in place of `adds`.
         try:
             with device.active():
                 if device.on_host:
@@ -180,9 +180,8 @@ class Pass:
         except Unrecordable:
             recording, kept.is_recordable = None, False
         with UNFORKED:
-            if (
-                _bytes({key: kept}) > _MOST_KEPT_BYTES
-            ):  # Its work dwarfs that of recording it again.
+            # The work of one that is too large to keep dwarfs that of recording it again.
+            if _bytes({key: kept}) > _MOST_KEPT_BYTES:
                 _kept.pop(key, None)
             while len(held := _kept.copy()) > _MOST_KEPT or _bytes(held) > _MOST_KEPT_BYTES:
                 _kept.pop(next(iter(held)), None)

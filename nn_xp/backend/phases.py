@@ -92,10 +92,10 @@ def in_phases(calls: Sequence[Call]) -> list[list[Call]]:
     seen: dict[tuple[int, bool], dict[_Region, int]] = defaultdict(dict)
     for call in calls:
         phase, members, rows, touched = 0, call.members, call.rows, []
-        for buffer, writes, start, row_bytes, per_row in call.accesses:
-            row_end = start + row_bytes
+        for access in call.accesses:
+            buffer, writes, start, row_bytes, per_row = access
             cut = call.is_by_rows, members, rows, per_row
-            region = start, row_end + (rows - 1) * per_row, row_end, cut
+            region = start, access.end(rows), start + row_bytes, cut
             phase = max(phase, _first_phase(region, seen[buffer, True]))
             if writes:
                 phase = max(phase, _first_phase(region, seen[buffer, False]))

@@ -89,7 +89,8 @@ def fit(
     if settings.solver == "bayesian" and goal.cost == "squared_error" and not folds:
         goal = bayesian.without_copies(goal, inputs)
     # The linear models are fitted on the host, so they read the table where it was given.
-    placed = Inputs(model.encoding, _placed_table(settings, model, table), precision, own)
+    sent = _placed_table(settings, model, table)
+    placed = inputs if sent is table else Inputs(model.encoding, sent, precision, own)
     job = _Job(settings, placed, goal, folds, given, is_warm)
     if is_warm or not line.suits(model.encoding, goal, members):
         return _with_networks(model, job)

@@ -24,7 +24,7 @@ def effective(weights: Array) -> Array:
 
 
 def _delta(loss: Loss, z: Array, y: Array) -> tuple[Array, Array]:
-    z, y = np.asfortranarray(z), np.asfortranarray(y)  # A softmax then runs along the fast axis.
+    z = np.asfortranarray(z)  # A softmax then runs along the fast axis.
     return loss.costs_and_delta(NoBuffers(HOST, (), len(z)), z, y, None, 1.0)
 
 
@@ -62,7 +62,7 @@ def fit_ridge(
 
     Columns are standardised, but divided by no less than `least_scale`.
     """
-    w = effective(weights)[:, None]
+    w, y = effective(weights)[:, None], np.asfortranarray(y)  # As `_delta` has the logits.
     rows = float(w.sum())
     centre = np.average(design, axis=0, weights=w[:, 0])
     x = design - centre

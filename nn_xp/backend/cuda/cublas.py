@@ -1,4 +1,4 @@
-"""Every matrix product, as one cuBLAS call on the operands as they lie.
+"""A matrix product as one cuBLAS call, on the operands as they lie.
 
 CuPy's own wrappers refuse to run during a capture, and copy each sliced or stacked operand.
 """
@@ -124,11 +124,8 @@ class Call:
         assert right
         assert result
         assert result.operation == cublas.Operation.N
-        assert (a.shape[-2], b.shape[-2:], a.dtype, b.dtype) == (
-            rows,
-            (inner, columns),
-            *[out.dtype] * 2,
-        )
+        assert (a.shape[-2], b.shape[-2:]) == (rows, (inner, columns))
+        assert a.dtype == b.dtype == out.dtype
 
         def located(operand: _Operand) -> tuple[int, ...]:
             return (operand.address, operand.leading, operand.member_step)[: 3 if stack else 2]

@@ -42,16 +42,16 @@ class _FusedKernel:
             except Exception as error:
                 raise _Untraceable from error
 
-        self._function, self._written, self.is_fusable = function, 0, True
+        self._function, self._written, self._is_fusable = function, 0, True
         self._fused = cupy.fuse(kernel_name=f"nn_xp_{name.strip('_')}")(traced)
 
     def __call__(self, *arguments: Array) -> tuple[Array, ...]:
-        if self.is_fusable:
+        if self._is_fusable:
             try:
                 self._fused(*arguments)
                 return arguments[: self._written]
             except _Untraceable:
-                self.is_fusable = False
+                self._is_fusable = False
         return write_back(self._function, *arguments)
 
 

@@ -48,6 +48,7 @@ class GraphEngine(CuPyEngine):
         self._recorded: list[Recorded] = []
         self._stack: Shape = ()
         self._deferral: str | None = None  # Why a function is called from Python.
+        self._has_warned = False
         self.flag: Array = None  # On the host. Kernels set it where `require_finite` fails.
 
     @property
@@ -76,8 +77,8 @@ class GraphEngine(CuPyEngine):
     def fall_back(self, replay: Replay, reason: str) -> Replay:
         def warning(first: int, count: int) -> None:
             replay(first, count)  # If the step itself is at fault, it raises here.
-            if not self.reason:
-                self.reason = reason
+            if not self._has_warned:
+                self._has_warned = True
                 warnings.warn(NO_GRAPH.format(reason), RuntimeWarning, stacklevel=2)
 
         return warning
