@@ -24,7 +24,7 @@ from .objective import Objective, backpropagation
 from .posterior import Posterior
 from .result import Result, Stop
 from .row_costs import RowCost
-from .tables.loading import load_predictor
+from .tabular.loading import load_predictor
 
 __all__ = [
     "LBFGS",

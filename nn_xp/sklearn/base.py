@@ -13,9 +13,9 @@ from ..backend import HOST, Array, is_array, to_numpy
 from ..checks import unexpected
 from ..data.targets import checked_weights
 from ..fitting.epochs import DivergenceError
-from ..tables.predictor import Predictor
-from ..tables.schema import Schema, Table
-from ..tables.sources import source_of
+from ..tabular.parsing.schema import Schema, Table
+from ..tabular.parsing.sources import source_of
+from ..tabular.predictor import Predictor
 from . import fitting, recipe
 from .fitted import Fitted, P
 from .fitting import Examples

@@ -12,7 +12,7 @@ from ..network import MLP
 from ..objective import Objective
 from ..posterior import Posterior
 from ..result import Result
-from ..tables.inputs import Inputs
+from ..tabular.inputs import Inputs
 from .folds import are_copies
 from .goal import Goal
 

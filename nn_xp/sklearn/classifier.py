@@ -11,7 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from ..backend import Array
 from ..checks import number, require_finite, unexpected
-from ..tables.classes import Classes, ClassPredictor
+from ..tabular.classes import Classes, ClassPredictor
 from .base import MLPEstimator
 from .goal import Goal, on_host
 from .settings import with_settings

@@ -9,10 +9,10 @@ from sklearn.utils.validation import check_is_fitted
 from ..checks import unexpected
 from ..network import MLP
 from ..result import Result, Stop
-from ..tables.classes import Classes, ClassPredictor
-from ..tables.encoding import Encoding
-from ..tables.schema import Schema
-from ..tables.values import Units, ValuePredictor
+from ..tabular.classes import Classes, ClassPredictor
+from ..tabular.encoding import Encoding
+from ..tabular.parsing.schema import Schema
+from ..tabular.values import Units, ValuePredictor
 from .classifier import MLPClassifier
 from .regressor import MLPRegressor
 

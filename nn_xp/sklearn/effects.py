@@ -16,9 +16,9 @@ from ..activations import IDENTITY
 from ..backend import Array
 from ..costs import cost_for
 from ..losses import loss_for
-from ..tables.inputs import Inputs
-from ..tables.numbers import BLOCK_CELLS
-from ..tables.words import Terms
+from ..tabular.inputs import Inputs
+from ..tabular.numbers import BLOCK_CELLS
+from ..tabular.parsing.terms import Terms
 from .goal import Goal
 from .line import DesignColumns, blank_line, designs_of
 from .ridge import effective, fit_ridge

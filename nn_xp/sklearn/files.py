@@ -13,10 +13,10 @@ from ..files import FormatError, archive
 from ..files.archive import FilePath
 from ..files.custom import require_distinct_names
 from ..files.export import require_traceable
-from ..tables.classes import ClassPredictor
-from ..tables.loading import require_estimator
-from ..tables.trees import predictor_in, tree_of
-from ..tables.values import ValuePredictor
+from ..tabular.classes import ClassPredictor
+from ..tabular.loading import require_estimator
+from ..tabular.trees import predictor_in, tree_of
+from ..tabular.values import ValuePredictor
 from .classifier import MLPClassifier
 from .regressor import MLPRegressor
 
@@ -99,7 +99,7 @@ def to_onnx(model: MLPClassifier | MLPRegressor, levels: Any = None) -> "ModelPr
     """
     predictor = _predictor_of(model)
     require_traceable(predictor.result.net)
-    from ..tables.export import exported
+    from ..tabular.export.model import exported
 
     return exported(predictor, levels)
 

@@ -12,11 +12,11 @@ from ..backend import Array, device_named
 from ..checks import require_untracked
 from ..network import MLP
 from ..result import Result
-from ..tables.classes import ClassPredictor
-from ..tables.encoding import Encoding
-from ..tables.schema import Table
-from ..tables.sources import source_of
-from ..tables.values import ValuePredictor
+from ..tabular.classes import ClassPredictor
+from ..tabular.encoding import Encoding
+from ..tabular.parsing.schema import Table
+from ..tabular.parsing.sources import source_of
+from ..tabular.values import ValuePredictor
 from . import pickles
 
 P = TypeVar("P", ClassPredictor, ValuePredictor)

@@ -11,10 +11,10 @@ from ..checks import unexpected
 from ..costs import cost_for
 from ..objective import Objective
 from ..result import Result
-from ..tables.encoding import Encoding, Role, fit_encoding
-from ..tables.inputs import Inputs
-from ..tables.predictor import Predictor
-from ..tables.schema import Schema, Table
+from ..tabular.encoding import Encoding, Role, fit_encoding
+from ..tabular.inputs import Inputs
+from ..tabular.parsing.schema import Schema, Table
+from ..tabular.predictor import Predictor
 from . import bayesian, effects, full_batch, line, minibatch, recipe
 from .folds import Folds, row_keys, split
 from .goal import Goal

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..backend import Array, to_numpy
-from ..tables.inputs import Inputs
-from ..tables.numbers import sample_of
+from ..tabular.inputs import Inputs
+from ..tabular.numbers import sample_of
 
 _MAX_HELD_OUT = 20_000
 _MANY_VALUES = 20

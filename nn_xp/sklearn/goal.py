@@ -10,7 +10,7 @@ from ..backend import Array, has_masked_entries, is_array, to_numpy
 from ..checks import unexpected
 from ..costs import Cost, cost_for
 from ..losses import Loss, loss_for
-from ..tables.sources import is_sparse
+from ..tabular.parsing.sources import is_sparse
 
 
 def on_host(name: str, values: Any) -> Array:

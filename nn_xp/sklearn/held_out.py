@@ -9,9 +9,9 @@ import numpy as np
 from ..backend import HOST, Array, NoBuffers, to_numpy
 from ..costs import cost_for
 from ..losses import loss_for
-from ..tables.ensemble import Line, run
-from ..tables.inputs import Block, Inputs
-from ..tables.predictor import Predictor
+from ..tabular.ensemble import Line, run
+from ..tabular.inputs import Block, Inputs
+from ..tabular.predictor import Predictor
 from .goal import Goal
 from .noise import HeldOut
 

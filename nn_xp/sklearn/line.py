@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..backend import Array, to_numpy
-from ..tables.encoding import Encoding, Role
-from ..tables.ensemble import Line
-from ..tables.inputs import Inputs
-from ..tables.numbers import BLOCK_CELLS, sample_of
+from ..tabular.encoding import Encoding, Role
+from ..tabular.ensemble import Line
+from ..tabular.inputs import Inputs
+from ..tabular.numbers import BLOCK_CELLS, sample_of
 from .goal import Goal
 from .ridge import Ridge, fit_ridge
 

@@ -14,7 +14,7 @@ from ..layers import BoundGatedDense, Dense, GatedDense
 from ..network import Sequential
 from ..objective import Objective
 from ..result import Result
-from ..tables.encoding import Encoding, Role
+from ..tabular.encoding import Encoding, Role
 from .recipe import LARGE, MANY_OUTPUTS
 from .settings import Settings, chosen
 from .stopping import train_to_the_best

@@ -13,7 +13,7 @@ from ..fitting.schedules import CosineDecay
 from ..losses import loss_for
 from ..network import MLP
 from ..objective import Objective
-from ..tables.spread import CUTS, KNOTS, Helper, Sizes, Spread
+from ..tabular.spread import CUTS, KNOTS, Helper, Sizes, Spread
 from .folds import Folds, split
 from .minibatch import calm_pace, train_with_scales
 from .objectives import with_offsets

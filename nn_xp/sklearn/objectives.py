@@ -9,8 +9,8 @@ import numpy as np
 from ..backend import Array, is_array
 from ..data import ArrayData
 from ..objective import Objective
-from ..tables.inputs import Inputs
-from ..tables.predictor import Predictor
+from ..tabular.inputs import Inputs
+from ..tabular.predictor import Predictor
 from . import recipe
 from .goal import Goal
 from .line import offsets_of

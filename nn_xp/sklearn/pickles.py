@@ -5,7 +5,7 @@ from typing import Any
 from ..files.custom import custom_activations
 from ..files.faults import interpreting
 from ..files.migrations import FORMAT_VERSION, require_known, upgrade, upgrade_pickle
-from ..tables.trees import predictor_in, tree_of
+from ..tabular.trees import predictor_in, tree_of
 
 
 def stored(state: dict[str, Any]) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from ..backend import Array
 from ..checks import whole_number
 from ..fitting.solvers.levenberg_marquardt import require_small
 from ..network import MLP
-from ..tables.encoding import Encoding, Role
-from ..tables.schema import Table
+from ..tabular.encoding import Encoding, Role
+from ..tabular.parsing.schema import Table
 from . import bayesian, line
 from .goal import Goal
 from .settings import FULL_BATCH, Settings, chosen

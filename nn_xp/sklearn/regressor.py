@@ -13,8 +13,8 @@ from ..backend import HOST, Array, precision_of
 from ..checks import as_array, choices, number, require_finite, unexpected
 from ..costs import Cost
 from ..fitting.solvers.bayesian import LIKELIHOODS
-from ..tables.inputs import Inputs
-from ..tables.values import Units, ValuePredictor
+from ..tabular.inputs import Inputs
+from ..tabular.values import Units, ValuePredictor
 from . import held_out, sensitivity
 from .base import MLPEstimator
 from .encoding import TargetScale  # noqa: F401 (Pickles of 0.1.0 look for it here.)

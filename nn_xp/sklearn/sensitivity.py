@@ -7,9 +7,9 @@ import numpy as np
 
 from ..backend import Array, NoBuffers, to_numpy
 from ..outputs import outputs
-from ..tables.inputs import Block, Inputs
-from ..tables.numbers import sample_of
-from ..tables.predictor import Predictor
+from ..tabular.inputs import Block, Inputs
+from ..tabular.numbers import sample_of
+from ..tabular.predictor import Predictor
 from .goal import Goal
 
 _MAX_COLUMNS, _PROBES = 192, 48
@@ -44,7 +44,9 @@ def gap_variance(model: Predictor, inputs: Inputs, goal: Goal) -> Array:
     counted = sample_of(rows, _ROWS_COUNTED)
     with home.active():
         block = inputs.block(home.move(sample_of(rows, _GAP_PROBES)))
-        flags = [(i, term) for i, gap in enumerate(model.schema.gap_terms) for term in (gap, -1)]
+        flags = [
+            (i, term) for i, gap in enumerate(model.schema.missing_terms) for term in (gap, -1)
+        ]
         changed = chain(
             (inputs.with_gap(block, i) for i in range(numbers)),
             (inputs.with_flag(block, *flag) for flag in flags),

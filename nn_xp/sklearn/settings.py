@@ -12,8 +12,8 @@ from ..activations import Activation
 from ..backend import Device, device_named
 from ..checks import choices, number, unexpected, whole_number
 from ..fitting.solvers import LBFGS, ConjugateGradient, LevenbergMarquardt, Rprop, Solver
-from ..tables.encoding import KINDS
-from ..tables.schema import Table
+from ..tabular.encoding import KINDS
+from ..tabular.parsing.schema import Table
 
 T = TypeVar("T")
 

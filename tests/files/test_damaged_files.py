@@ -230,7 +230,7 @@ def test_a_tree_that_is_too_deep_is_refused(tmp_path):
 
 def test_a_pickle_holds_the_versioned_tree_and_names_no_inner_class(folder):
     model = estimators.load(folder / "regressor")
-    assert b"nn_xp.tables" not in pickle.dumps(model)
+    assert b"nn_xp.tabular" not in pickle.dumps(model)
     for change, message in ({"version": 4}, "newer format"), ({"tree": {}}, "inconsistent"):
         state = model.__getstate__()
         state["predictor_"] |= change

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nn_xp as nn
-import nn_xp.tables.trees
+import nn_xp.tabular.trees
 from nn_xp import tags
 from nn_xp.files.custom import Custom
 from nn_xp.files.faults import interpreting

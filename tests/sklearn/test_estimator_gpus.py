@@ -10,8 +10,8 @@ import pytest
 import nn_xp as nn
 from nn_xp.backend import device_named
 from nn_xp.sklearn import MLPClassifier, MLPRegressor, minibatch
-from nn_xp.tables import predictor
-from nn_xp.tables.inputs import Inputs
+from nn_xp.tabular import predictor
+from nn_xp.tabular.inputs import Inputs
 
 QUICK = {"hidden_layer_sizes": (8,), "n_networks": 2, "max_iter": 2, "random_state": 0}
 _RNG = np.random.default_rng(0)

@@ -8,15 +8,16 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..backend import HOST, Array, Device, device_of, is_array, to_numpy
-from ..checks import unexpected
-from ..tags import stored
-from .calendar import SLOTS
+from ...backend import HOST, Array, Device, device_of, is_array, to_numpy
+from ...checks import unexpected
+from ...tags import stored
+from .categories import Category
 from .cells import Unusable
-from .columns import Category, Column, Number, Text, Time
+from .columns import Column
 from .inference import infer_column, seems_misread
+from .numbers import Number
 from .sources import Source, is_sparse
-from .words import Terms
+from .terms import Terms
 
 T = TypeVar("T")
 
@@ -87,31 +88,29 @@ class Schema:
 
     @cached_property
     def layout(self) -> Layout:
-        widths, firsts = np.ones(self.width, np.int64), []
-        terms: list[tuple[int, str, int]] = []
-        for index, column in zip(self.special_index, self.special, strict=True):
-            if isinstance(column, Time):
-                widths[index] = sum(column.widths)
-                firsts += [(index, place) for place in np.cumsum([0, *column.widths[:-1]])]
-                terms += [(index, "calendar", SLOTS[name].size) for name in column.slots]
-            elif isinstance(column, Category | Text):
-                whole = column.whole if isinstance(column, Text) else column
-                widths[index] = 0
-                terms += [(index, "levels", len(whole.levels))] * bool(whole.levels)
-                terms += [(index, "words", len(column.terms))] if isinstance(column, Text) else []
+        special = dict(zip(self.special_index, self.special, strict=True))
+        widths = np.ones(self.width, np.int64)
+        widths[self.special_index] = [len(each.number_kinds) for each in self.special]
         source, starts = np.repeat(np.arange(self.width), widths), np.cumsum(widths) - widths
-        is_whole = ~np.isin(source, [index for index, _ in firsts])
-        is_binned, is_trend = is_whole.copy(), np.zeros(len(source), bool)
-        for index, place in firsts:
-            is_binned[starts[index] + place] = is_trend[starts[index]] = True
-        columns, kinds, sizes = map(list, zip(*terms, strict=True)) if terms else ([], [], [])
-        return Layout(source, is_whole, is_trend, is_binned, columns, kinds, sizes)
+        kinds = np.full(len(source), "value")
+        for index, column in special.items():
+            kinds[starts[index] : starts[index] + widths[index]] = column.number_kinds
+        terms = [(i, *each) for i, column in special.items() for each in column.term_kinds]
+        of_terms = map(list, zip(*terms, strict=True)) if terms else ([], [], [])
+        return Layout(source, kinds == "value", kinds == "trend", kinds != "wave", *of_terms)
 
     @cached_property
-    def gap_terms(self) -> list[int]:
+    def missing_terms(self) -> list[int]:
         """For each of a table's `Terms`, the one that stands for a gap, or -1."""
         columns = (self.columns[index] for index in self.layout.term_column)
-        return [each.gap_place if isinstance(each, Category) else -1 for each in columns]
+        return [each.missing_level if isinstance(each, Category) else -1 for each in columns]
+
+    def extended(self, source: Source, rows: Array) -> "Schema":
+        """For a warm start: the same, with the new levels of `rows` after each column's own."""
+        order = self.order_in(source)
+        pairs = zip(self.special_index, self.special, strict=True)
+        special = [column.extended(source.column(order[i]).take(rows)) for i, column in pairs]
+        return Schema(self.width, self.names, self.special_index, special)
 
     def name(self, index: int) -> str:
         return _name(self.names, index)

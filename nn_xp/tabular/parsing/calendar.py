@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..backend import Array, Namespace
+from ...backend import Array, Namespace
 
 HOUR, DAY, YEAR = 3600, 86_400, 365.2425 * 86_400
 _DAYS_IN_400_YEARS, _DAYS_BEFORE_1970 = 146_097, 719_468

@@ -8,11 +8,9 @@ import numpy as np
 from ..backend import Array
 from ..checks import require_params, unexpected
 from ..files.faults import require_tensor
-from .calendar import PARTS, SLOTS
 from .classes import ClassPredictor
-from .columns import Text, Time
 from .encoding import KINDS, Encoding
-from .schema import Schema
+from .parsing.schema import Schema
 from .spread import CUTS, KNOTS, ConstantSpread, Helper, Spread
 from .values import ValuePredictor
 
@@ -88,13 +86,6 @@ def _require_columns(schema: Schema, numbers: int) -> None:
     if schema.names is not None:
         _require_equal("the names of columns", schema.width, len(schema.names))
     _require_places("special_index", np.array(schema.special_index, np.int64), schema.width)
-    for column in schema.special:
-        if isinstance(column, Text):
-            _require_vectors(column, len(column.terms), "rarity")
-        if isinstance(column, Time):
-            is_known = set(column.parts) <= set(PARTS) and set(column.slots) <= set(SLOTS)
-            if not is_known or column.parts[:1] != ["trend"]:
-                raise unexpected("a date", "parts of the calendar", column.parts + column.slots)
     _require_equal("the columns' numbers", numbers, len(schema.layout.number_column))
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from ..backend import HOST, Array, Device, device_of, is_array, precision_of, to_numpy
-from ..checks import unexpected
+from ...backend import HOST, Array, Device, device_of, is_array, precision_of, to_numpy
+from ...checks import unexpected
 from .cells import Cells, cells_of
-from .times import Moments
+from .zones import Moments
 
 _SECOND = np.timedelta64(1, "s")
 

@@ -11,7 +11,7 @@ from ..backend import Array, Device, Kernel, Namespace, SparseRows, eager_engine
 from ..data import LazyRows
 from .encoding import SOFT_LIMIT, Encoding, sparse_terms
 from .numbers import BLOCK_CELLS, FAR, dense
-from .schema import Table
+from .parsing.schema import Table
 
 
 class Block(NamedTuple):

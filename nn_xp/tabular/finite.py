@@ -5,7 +5,7 @@ import numpy as np
 from ..backend import is_array, to_numpy
 from ..checks import unexpected
 from .numbers import BLOCK_CELLS
-from .schema import Schema, Table
+from .parsing.schema import Schema, Table
 
 
 def require_finite_numbers(schema: Schema, table: Table, allow_gaps: bool) -> None:

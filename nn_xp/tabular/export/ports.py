@@ -6,13 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backend import Array, to_numpy
-from .cells import exact_number, unusable
-from .columns import Category, Column, Duration, Text, Time, moments_in
-from .numbers import dense
-from .schema import Schema, for_each
-from .sources import Raw, Source
-from .times import clock_of
+from ...backend import Array, to_numpy
+from ..numbers import dense
+from ..parsing.categories import Category
+from ..parsing.cells import exact_number, unusable
+from ..parsing.columns import Column
+from ..parsing.dates import Time, moments_in
+from ..parsing.durations import Duration
+from ..parsing.schema import Schema, for_each
+from ..parsing.sources import Raw, Source
+from ..parsing.text import Text
+from ..parsing.zones import clock_of
 
 MATRIX = "X"
 

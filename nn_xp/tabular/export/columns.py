@@ -1,10 +1,5 @@
-"""A predictor as an ONNX model. Importing this module imports ndonnx.
+"""How an ONNX graph reads its inputs as a `Table`. Importing this module imports ndonnx."""
 
-Only the reading of cells is written here. From the `Table` on, the graph is a trace of the code
-that predicts.
-"""
-
-import json
 import unicodedata
 from bisect import bisect
 from datetime import datetime, timedelta
@@ -12,77 +7,20 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import ModelProto, helper
 
-from ..backend import Array
-from ..backend.onnx import TRACER, Port, argument, looked_up, model_of
-from ..checks import unexpected
-from .calendar import DAY
-from .cells import GAP_WORDS, TRUTHS, exact_number
-from .classes import ClassPredictor
-from .columns import Category, Time
-from .inputs import Inputs
+from ...backend import Array
+from ...backend.onnx import TRACER, Port, argument, looked_up
+from ..parsing.calendar import DAY
+from ..parsing.categories import Category
+from ..parsing.cells import MISSING_WORDS, TRUTHS, exact_number
+from ..parsing.dates import Time
+from ..parsing.schema import Schema, Table
+from ..parsing.zones import clock_of
 from .ports import MATRIX, inputs_of, takes_a_matrix
-from .predictor import Rows
-from .schema import Schema, Table
-from .times import clock_of
-from .values import ValuePredictor
 
 xp = TRACER.xp
 _CASES = str.lower, str.upper, str.title, str.capitalize
 _ZONE_YEARS = 1900, 2100  # In which a graph knows when clocks change.
-
-
-def exported(predictor: ClassPredictor | ValuePredictor, levels: Any) -> ModelProto:
-    ports, table = _table(predictor.schema)
-    inputs = Inputs(predictor.encoding, table, "float64")
-    params = TRACER.floats(predictor.result.params)
-    rows = predictor.forward(inputs, inputs.block(slice(None)), params)
-    # A graph cannot raise, so a row that `predict` would refuse gets NaN.
-    is_bad = xp.isinf(table.numbers) if predictor.encoding.kind else ~xp.isfinite(table.numbers)
-    is_refused = xp.any(is_bad, axis=1)
-    if isinstance(predictor, ValuePredictor):
-        return model_of(ports, _values(predictor, rows, is_refused, levels))
-    if levels is not None:
-        raise unexpected("levels", "None for a classifier", levels)
-    labels = predictor.head.labels
-    labels = labels if labels.dtype.kind in "fiub" else labels.astype(str)
-    model = model_of(ports, _classes(predictor, rows, is_refused, labels))
-    helper.set_model_props(model, {"classes": json.dumps(labels.tolist())})
-    return model
-
-
-def _output(values: Array, is_refused: Array, widths: tuple[int, ...], meaning: str) -> Port:
-    values = xp.where(is_refused[(..., *[None] * len(widths))], np.nan, values)
-    return Port(values, (None, *widths), meaning)
-
-
-def _classes(
-    model: ClassPredictor, rows: Rows, is_refused: Array, labels: Array
-) -> dict[str, Port]:
-    logs, odds = model.logs_and_odds(rows)
-    codes, widths = model.codes(xp, odds), (len(labels),)
-    if model.head.is_multilabel:
-        label = Port(codes, (None, *widths), "1 for each label that applies")
-    else:
-        label = Port(xp.take(TRACER.move(labels), codes), (None,), "The likeliest class")
-    meaning = "In the order of the metadata's `classes`"
-    return {"label": label, "probabilities": _output(xp.exp(logs), is_refused, widths, meaning)}
-
-
-def _values(model: ValuePredictor, rows: Rows, is_refused: Array, levels: Any) -> dict[str, Port]:
-    inputs, widths = rows.inputs, () if model.head.is_vector else (len(model.head.scale),)
-    mean = model.in_units(inputs, model.mean(rows), shifted=True)
-    ports = {"mean": _output(mean, is_refused, widths, "The prediction")}
-    if model.has_intervals:
-        std = model.in_units(inputs, model.std(rows, noise=True))
-        ports["std"] = _output(std, is_refused, widths, "A new observation's deviation")
-    if levels is not None:
-        levels = model.checked_levels(levels, noise=True)
-        found = model.in_units(inputs, model.quantiles(rows, levels, noise=True), shifted=True)
-        meaning = f"A new observation's quantiles at {levels.tolist()}"
-        ports["quantiles"] = _output(found, is_refused, (*widths, len(levels)), meaning)
-    return ports
 
 
 class _Levels(NamedTuple):
@@ -100,7 +38,7 @@ class _Levels(NamedTuple):
         return xp.take(TRACER.move(np.pad(table, [(1, 0), (0, 0)])), self.places + 1, axis=0)
 
 
-def _table(schema: Schema) -> tuple[dict[str, Port], Table]:
+def traced_table(schema: Schema) -> tuple[dict[str, Port], Table]:
     """The graph's inputs, and the table that they are read as."""
     columns, inputs = schema.columns, inputs_of(schema)
     if takes_a_matrix(schema, inputs):
@@ -137,8 +75,8 @@ def _places(column: Category, cells: Array) -> Array:
     if column.is_numeric:
         casts = np.float32, np.float64  # The exact one comes last, and wins.
         table = {float(cast(v)): column.place(text) for cast in casts for text, v in values.items()}
-        return xp.where(xp.isnan(cells), column.gap_place, looked_up(cells, table))
-    words = [*known, *sorted(GAP_WORDS), "NaN", "NaT", *TRUTHS]
+        return xp.where(xp.isnan(cells), column.missing_level, looked_up(cells, table))
+    words = [*known, *sorted(MISSING_WORDS), "NaN", "NaT", *TRUTHS]
     words += [unicodedata.normalize(form, text) for text in known for form in ("NFC", "NFD")]
     others = [case(text) for text in words for case in _CASES]
     numerals = [text for v in values.values() for text in (f"{float(v):.17g}", repr(float(v)))]

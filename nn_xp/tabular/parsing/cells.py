@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backend import Array
+from ...backend import Array
 
 # What people and spreadsheets write in place of a number or a date.
-GAP_WORDS = frozenset(
+MISSING_WORDS = frozenset(
     [
         *("?", ".", "..", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "na", "n/a", "n.a.", "nan"),
         *("nat", "<na>", "\\n", "null", "none", "nil", "missing", "unknown", "#n/a", "#div/0!"),
@@ -45,7 +45,7 @@ class Cells(NamedTuple):
     @property
     def filled(self) -> list[str]:
         """The values that are neither gaps nor words for one."""
-        return [text for text in self.distinct if text and not is_gap(text)]
+        return [text for text in self.distinct if text and not is_missing(text)]
 
 
 def cells_of(values: Array) -> Cells:
@@ -91,8 +91,8 @@ def text_of(cell: object) -> str | None:
     return str(cell)
 
 
-def is_gap(text: str | None) -> bool:
-    return text is None or text.lower() in GAP_WORDS
+def is_missing(text: str | None) -> bool:
+    return text is None or text.lower() in MISSING_WORDS
 
 
 def normalized(text: str) -> str:

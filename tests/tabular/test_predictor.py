@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import nn_xp as nn
 from nn_xp.sklearn import MLPClassifier, MLPRegressor, load, save
-from nn_xp.tables.calendar import DAY, SLOTS
+from nn_xp.tabular.parsing.calendar import DAY, SLOTS
 
 QUICK = {"max_iter": 3, "n_networks": 2, "hidden_layer_sizes": 8, "random_state": 0}
 X, Y = mixed_table(400)

@@ -16,10 +16,10 @@ from ..backend import HOST, Array, Device, is_array
 from ..checks import unexpected
 from ..tags import stored
 from .finite import require_finite_numbers
-from .inference import FEW_LEVELS
 from .numbers import FAR, Scaling
-from .schema import Schema, Table
-from .words import Terms
+from .parsing.columns import FEW_LEVELS
+from .parsing.schema import Schema, Table
+from .parsing.terms import Terms
 
 KINDS = ("robust", "standard", None)
 SOFT_LIMIT = 3.0

@@ -13,11 +13,11 @@ from ..posterior import Posterior
 from ..result import Result
 from .encoding import Encoding, Role
 from .ensemble import Line, Pass, run
+from .export.ports import feed
 from .finite import require_finite_numbers
 from .inputs import Block, Inputs
-from .ports import feed
-from .schema import Schema, Table
-from .sources import Source, source_of
+from .parsing.schema import Schema, Table
+from .parsing.sources import Source, source_of
 
 # Rows times parameters. For less, a GPU's copies, launches and first compilation do not pay.
 _WORK_FOR_A_GPU = 2**30
@@ -103,10 +103,12 @@ class Predictor:
     def unknown(self, inputs: Inputs, block: Block) -> Array:
         """1 where a row has a gap in each number; then for each `Terms` a gap, and no flag."""
         home, parts = inputs.home, [block.gaps]
-        of_terms = zip(self.schema.gap_terms, self.encoding.flags, block.others[1:], strict=False)
+        of_terms = zip(
+            self.schema.missing_terms, self.encoding.flags, block.others[1:], strict=False
+        )
         for gap, count, flags in of_terms:
-            is_gap = home.move(np.arange(count) == gap)
-            parts.append(home.xp.any((flags > 0) & is_gap, axis=1, keepdims=True))
+            is_missing = home.move(np.arange(count) == gap)
+            parts.append(home.xp.any((flags > 0) & is_missing, axis=1, keepdims=True))
             parts.append(home.xp.all(flags == 0, axis=1, keepdims=True))
         return home.floats(home.xp.concat(parts, axis=1))
 

@@ -1,20 +1,23 @@
-"""Dates, times and durations: how they are spelt, and their zones."""
+"""Dates and times, in whatever format they are written."""
 
+import math
 import re
 from collections.abc import Sequence
-from datetime import datetime, timedelta, timezone, tzinfo
+from dataclasses import dataclass
+from datetime import datetime
 from itertools import product
-from typing import NamedTuple, TypeAlias
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 
-from ..backend import Array
-from .calendar import DAY, HOUR
-from .cells import normalized, unusable
-
-Zone: TypeAlias = str | list[float]  # Its name, or else the offsets from UTC that it has had.
-_EPOCH = datetime(1970, 1, 1)
+from ...backend import Array, Namespace
+from ...checks import unexpected
+from ...tags import stored
+from .calendar import PARTS, SLOTS
+from .cells import is_missing, normalized, unusable
+from .columns import Column, NumberKind, Reading, TermKind
+from .sources import Raw
+from .terms import Terms
+from .zones import Moments, Zone
 
 # A spelling is a format of `strptime`'s, or ISO.
 ISO = "ISO 8601"
@@ -46,33 +49,8 @@ _CLOCKS = [
 ]
 _ISO_START = re.compile(r"\d{4}-\d\d-\d\d($|[T ])|\d{8}T")
 _ZONE_LETTERS = re.compile(r" (UTC|[A-Z]{2,3}T)$")
-# As `zoneinfo`, pytz and dateutil write one. Those of a fixed offset need no name.
-_ZONE_NAME = re.compile(
-    r"(?:.*zoneinfo/|dateutil/)?([A-Za-z_]+(?:/[\w+-]+)+|[CEMW]ET|[CEMP]ST\d[CEMP]DT)(?:'\))?"
-)
 _TWO_NUMBERS = re.compile(r"\d+\D+\d{2}|[A-Za-z]{3}[ -]\d{4}")
 _VERSION = re.compile(r"(?!\d\d\.\d\d\.\d\d$)\d{1,3}\.\d+\.\d{1,3}")
-_ISO_DURATION = re.compile(r"P(?:(-?\d+)D)?T(?=\d)(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?")
-_DURATION = re.compile(
-    r"(?:(?P<days>-?\d+) days?,? \+?|(?P<minus>-))?"
-    r"(?P<hours>\d+):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:\.\d+)?))?(?: ?(?P<half>[AP])M)?"
-    r"|(?P<whole_days>-?\d+) days?",
-    re.IGNORECASE,
-)
-
-
-def seconds_in(text: str) -> float | None:
-    """A duration, or a time of day, such as `2 days 03:00:00`, `P2DT3H`, `7:05` or `7:05 PM`."""
-    if found := _ISO_DURATION.fullmatch(text):
-        parts = zip(found.groups(), (DAY, HOUR, 60, 1), strict=True)
-        return sum(float(count or 0) * unit for count, unit in parts)
-    if not (found := _DURATION.fullmatch(normalized(text))):
-        return None
-    hours, minutes, seconds = (float(found[part] or 0) for part in ("hours", "minutes", "seconds"))
-    if found["half"]:
-        hours = hours % 12 + 12 * (found["half"] in "Pp")
-    clock = (HOUR * hours + 60 * minutes + seconds) * (-1 if found["minus"] else 1)
-    return DAY * int(found["days"] or found["whole_days"] or 0) + clock
 
 
 def _parsed(text: str, spelling: str) -> datetime | None:
@@ -179,53 +157,84 @@ def _by_span(readings: dict[str, list[datetime]]) -> dict[str, list[datetime]]:
     }
 
 
-def clock_of(zone: Zone) -> tzinfo:
-    try:
-        return ZoneInfo(zone) if isinstance(zone, str) else timezone(timedelta(seconds=zone[0]))
-    except (ZoneInfoNotFoundError, OverflowError):
-        raise unusable("a zone that this machine knows", f"{zone!r}; install tzdata") from None
+def moments_in(raw: Raw, spelling: str) -> Moments:
+    if raw.values.dtype.kind == "M":
+        return raw.moments
+    read, moments = DateReader(spelling), []
+    for text in raw.cells.distinct:
+        moments.append(None if text is None or is_missing(text) else read(text))
+        if moments[-1] is None and not is_missing(text):
+            raise unusable(f"dates ({spelling}), as in fit", repr(text))
+    zones: set[str] = set()
+    if any(each and each.tzinfo for each in moments):
+        # Cells that are `datetime` objects have lost their zone's name on becoming text.
+        zones = {str(getattr(cell, "tzinfo", None)) for cell in raw.values} - {"None"}
+    return Moments.of_datetimes(moments, raw.cells.codes, zones.pop() if len(zones) == 1 else None)
 
 
-class Moments(NamedTuple):
-    """Seconds since 1970 on the clock on the wall, with NaN for gaps."""
+@stored("Time")
+@dataclass(frozen=True, eq=False)
+class Time(Column):
+    """Dates and times: a trend, and the parts of the calendar that the training rows spanned."""
 
-    wall: Array
-    ahead: Array  # Of UTC, in seconds. NaN where that is not known.
+    spelling: str
     zone: Zone
+    parts: list[str]
+    slots: list[str]
 
-    @classmethod
-    def of(cls, wall: Array, ahead: Array, name: str | None = None) -> "Moments":
-        if found := _ZONE_NAME.fullmatch(name or ""):
-            return cls(wall, ahead, found[1])
-        return cls(wall, ahead, np.unique(ahead[~np.isnan(ahead)].round()).tolist())
+    def describe(self) -> str:
+        spelling = "" if self.spelling == ISO else f" {self.spelling}"
+        return f"date{spelling}: {', '.join(self.parts)}"
 
-    @classmethod
-    def of_datetimes(
-        cls, moments: Sequence[datetime | None], codes: Array, name: str | None
-    ) -> "Moments":
-        wall = [m and (m.replace(tzinfo=None) - _EPOCH).total_seconds() for m in moments]
-        offsets = (m.utcoffset() if m else None for m in moments)
-        ahead = [None if offset is None else offset.total_seconds() for offset in offsets]
-        return cls.of(np.array(wall, float)[codes], np.array(ahead, float)[codes], name)
+    def __post_init__(self) -> None:
+        is_known = set(self.parts) <= set(PARTS) and set(self.slots) <= set(SLOTS)
+        if not is_known or self.parts[:1] != ["trend"]:
+            raise unexpected("a date", "parts of the calendar", self.parts + self.slots)
 
-    def are_unplaceable_in(self, zone: Zone) -> bool:
-        """Whether some have none of a clock's several offsets, so that its own is not known."""
-        if isinstance(zone, str) or len(zone) < 2:
-            return False
-        return not np.isin(self.ahead[~np.isnan(self.ahead)].round(), zone).all()
+    @property
+    def number_kinds(self) -> list[NumberKind]:
+        widths = (len(PARTS[name].numbers(np, np.zeros(1))) for name in self.parts[1:])
+        return ["trend", *("wave" if i else "part" for width in widths for i in range(width))]
 
-    def wall_in(self, zone: Zone) -> Array:
-        """The same moments on another zone's clock. Those of no zone stay as they are."""
-        if not zone or zone == self.zone:
-            return self.wall
-        info, known, wall = clock_of(zone), ~np.isnan(self.ahead), self.wall.copy()
-        if not isinstance(zone, str):
-            known &= ~np.isin(self.ahead.round(), zone)
-        utc = (self.wall - self.ahead)[known]
-        # Clocks change on a quarter of an hour.
-        quarters, codes = np.unique(utc // 900 * 900, return_inverse=True)
-        local = (datetime.fromtimestamp(each, info) for each in quarters)
-        wall[known] = (
-            utc + np.array([(m.utcoffset() or timedelta()).total_seconds() for m in local])[codes]
+    @property
+    def term_kinds(self) -> list[tuple[TermKind, int]]:
+        return [("calendar", SLOTS[name].size) for name in self.slots]
+
+    def calendar(self, xp: Namespace, wall: Array) -> tuple[list[Array], list[Array]]:
+        """The numbers of its parts, and the place in each of its slots. A gap's place is -1."""
+        gaps = xp.isnan(wall)
+        wall = xp.where(gaps, 0.0, wall)
+        numbers = [each for name in self.parts for each in PARTS[name].numbers(xp, wall)]
+        places = [xp.astype(SLOTS[name].place(wall), xp.int64) for name in self.slots]
+        return (
+            [xp.where(gaps, math.nan, xp.astype(each, xp.float64)) for each in numbers],
+            [xp.where(gaps, -1, each) for each in places],
         )
-        return wall
+
+    def read(self, raw: Raw) -> Reading:
+        moments, doubt = moments_in(raw, self.spelling), None
+        if moments.are_unplaceable_in(self.zone):
+            doubt = "fit had other offsets from UTC and no zone, so these may be an hour off"
+        numbers, places = self.calendar(np, moments.wall_in(self.zone))
+        sizes = (SLOTS[name].size for name in self.slots)
+        return Reading(numbers, list(map(Terms.of_levels, places, sizes)), doubt)
+
+
+def infer_dates(raw: Raw) -> Time | None:
+    spelling = ISO if raw.values.dtype.kind == "M" else date_spelling(raw.cells.filled)
+    return _time(raw, spelling) if spelling else None
+
+
+def _time(raw: Raw, spelling: str) -> Time:
+    moments = moments_in(raw, spelling)
+    wall = moments.wall[~np.isnan(moments.wall)]
+    # A placeholder such as 1900-01-01 must not count as years of data.
+    span = float(np.ptp(np.quantile(wall, [0.005, 0.995]))) if len(wall) else 0.0
+    parts = [
+        name
+        for name, part in PARTS.items()
+        if name == "trend"
+        or (span >= part.span and np.var(part.numbers(np, wall), axis=1).max() > 1e-12)
+    ]
+    slots = [name for name, each in SLOTS.items() if each.part in parts and span >= each.span]
+    return Time(spelling, moments.zone, parts, slots)

@@ -1,0 +1,66 @@
+"""What every kind of column does: it reads its cells as numbers, as terms or as both."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from ...backend import Array
+from .cells import Cells, is_missing, unusable
+from .sources import Raw
+from .terms import Terms
+
+# A "value" is the whole cell. The others are parts of one, and a "wave" is not cut into bins.
+NumberKind: TypeAlias = Literal["value", "trend", "part", "wave"]
+TermKind: TypeAlias = Literal["levels", "words", "calendar"]
+FEW_LEVELS = 24  # Up to this many are one-hot encoded alone.
+_MOSTLY, _ROWS_TO_JUDGE = 0.9, 10
+
+
+class Reading(NamedTuple):
+    numbers: Sequence[Array] = ()  # Vectors, with NaN for gaps.
+    terms: Sequence[Terms] = ()
+    doubt: str | None = None  # For a warning.
+
+
+class Column(ABC):
+    """A frozen dataclass, whose fields are its stored form."""
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    @abstractmethod
+    def read(self, raw: Raw) -> Reading: ...
+
+    @property
+    def number_kinds(self) -> list[NumberKind]:
+        """One for each vector of its `Reading`."""
+        return ["value"]
+
+    @property
+    def term_kinds(self) -> list[tuple[TermKind, int]]:
+        """The kind and the size of each `Terms` of its `Reading`."""
+        return []
+
+    def extended(self, raw: Raw) -> Self:
+        """For a warm start: the same, with these cells' new terms after its own."""
+        return self
+
+
+def each_value(cells: Cells, read: Callable[[str], float | None], expected: str) -> Array:
+    values = [
+        math.nan if text is None or is_missing(text) else read(text) for text in cells.distinct
+    ]
+    if None in values:
+        raise unusable(f"{expected}, as in fit", repr(cells.distinct[values.index(None)]))
+    return np.array(values)[cells.codes]
+
+
+def doubt_of_new(cells: Cells, is_new: Array) -> str | None:
+    counts = cells.counts * np.array([not is_missing(text) for text in cells.distinct])
+    if counts.sum() < _ROWS_TO_JUDGE or counts[is_new].sum() < _MOSTLY * counts.sum():
+        return None
+    example = cells.distinct[np.argmax(counts * is_new)]
+    return f"nearly all of its values, such as {example!r}, are new"

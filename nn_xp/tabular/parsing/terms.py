@@ -1,0 +1,47 @@
+"""The sparse rows that hold a column's levels, words or tags."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...backend import Array
+
+
+class Terms(NamedTuple):
+    """For each row, some of `size` terms with a weight. A category is one term of weight 1."""
+
+    starts: Array  # Of each row's entries, and the end of the last one's.
+    indices: Array
+    weights: Array
+    size: int
+
+    @classmethod
+    def of_levels(cls, levels: Array, size: int) -> "Terms":
+        """A row whose level is -1 has no term."""
+        known = levels >= 0
+        starts = np.concat([[0], np.cumsum(known)])
+        return cls(starts, levels[known].astype(np.int32), np.ones(starts[-1], np.float32), size)
+
+    @property
+    def rows(self) -> Array:
+        """Each entry's row."""
+        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+
+    def take(self, rows: Array | slice) -> "Terms":
+        firsts = self.starts[:-1][rows]
+        counts = self.starts[1:][rows] - firsts
+        starts = np.concat([[0], np.cumsum(counts)])
+        entries = np.repeat(firsts - starts[:-1], counts) + np.arange(starts[-1])
+        return Terms(starts, self.indices[entries], self.weights[entries], self.size)
+
+    def flags(self, count: int) -> Array:
+        """Which of the first `count` terms each row has."""
+        result, kept = np.zeros((len(self.starts) - 1, count), bool), self.indices < count
+        result[self.rows[kept], self.indices[kept]] = True
+        return result
+
+    def times(self, table: Array) -> Array:
+        """Each row's weighted sum of its terms' rows in `table`."""
+        rows, count = self.rows, len(self.starts) - 1
+        sums = [np.bincount(rows, self.weights * own[self.indices], count) for own in table.T]
+        return np.stack(sums, axis=1)
