@@ -22,6 +22,7 @@ MISSING_WORDS = frozenset(
     ]
 )
 TRUTHS = {"true": 1, "false": 0}
+MAX_LENGTH = 200  # A longer cell is never a number, a date or a duration.
 
 
 class Unusable(ValueError, TypeError):
@@ -30,6 +31,11 @@ class Unusable(ValueError, TypeError):
 
 def unusable(expected: str, found: str) -> Unusable:
     return Unusable(f"expected {expected}, found {found}")
+
+
+def quoted(text: str | None) -> str:
+    """A cell, short enough for a message."""
+    return repr(text if text is None or len(text) <= 60 else text[:57] + "...")
 
 
 class Cells(NamedTuple):
