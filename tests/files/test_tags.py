@@ -21,6 +21,7 @@ KEYS = {
     "Schema": "width names special_index special",
     "Number": "decimal unit may_be_codes",
     "Duration": "",
+    "Pattern": "count patterns",
     "Time": "spelling zone parts slots",
     "Category": "levels expects_new is_literal is_numeric spellings",
     "Text": "terms rarity whole",

@@ -9,6 +9,7 @@ from .columns import Column
 from .dates import infer_dates
 from .durations import infer_durations
 from .numbers import Number, infer_numbers
+from .patterns import Pattern  # noqa: F401
 from .sources import Raw
 from .text import text_or_category
 
