@@ -2,6 +2,7 @@
 
 import math
 import sys
+import warnings
 from collections.abc import Callable, Iterable
 from numbers import Integral, Real
 from typing import Any
@@ -23,10 +24,19 @@ from .backend import (
 )
 
 _JAX = "a tracer of jax.grad, jit, vmap or their kin"
+_LIBRARIES = "nn_xp", "sklearn", "joblib"
 
 
 def unexpected(name: str, expected: str, found: object) -> ValueError:
     return ValueError(f"{name}: expected {expected}, found {found}")
+
+
+def warn(message: str) -> None:
+    """Warn at the user's own line, however deep in this package or scikit-learn the call is."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in _LIBRARIES:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def choices(names: Iterable[str]) -> str:

@@ -121,7 +121,7 @@ class Inputs(LazyRows):
 
     def _of_terms(self, rows: Array | slice, own_rows: Array | slice) -> list[Array]:
         taken, encoding = [each.take(rows) for each in self.terms], self.encoding
-        flags = [each.flags(count) for each, count in zip(taken, encoding.flags, strict=False)]
+        flags = [each.one_hot(count) for each, count in zip(taken, encoding.flags, strict=False)]
         if self._own is not None:
             return [*flags, self._own[own_rows]]
         effects = zip(taken, encoding.effects, strict=False)

@@ -31,7 +31,7 @@ class _Levels(NamedTuple):
     def take(self, rows: slice) -> "_Levels":
         return self
 
-    def flags(self, count: int) -> Array:
+    def one_hot(self, count: int) -> Array:
         return self.places[:, None] == np.arange(count)
 
     def times(self, table: Array) -> Array:

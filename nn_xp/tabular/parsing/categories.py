@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeAlias
 
@@ -45,7 +45,18 @@ class Category(Column):
 
     @classmethod
     def fitted(cls, cells: Cells) -> "Category":
-        return _category(cells)
+        category = _category(cells)
+        is_identifier = category.levels[FEW_LEVELS:] and _new_share(cells) > 0.95
+        return Category([]) if is_identifier else category
+
+    def extended(self, raw: Raw) -> "Category":
+        cells = raw.cells
+        is_new = np.array([self.place(text) < 0 for text in cells.distinct])[cells.codes]
+        if not self.levels or not is_new.any():
+            return self
+        new = _category(raw.take(is_new).cells)
+        spellings = [*self.spellings, *new.spellings]
+        return replace(self, levels=[*self.levels, *new.levels], spellings=spellings)
 
     @property
     def number_kinds(self) -> list[NumberKind]:
@@ -120,6 +131,14 @@ def _case_is_code(spellings: Counter[str]) -> bool:
     )
 
 
+def _new_share(cells: Cells) -> float:
+    """As Good and Turing showed, the share of rows whose value is seen once is that of new ones."""
+    counts: Counter[str | None] = Counter()
+    for text, count in zip(cells.distinct, cells.counts.tolist(), strict=True):
+        counts[text and folded(text)] += count
+    return sum(count == 1 for count in counts.values()) / len(cells.codes)
+
+
 def _category(cells: Cells) -> Category:
     groups: dict[str | None, Counter[str]] = defaultdict(Counter)
     gaps = 0
@@ -132,10 +151,6 @@ def _category(cells: Cells) -> Category:
     keeps_case = any(_case_is_code(group) for group in groups.values() if len(group) > 1)
     for group in groups.values():
         counts.update(group if keeps_case else {max(group, key=group.__getitem__): group.total()})
-    # As Good and Turing showed, the share of rows whose value is seen once is that of new values.
-    new_share = sum(count == 1 for count in counts.values()) / len(cells.codes)
-    if new_share > 0.95 and len(counts) > FEW_LEVELS:
-        return Category([])
     levels = sorted(counts, key=lambda text: (-counts[text], folded(text or ""), text))
     spellings = sorted(text for text in cells.distinct if text and text not in counts)
-    return Category(levels, expects_new=new_share > 0.3, spellings=spellings)
+    return Category(levels, expects_new=_new_share(cells) > 0.3, spellings=spellings)

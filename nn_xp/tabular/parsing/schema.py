@@ -1,15 +1,14 @@
 """All the columns of a table, which together read it as numbers and terms."""
 
-import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ...backend import HOST, Array, Device, device_of, is_array, to_numpy
-from ...checks import unexpected
+from ...checks import unexpected, warn
 from ...tags import stored
 from .categories import Category
 from .cells import Unusable
@@ -71,7 +70,7 @@ class Schema:
             column = infer_column(raw if is_all else raw.take(rows), index in declared)
             if seems_misread(raw, column):
                 doubt = f"{raw.cells.filled[0]!r} is no known spelling of a number or a date"
-                warnings.warn(f"X, column {_name(names, index)} is ignored: {doubt}", stacklevel=6)
+                warn(f"X, column {_name(names, index)} is ignored: {doubt}")
             return column
 
         indices = range(width) if source.matrix is None else sorted(declared)
@@ -107,10 +106,18 @@ class Schema:
 
     def extended(self, source: Source, rows: Array) -> "Schema":
         """For a warm start: the same, with the new levels of `rows` after each column's own."""
-        order = self.order_in(source)
-        pairs = zip(self.special_index, self.special, strict=True)
-        special = [column.extended(source.column(order[i]).take(rows)) for i, column in pairs]
-        return Schema(self.width, self.names, self.special_index, special)
+        order, old = self.order_in(source), dict(zip(self.special_index, self.special, strict=True))
+
+        def extended(index: int) -> Column:
+            column = old[index]
+            return (
+                column.extended(source.column(order[index]).take(rows))
+                if column.term_kinds
+                else column
+            )
+
+        special = for_each(old, self.names, extended)
+        return self if special == self.special else replace(self, special=special)
 
     def name(self, index: int) -> str:
         return _name(self.names, index)
@@ -129,7 +136,7 @@ class Schema:
         )
         for index, reading in zip(others, found, strict=True):
             if reading.doubt:
-                warnings.warn(f"X, column {self.name(index)}: {reading.doubt}", stacklevel=5)
+                warn(f"X, column {self.name(index)}: {reading.doubt}")
         terms = [each for reading in found for each in reading.terms]
         if source.matrix is not None:  # Its other columns were codes, or nothing but gaps.
             matrix = source.matrix if is_sparse(source.matrix) else to_numpy(source.matrix)

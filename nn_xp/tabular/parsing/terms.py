@@ -34,7 +34,7 @@ class Terms(NamedTuple):
         entries = np.repeat(firsts - starts[:-1], counts) + np.arange(starts[-1])
         return Terms(starts, self.indices[entries], self.weights[entries], self.size)
 
-    def flags(self, count: int) -> Array:
+    def one_hot(self, count: int) -> Array:
         """Which of the first `count` terms each row has."""
         result, kept = np.zeros((len(self.starts) - 1, count), bool), self.indices < count
         result[self.rows[kept], self.indices[kept]] = True

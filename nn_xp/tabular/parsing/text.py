@@ -43,29 +43,29 @@ def vocabulary(texts: Iterable[str]) -> dict[str, int]:
 _SAMPLE_TEXTS = 50_000
 
 
-def _tf_idf(texts: Iterable[str | None], index: Mapping[str, int], rarity: Array) -> Terms:
-    """Each known term counts by its rarity, and each row has unit length: TF-IDF."""
+def _tf_idf(texts: Iterable[str | None], index: Mapping[str, int], idf: Array) -> Terms:
+    """Each known term counts by its idf, and each row has unit length."""
     found = [[index[term] for term in terms_in(text) if term in index] for text in texts]
     counts = np.array(list(map(len, found)))
     indices = np.fromiter((i for row in found for i in row), np.int32, counts.sum())
-    rows, weights = np.repeat(np.arange(len(found)), counts), rarity[indices]
+    rows, weights = np.repeat(np.arange(len(found)), counts), idf[indices]
     weights = weights / np.sqrt(np.bincount(rows, weights**2))[rows]
     return Terms(
         np.concat([[0], np.cumsum(counts)]), indices, weights.astype(np.float32), len(index)
     )
 
 
-@stored("Text")
+@stored("Text", idf="rarity")
 @dataclass(frozen=True, eq=False)
 class Text(Column):
     """Free text: its words and pairs of words, and the whole as a category if it repeats."""
 
     terms: list[str]
-    rarity: Array
+    idf: Array
     whole: Category
 
     def __post_init__(self) -> None:
-        require_tensor("rarity", self.rarity, len(self.terms))
+        require_tensor("idf", self.idf, len(self.terms))
 
     @property
     def number_kinds(self) -> list[NumberKind]:
@@ -84,8 +84,17 @@ class Text(Column):
         return {term: place for place, term in enumerate(self.terms)}
 
     def read(self, raw: Raw) -> Reading:
-        words = _tf_idf(raw.cells.distinct, self._index, self.rarity).take(raw.cells.codes)
+        words = _tf_idf(raw.cells.distinct, self._index, self.idf).take(raw.cells.codes)
         return Reading(terms=[*self.whole.read(raw).terms, words])
+
+    def extended(self, raw: Raw) -> "Text":
+        texts, whole = list(dict.fromkeys(map(folded, raw.cells.filled))), self.whole.extended(raw)
+        new = [each for each in vocabulary(texts).items() if each[0] not in self._index]
+        counts = dict(new[: MAX_TERMS - len(self.terms)])
+        if not counts and whole is self.whole:
+            return self
+        idf = 1 + np.log(len(texts) / np.array(list(counts.values())))
+        return Text([*self.terms, *counts], np.concat([self.idf, idf]), whole)
 
 
 def text_or_category(cells: Cells) -> Text | Category:
@@ -98,5 +107,5 @@ def text_or_category(cells: Cells) -> Text | Category:
     terms = vocabulary(texts) if phrases >= len(texts) / 4 else {}
     if len(terms) < 2:
         return whole
-    rarity = 1 + np.log(len(texts) / np.array(list(terms.values())))
-    return Text(list(terms), rarity, replace(whole, expects_new=True))
+    idf = 1 + np.log(len(texts) / np.array(list(terms.values())))
+    return Text(list(terms), idf, replace(whole, expects_new=True))
