@@ -1,26 +1,20 @@
 """How an ONNX graph reads its inputs as a `Table`. Importing this module imports ndonnx."""
 
 import unicodedata
-from bisect import bisect
-from datetime import datetime, timedelta
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...backend import Array
 from ...backend.onnx import TRACER, Port, argument, looked_up
-from ..parsing.calendar import DAY
 from ..parsing.categories import Category
 from ..parsing.cells import MISSING_WORDS, TRUTHS, exact_number
 from ..parsing.dates import Time
 from ..parsing.schema import Schema, Table
-from ..parsing.zones import clock_of
 from .ports import MATRIX, inputs_of, takes_a_matrix
 
 xp = TRACER.xp
 _CASES = str.lower, str.upper, str.title, str.capitalize
-_ZONE_YEARS = 1900, 2100  # In which a graph knows when clocks change.
 
 
 class _Levels(NamedTuple):
@@ -60,7 +54,7 @@ def traced_table(schema: Schema) -> tuple[dict[str, Port], Table]:
         if isinstance(column, Category):
             terms += [_Levels(_places(column, vector))] if column.levels else []
         elif isinstance(column, Time):
-            parts, slots = column.calendar(xp, vector + _ahead(column, vector))
+            parts, slots = column.calendar(xp, column.wall_seconds(xp, vector))
             numbers, terms = numbers + parts, terms + list(map(_Levels, slots))
         else:
             numbers.append(vector)
@@ -82,24 +76,3 @@ def _places(column: Category, cells: Array) -> Array:
     numerals = [text for v in values.values() for text in (f"{float(v):.17g}", repr(float(v)))]
     places = {text: column.place(text or None) for text in ("", *words, *others, *numerals)}
     return looked_up(cells, {text: place for text, place in places.items() if place >= 0})
-
-
-def _ahead(column: Time, utc: Array) -> Array:
-    """How far the clock of fit is ahead of UTC."""
-    if not isinstance(column.zone, str):
-        return float(column.zone[0]) if column.zone else 0.0
-    zone = clock_of(column.zone)
-
-    def offset(moment: int) -> float:
-        return (datetime.fromtimestamp(moment, zone).utcoffset() or timedelta()).total_seconds()
-
-    first, last = ((year - 1970) * 366 * DAY for year in _ZONE_YEARS)
-    days = range(first, last, DAY)
-    changes, offsets = [], [offset(days[0])]
-    for start, stop in pairwise(days):
-        if offset(stop) != offsets[-1]:
-            seconds = range(start, stop)
-            changes.append(start + bisect(seconds, False, key=lambda t: offset(t) != offsets[-1]))
-            offsets.append(offset(stop))
-    passed = xp.sum(xp.astype(utc[:, None] >= np.array(changes, float), xp.int64), axis=1)
-    return xp.take(TRACER.move(np.array(offsets)), passed)

@@ -1,7 +1,6 @@
 """The inputs of a predictor's ONNX model, and a table as their values."""
 
 import math
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +10,11 @@ from ..numbers import dense
 from ..parsing.categories import Category
 from ..parsing.cells import exact_number, unusable
 from ..parsing.columns import Column
-from ..parsing.dates import Time, moments_in
+from ..parsing.dates import Time
 from ..parsing.durations import Duration
 from ..parsing.schema import Schema, for_each
 from ..parsing.sources import Raw, Source
 from ..parsing.text import Text
-from ..parsing.zones import clock_of
 
 MATRIX = "X"
 
@@ -78,13 +76,7 @@ def feed(schema: Schema, source: Source) -> dict[str, Array]:
 
 def _values(column: Column, raw: Raw) -> Array:
     if isinstance(column, Time):
-        wall = moments_in(raw, column.spelling).wall_in(column.zone)
-        if not column.zone:
-            return wall
-        clock, (distinct, codes) = clock_of(column.zone), np.unique(wall, return_inverse=True)
-        known = (datetime.fromtimestamp(each, UTC) for each in distinct[~np.isnan(distinct)])
-        in_utc = [each.replace(tzinfo=clock).timestamp() for each in known]
-        return np.array([*in_utc, math.nan])[codes]  # A gap sorts last.
+        return column.utc_seconds(raw)
     if not isinstance(column, Category):
         return column.read(raw).numbers[0].astype(np.float64)
     # Each cell gets its level's own spelling, which the graph is sure to know.

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import product
 
 import numpy as np
@@ -17,7 +17,7 @@ from .cells import is_missing, normalized, unusable
 from .columns import Column, NumberKind, Reading, TermKind
 from .sources import Raw
 from .terms import Terms
-from .zones import Moments, Zone
+from .zones import Moments, Zone, changes_of, clock_of
 
 # A spelling is a format of `strptime`'s, or ISO.
 ISO = "ISO 8601"
@@ -210,6 +210,24 @@ class Time(Column):
             [xp.where(gaps, math.nan, xp.astype(each, xp.float64)) for each in numbers],
             [xp.where(gaps, -1, each) for each in places],
         )
+
+    def utc_seconds(self, raw: Raw) -> Array:
+        """The input of an ONNX graph. Without a zone, the clock on the wall stands for UTC."""
+        wall = moments_in(raw, self.spelling).wall_in(self.zone)
+        if not self.zone:
+            return wall
+        clock, (distinct, codes) = clock_of(self.zone), np.unique(wall, return_inverse=True)
+        known = (datetime.fromtimestamp(each, UTC) for each in distinct[~np.isnan(distinct)])
+        in_utc = [each.replace(tzinfo=clock).timestamp() for each in known]
+        return np.array([*in_utc, math.nan])[codes]  # NaN sorts last.
+
+    def wall_seconds(self, xp: Namespace, utc: Array) -> Array:
+        """The inverse of `utc_seconds`, in operations that a graph can trace."""
+        if not isinstance(self.zone, str):
+            return utc + (float(self.zone[0]) if self.zone else 0.0)
+        changes, offsets = changes_of(self.zone)
+        has_passed = xp.astype(utc[:, None] >= changes, xp.float64)
+        return utc + (float(offsets[0]) + xp.sum(has_passed * np.diff(offsets), axis=1))
 
     def read(self, raw: Raw) -> Reading:
         moments, doubt = moments_in(raw, self.spelling), None

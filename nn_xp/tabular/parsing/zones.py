@@ -1,14 +1,17 @@
 """Time zones, and moments on their clocks."""
 
 import re
+from bisect import bisect
 from collections.abc import Sequence
 from datetime import datetime, timedelta, timezone, tzinfo
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 
 from ...backend import Array
+from .calendar import DAY
 from .cells import unusable
 
 Zone: TypeAlias = str | list[float]  # Its name, or else the offsets from UTC that it has had.
@@ -26,6 +29,23 @@ def clock_of(zone: Zone) -> tzinfo:
         return ZoneInfo(zone) if isinstance(zone, str) else timezone(timedelta(seconds=zone[0]))
     except (ZoneInfoNotFoundError, OverflowError):
         raise unusable("a zone that this machine knows", f"{zone!r}; install tzdata") from None
+
+
+def changes_of(name: str) -> tuple[Array, Array]:
+    """When a zone's clocks change from 1900 to 2100, and its offsets before, between and after."""
+    zone = clock_of(name)
+
+    def offset(moment: int) -> float:
+        return (datetime.fromtimestamp(moment, zone).utcoffset() or timedelta()).total_seconds()
+
+    days = range(-70 * 366 * DAY, 130 * 366 * DAY, DAY)
+    changes, offsets = [], [offset(days[0])]
+    for start, stop in pairwise(days):
+        if offset(stop) != offsets[-1]:
+            seconds = range(start, stop)
+            changes.append(start + bisect(seconds, False, key=lambda t: offset(t) != offsets[-1]))
+            offsets.append(offset(stop))
+    return np.array(changes, float), np.array(offsets)
 
 
 class Moments(NamedTuple):
