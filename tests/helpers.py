@@ -55,6 +55,10 @@ def problem(activation="tanh", output="identity", cost=None, sizes=(3, 5, 4, 2),
     return net, params, rng.normal(size=(rows, sizes[0])), y, rng.uniform(0.1, 2, rows)
 
 
+# `mixed_table` has a column of identifiers, which `fit` names.
+EXPECTS_IDENTIFIERS = "ignore:X. the model gets no input from column 'id' [^,]*, [^,]*$"
+
+
 def mixed_table(rows, seed=0):
     """A frame with every kind of column but free text, and a target that depends on most."""
     import pandas as pd

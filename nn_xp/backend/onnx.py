@@ -4,8 +4,10 @@ The number of rows is not known, and is None in a shape.
 """
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from functools import reduce
+from operator import add
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -15,6 +17,8 @@ import onnx
 import spox.opset.ai.onnx.v21 as operators
 
 from .device import Array, Device, Shape
+
+_OTHER_SPACES = "\t\r\n\N{NO-BREAK SPACE}"  # ONNX Runtime splits words at plain spaces only.
 
 
 def _cos(x: Array) -> Array:
@@ -90,16 +94,23 @@ def looked_up(keys: Array, table: Mapping[Any, int]) -> Array:
     if keys.dtype == ndonnx.utf8:
         # One word more than any entry has, so that a longer text matches none.
         count = 1 + max((len(_words(text)) for text in table), default=0)
-        words = ndonnx.asarray(operators.string_split(keys.unwrap_spox())[0])
-        blanks = ndonnx.broadcast_to(ndonnx.asarray(""), _with_last(keys.dynamic_shape, count))
-        words = ndonnx.concat([words, blanks], axis=1)
-        keys = reduce(lambda text, word: text + " " + word, (words[:, i] for i in range(count)))
-        table = {" ".join(_words(text, count)): table[text] for text in reversed(list(table))}
+        for space in _OTHER_SPACES:
+            keys = _rejoined(keys, count + 2, delimiter=space, maxsplit=count + 1)
+        keys = _rejoined(keys, count)
+        table = {" ".join(_words(text, count)) + " ": table[text] for text in reversed(list(table))}
     return ndonnx.extensions.static_map(keys, table, -1)
 
 
+def _rejoined(texts: Array, count: int, **how: Any) -> Array:
+    """The first `count` pieces of each text, each with a space after it. ONNX has no `replace`."""
+    pieces = ndonnx.asarray(operators.string_split(texts.unwrap_spox(), **how)[0])
+    blanks = ndonnx.broadcast_to(ndonnx.asarray(""), _with_last(texts.dynamic_shape, count))
+    pieces = ndonnx.concat([pieces, blanks], axis=1)[:, :count] + " "
+    return reduce(add, (pieces[:, i] for i in range(count)))
+
+
 def _words(text: str, least: int = 0) -> list[str]:
-    words = [word for word in text.split(" ") if word]
+    words = re.findall(f"[^ {_OTHER_SPACES}]+", text)
     return words + [""] * (least - len(words))
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from helpers import STORED, mixed_table, peak_bytes, problem
+from helpers import EXPECTS_IDENTIFIERS, STORED, mixed_table, peak_bytes, problem
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors import safe_open
@@ -26,6 +26,7 @@ SOLVERS = {
     "lm": nn.LevenbergMarquardt(),
     "bayesian": nn.LevenbergMarquardt(bayesian=True),
 }
+pytestmark = pytest.mark.filterwarnings(EXPECTS_IDENTIFIERS)
 TABLE, TARGETS = mixed_table(900)
 TABLE["note"] = [f"{['good', 'bad'][int(y > 0)]} thing {i % 50}" for i, y in enumerate(TARGETS)]
 

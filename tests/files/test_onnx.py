@@ -1,5 +1,6 @@
 """ONNX Runtime gives an exported model's own answers."""
 
+import hashlib
 import json
 import pickle
 import sys
@@ -8,14 +9,16 @@ import numpy as np
 import onnx
 import onnxruntime
 import pandas as pd
+import polars as pl
 import pytest
 import scipy.sparse
-from helpers import ACTIVATIONS, STORED, mixed_table, problem
+from helpers import ACTIVATIONS, EXPECTS_IDENTIFIERS, STORED, mixed_table, problem
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nn_xp as nn
 from nn_xp.sklearn import MLPClassifier, MLPRegressor, to_onnx
 
+pytestmark = pytest.mark.filterwarnings(EXPECTS_IDENTIFIERS)
 QUICK = {"max_iter": 4, "n_networks": 3, "hidden_layer_sizes": (8, 8), "random_state": 0}
 SOFTSIGN = nn.Activation(
     "softsign", lambda xp, z: z / (1 + xp.abs(z)), lambda xp, z, a: (1 - xp.abs(a)) ** 2
@@ -205,6 +208,55 @@ def test_spellings_of_a_category_match_as_in_python():
     cities += ["NEW YORK ", "oslo", "N/A", "New", "New York City", "Oslo Oslo", " "]
     kinds = ["1", "2.0", "7", "", "nan", "True", "8", "7", "7", "7", "7", "7"]
     assert_same(model, pd.DataFrame({"city": cities, "kind": kinds}))
+
+
+def test_any_white_space_around_a_level():
+    X = pd.DataFrame({"city": ["Oslo", "Rio de Janeiro", "Rome", None] * 20})
+    model = MLPRegressor(**QUICK).fit(X, np.arange(80) % 4)
+    cities = [f"Oslo{space}" for space in ("\r", "\t", "\xa0", "\r\n", " \t\t ")]
+    cities += ["\tOslo", "Rio\xa0de\xa0Janeiro\xa0", "\t", "", "Os\tlo", "Oslo\tRome"]
+    for rows in cities, ["", ""]:
+        assert_same(model, pd.DataFrame({"city": rows}))
+
+
+def test_a_rare_level_is_given_as_its_digest():
+    X = pd.DataFrame({"city": ["Oslo"] * 37 + ["Å  i Lofoten"] * 3, "code": [1] * 38 + [77] * 2})
+    model = MLPRegressor(categorical_features=["code"], **QUICK).fit(X, np.arange(40))
+    session = assert_same(model, X, is_plain=False)
+    assert all("SHA-256" in each.doc_string for each in to_onnx(model).graph.input)
+    texts = "oslo", "å i lofoten", "1", "77"
+    digests = [hashlib.sha256(text.encode()).hexdigest()[:13] for text in texts]
+    feed = {"city": ["#" + d for d in digests[:2]], "code": [int(d, 16) for d in digests[2:]]}
+    assert_allclose(session.run(["mean"], feed)[0], model.predict(X.iloc[[0, -1]]))
+
+    codes = X[["code"]].to_numpy()
+    model = MLPRegressor(categorical_features=[0], **QUICK).fit(codes, np.arange(40))
+    assert_same(model, codes, is_plain=False)
+    assert "SHA-256" in to_onnx(model).graph.input[0].doc_string
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_an_ordered_category_is_text(library):
+    order, cells = ["low", "mid", "high", "top"], ["low", "mid", "high", None] * 20
+    X = pd.DataFrame({"grade": pd.Categorical(cells, order, ordered=True)})
+    X = X if library == "pandas" else pl.DataFrame({"grade": cells}, {"grade": pl.Enum(order)})
+    model = MLPRegressor(**QUICK).fit(X, np.arange(80) % 4)
+    assert_same(model, pd.DataFrame({"grade": ["LOW", "high", "other", None]}))
+    assert_same(model, pd.DataFrame({"grade": order}), is_plain=False)
+
+
+def test_an_empty_column_takes_any_number():
+    X = pd.DataFrame({"x": np.arange(40.0), "empty": np.nan})
+    with pytest.warns(UserWarning, match="column 'empty'"):
+        model = MLPRegressor(**QUICK).fit(X, X["x"])
+    assert_same(model, X.assign(empty=3.0))
+    assert_same(model, X.assign(empty="text"), is_plain=False)
+
+
+def test_tags_are_refused_by_name():
+    X = pd.DataFrame({"tags": [["a", "b"], ["b"]] * 20})
+    with pytest.raises(ValueError, match=r"column 'tags'.*a set of tags"):
+        to_onnx(MLPRegressor(**QUICK).fit(X, np.arange(40)))
 
 
 def test_odd_names_of_columns_stay_as_they_are():

@@ -13,18 +13,20 @@ from nn_xp.files.custom import Custom
 from nn_xp.files.faults import interpreting
 from nn_xp.files.parts import from_tree, to_tree
 
+LEVELS = "levels expects_new is_literal is_numeric spellings keeps_case aliases has_rare_digits"
 KEYS = {
     "Dense": "width activation",
     "GatedDense": "width activation groups factors",
     "LayerNorm": "",
     "Residual": "layers",
-    "Schema": "width names special_index special",
+    "Schema": "width names special_index special labels",
     "Number": "decimal unit may_be_codes",
     "Duration": "",
     "Pattern": "count patterns",
     "Time": "spelling zone parts slots",
-    "Category": "levels expects_new is_literal is_numeric spellings",
-    "Text": "terms rarity whole",
+    "Category": LEVELS,
+    "Ordinal": LEVELS + " ranks seen",
+    "Text": "terms rarity whole separator",
     "Encoding": "kind scaling flags effects sparse_column sparse_scale window effect_rows",
     "Scaling": "centre scale low high constant piece_column piece_start piece_width gap_column",
     "Line": "weights low high",

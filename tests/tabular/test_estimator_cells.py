@@ -196,12 +196,12 @@ def test_another_spelling_than_in_fit_is_named(known, new):
 
 def test_an_unknown_spelling_is_not_dropped_in_silence():
     table = pd.DataFrame({"fine": Y, "c": TIMES.dt.strftime("%d/%b/%Y:%H:%M:%S")})
-    with pytest.warns(UserWarning, match="column 'c' is ignored: .* no known spelling"):
+    with pytest.warns(UserWarning, match="no input from column 'c'"):
         MLPRegressor((2,), max_iter=1).fit(table, Y)
 
 
 def test_one_message_names_every_unusable_column():
-    table = pd.DataFrame({"a": [[1]] * ROWS, "fine": Y, "b": repeated("1,234", "2,345")})
+    table = pd.DataFrame({"a": [[0.5]] * ROWS, "fine": Y, "b": repeated("1,234", "2,345")})
     with pytest.raises(ValueError, match=r"(?s)column 'a'.*column 'b'.*column 'c'") as caught:
         MLPRegressor().fit(table.assign(c=repeated("1/2/2016", "3/4/2016")), Y)
     assert "fine" not in str(caught.value)
@@ -333,7 +333,8 @@ def test_the_model_shows_how_it_read_each_column_and_keeps_that(tmp_path):
             "note": [f"{'big' if v > 0 else 'small'} house {i}" for i, v in enumerate(AMOUNTS)],
         }
     )
-    model = MLPRegressor((8,), max_iter=1, categorical_features=["zip"]).fit(table, AMOUNTS)
+    with pytest.warns(UserWarning, match="no input from column 'id'"):
+        model = MLPRegressor((8,), max_iter=1, categorical_features=["zip"]).fit(table, AMOUNTS)
     assert pd.DataFrame(model.columns_)["read as"].tolist() == [
         "number, in €, decimal comma",
         "date %d/%m/%Y: trend, weekday, day of the month, season",

@@ -91,7 +91,7 @@ def test_an_outlier_does_no_harm():
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ([[1, 2]] * 200, "found a list"),
+        ([{"a": 1}] * 200, "found a dict"),
         (np.r_[np.inf, Y[1:]], "infinity in row 0"),
     ],
 )
@@ -117,7 +117,8 @@ def test_thousands_of_distinct_values_make_few_inputs():
     frame = pd.DataFrame(
         {"id": [f"id{i}" for i in range(20_000)], "town": [f"t{i % 4000}" for i in range(20_000)]}
     )
-    model = quick(max_iter=1).fit(frame, np.arange(20_000))
+    with pytest.warns(UserWarning, match="no input from column 'id'"):
+        model = quick(max_iter=1).fit(frame, np.arange(20_000))
     assert [row["inputs"] for row in model.columns_] == [0, 1]
 
 

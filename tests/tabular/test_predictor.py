@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from helpers import mixed_table, run_python
+from helpers import EXPECTS_IDENTIFIERS, mixed_table, run_python
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nn_xp as nn
@@ -15,6 +15,7 @@ from nn_xp.sklearn import MLPClassifier, MLPRegressor, load, save
 from nn_xp.tabular.parsing.calendar import DAY, SLOTS
 
 QUICK = {"max_iter": 3, "n_networks": 2, "hidden_layer_sizes": 8, "random_state": 0}
+pytestmark = pytest.mark.filterwarnings(EXPECTS_IDENTIFIERS)
 X, Y = mixed_table(400)
 
 

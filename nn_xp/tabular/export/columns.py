@@ -1,17 +1,18 @@
 """How an ONNX graph reads its inputs as a `Table`. Importing this module imports ndonnx."""
 
 import unicodedata
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...backend import Array
 from ...backend.onnx import TRACER, Port, argument, looked_up
-from ..parsing.categories import Category
-from ..parsing.cells import MISSING_WORDS, TRUTHS, exact_number
+from ..parsing.categories import Category, Ordinal
+from ..parsing.cells import MISSING_WORDS, TRUTHS, exact_number, is_digest
 from ..parsing.dates import Time
 from ..parsing.schema import Schema, Table
-from .ports import MATRIX, inputs_of, takes_a_matrix
+from .ports import MATRIX, Input, code_of, inputs_of, takes_a_matrix
 
 xp = TRACER.xp
 _CASES = str.lower, str.upper, str.title, str.capitalize
@@ -34,45 +35,61 @@ class _Levels(NamedTuple):
 
 def traced_table(schema: Schema) -> tuple[dict[str, Port], Table]:
     """The graph's inputs, and the table that they are read as."""
-    columns, inputs = schema.columns, inputs_of(schema)
-    if takes_a_matrix(schema, inputs):
+    inputs = list(chain(*(by_column := inputs_of(schema))))
+    if takes_a_matrix(schema, by_column):
         matrix = argument("float64", schema.width)
-        ports = {
-            MATRIX: Port(matrix, (None, schema.width), "The columns of fit, with NaN for a gap")
-        }
+        ports = {MATRIX: Port(matrix, (None, schema.width), "The columns of fit, NaN if missing")}
         if not schema.special:
             return ports, Table(matrix, [], TRACER)
-        vectors = [matrix[:, index] for index in range(schema.width)]
+        notes = [f"{each.name}: {each.meaning}" for each in inputs if "digest" in each.meaning]
+        ports[MATRIX] = Port(*ports[MATRIX][:2], ". ".join([ports[MATRIX].meaning, *notes]))
+        arrays = [matrix[:, index] for index in range(schema.width)]
     else:
-        vectors = [argument("utf8" if each.is_text else "float64") for each in inputs]
-        pairs = zip(inputs, vectors, strict=True)
-        ports = {each.name: Port(vector, (None,), each.meaning) for each, vector in pairs}
+        arrays = [argument(each.dtype, *each.widths) for each in inputs]
+        pairs = zip(inputs, arrays, strict=True)
+        ports = {
+            each.name: Port(array, (None, *each.widths), each.meaning) for each, array in pairs
+        }
 
     numbers: list[Array] = []
     terms: list[Any] = []
-    for column, vector in zip(columns, vectors, strict=True):
-        if isinstance(column, Category):
-            terms += [_Levels(_places(column, vector))] if column.levels else []
-        elif isinstance(column, Time):
-            parts, slots = column.calendar(xp, column.wall_seconds(xp, vector))
-            numbers, terms = numbers + parts, terms + list(map(_Levels, slots))
-        else:
-            numbers.append(vector)
+    for each, array in zip(inputs, arrays, strict=True):
+        parts, places = _read(each, array)
+        numbers, terms = numbers + parts, terms + list(map(_Levels, places))
     matrix = xp.stack(numbers or [TRACER.floats(terms[0].places)], axis=1)
     return ports, Table(matrix if numbers else matrix[:, :0], terms, TRACER)
 
 
+def _read(port: Input, array: Array) -> tuple[list[Array], list[Array]]:
+    """An input's vectors of numbers, and of levels."""
+    column = port.column
+    if isinstance(column, Time):
+        return column.calendar(xp, column.wall_seconds(xp, array))
+    if not isinstance(column, Category):
+        return [array[:, i] for i in range(*port.widths)] if port.widths else [array], []
+    if not column.levels:
+        return [], []
+    places = _places(column, array)
+    if not isinstance(column, Ordinal):
+        return [], [places]
+    ranks = xp.take(TRACER.move(column.ranks), places)
+    return [ranks], [xp.where(places < column.size, places, -1)] if column.size else []
+
+
 def _places(column: Category, cells: Array) -> Array:
-    """A graph looks cells up, so it is given the spellings of fit, and the usual others."""
-    known = [text for text in (*column.levels, *column.spellings) if text]
+    """A graph looks cells up, so it has digests, the spellings of fit, and the usual others."""
+    known = [*column.plain, *column.spellings]
     values = {text: value for text in known if (value := exact_number(text)) is not None}
+    levels = reversed(list(enumerate(column.levels)))
+    digests = {text if is_digest(text) else column.digest(text): i for i, text in levels if text}
     if column.is_numeric:
         casts = np.float32, np.float64  # The exact one comes last, and wins.
         table = {float(cast(v)): column.place(text) for cast in casts for text, v in values.items()}
-        return xp.where(xp.isnan(cells), column.missing_level, looked_up(cells, table))
+        table |= {code_of(text): place for text, place in digests.items()}
+        return xp.where(xp.isnan(cells), column.place(None), looked_up(cells, table))
     words = [*known, *sorted(MISSING_WORDS), "NaN", "NaT", *TRUTHS]
     words += [unicodedata.normalize(form, text) for text in known for form in ("NFC", "NFD")]
     others = [case(text) for text in words for case in _CASES]
     numerals = [text for v in values.values() for text in (f"{float(v):.17g}", repr(float(v)))]
     places = {text: column.place(text or None) for text in ("", *words, *others, *numerals)}
-    return looked_up(cells, {text: place for text, place in places.items() if place >= 0})
+    return looked_up(cells, {text: place for text, place in places.items() if place >= 0} | digests)

@@ -1,6 +1,7 @@
 """The inputs of a predictor's ONNX model, and a table as their values."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +9,12 @@ import numpy as np
 from ...backend import Array, to_numpy
 from ..numbers import dense
 from ..parsing.categories import Category
-from ..parsing.cells import exact_number, unusable
+from ..parsing.cells import exact_number, is_digest, unusable
 from ..parsing.columns import Column
 from ..parsing.dates import Time
 from ..parsing.durations import Duration
-from ..parsing.schema import Schema, for_each
+from ..parsing.patterns import Pattern
+from ..parsing.schema import Schema
 from ..parsing.sources import Raw, Source
 from ..parsing.text import Text
 
@@ -20,78 +22,95 @@ MATRIX = "X"
 
 
 class Input(NamedTuple):
-    """That of one column."""
-
     name: str
-    is_text: bool
     meaning: str
+    column: Column  # What reads it in the graph.
+    values: Callable[[Raw], Array]
+    dtype: str = "float64"
+    widths: tuple[int, ...] = ()
 
 
-def inputs_of(schema: Schema) -> list[Input]:
-    """One error names every column that can have none."""
+def inputs_of(schema: Schema) -> list[list[Input]]:
+    """Those of each column. One error names every column that can have none."""
     names = schema.names or [f"x{index}" for index in range(schema.width)]
-    return for_each(
-        range(schema.width), schema.names, lambda i: _input(names[i], schema.columns[i])
-    )
+    return schema.each(range(schema.width), lambda i: _inputs(names[i], schema.columns[i], names))
 
 
-def takes_a_matrix(schema: Schema, inputs: list[Input]) -> bool:
+def takes_a_matrix(schema: Schema, inputs: list[list[Input]]) -> bool:
     """Whether the columns go in together, as the one input `MATRIX`."""
-    return schema.names is None and not any(each.is_text for each in inputs)
+    return not schema.names and all(own.dtype == "float64" and not own.widths for own, *_ in inputs)
 
 
-def _input(name: str, column: Column) -> Input:
-    if not name:
-        raise unusable("a name, which an ONNX input needs", "none; rename it and fit again")
+def _inputs(name: str, column: Column, names: list[str]) -> list[Input]:
+    if not name or (isinstance(column, Pattern) and f"{name} pattern" in names):
+        raise unusable("a name, which an ONNX input needs", "none free; rename it and fit again")
     if isinstance(column, Text):
         advice = "drop it, or name it in categorical_features, and fit again"
-        raise unusable("a column that ONNX can express", f"free text; {advice}")
+        found = "a set of tags" if column.separator else "free text"
+        raise unusable("a column that ONNX can express", f"{found}; {advice}")
     if isinstance(column, Category):
-        if column.is_numeric:
-            return Input(name, False, "A code, or NaN")
-        return Input(name, True, 'A category as text, or "" for a gap')
+        return [_levels(name, column, lambda raw: raw)]
+    if isinstance(column, Pattern):
+        split, meaning = column.split, "The numbers in the text, or NaN"
+        own = Input(name, meaning, column, lambda raw: np.transpose(split(raw)[0]))
+        patterns = _levels(f"{name} pattern", column.patterns, lambda raw: split(raw)[1])
+        return [own._replace(widths=(column.count,))] + [patterns] * bool(column.patterns.levels)
     if isinstance(column, Time):
         if not isinstance(column.zone, str) and len(column.zone) > 1:
             found = "several offsets from UTC; convert it to a named zone, and fit again"
             raise unusable("dates of a zone whose rules ONNX can be given", found)
-        clock = "UTC" if column.zone else "on the local clock"
-        return Input(name, False, f"Seconds since 1970-01-01 00:00 {clock}, or NaN")
+        meaning = f"Seconds since 1970-01-01 00:00 {'UTC' if column.zone else 'on the local clock'}"
+        return [Input(name, f"{meaning}, or NaN", column, column.utc_seconds)]
     meaning = "Seconds" if isinstance(column, Duration) else f"A {column.describe()}"
-    return Input(name, False, f"{meaning}, or NaN")
+    return [
+        Input(
+            name,
+            f"{meaning}, or NaN",
+            column,
+            lambda raw: column.read(raw).numbers[0].astype(float),
+        )
+    ]
+
+
+def _levels(name: str, column: Category, part: Callable[[Raw], Raw]) -> Input:
+    def values(raw: Raw) -> Array:
+        """Each cell as its stored level, which the graph is sure to know."""
+        cells = part(raw).cells
+        pairs = zip(cells.distinct, column.places(cells).tolist(), strict=True)
+        texts = [text if place < 0 else column.levels[place] for text, place in pairs]
+        if column.is_numeric:
+            return np.array(list(map(code_of, texts)))[cells.codes]
+        return np.array([text or "" for text in texts], object)[cells.codes]
+
+    meaning = "A code, or NaN" if column.is_numeric else 'A category as text, or "" if missing'
+    if any(text and is_digest(text) for text in column.levels):
+        form = "as a number" if column.is_numeric else 'after a "#"'
+        case = "" if column.keeps_case else ", case-folded"
+        meaning += (
+            f". Give a rare level as its digest, {form}: the first 13 hex digits of the SHA-256 "
+            f"of its text in NFKC, with single spaces{case}. Any level may be given so"
+        )
+    return Input(name, meaning, column, values, "float64" if column.is_numeric else "utf8")
+
+
+def code_of(text: str | None) -> float:
+    """A level as a double. Text that is no number is a new value, as infinity is."""
+    if text is None or is_digest(text):
+        return float(int(text[1:], 16)) if text else math.nan
+    return math.inf if (value := exact_number(text)) is None else float(value)
 
 
 def feed(schema: Schema, source: Source) -> dict[str, Array]:
     inputs, order = inputs_of(schema), schema.order_in(source)
     if takes_a_matrix(schema, inputs) and source.matrix is not None and not schema.special:
         return {MATRIX: to_numpy(dense(source.matrix)).astype(np.float64)}
-    vectors = for_each(
-        range(schema.width),
-        schema.names,
-        lambda i: _values(schema.columns[i], source.column(order[i])),
+
+    def values(index: int) -> dict[str, Array]:
+        return {each.name: each.values(source.column(order[index])) for each in inputs[index]}
+
+    found = dict(pair for own in schema.each(range(schema.width), values) for pair in own.items())
+    return (
+        {MATRIX: np.stack(list(found.values()), axis=1)}
+        if takes_a_matrix(schema, inputs)
+        else found
     )
-    if takes_a_matrix(schema, inputs):
-        return {MATRIX: np.stack(vectors, axis=1)}
-    return {each.name: vector for each, vector in zip(inputs, vectors, strict=True)}
-
-
-def _values(column: Column, raw: Raw) -> Array:
-    if isinstance(column, Time):
-        return column.utc_seconds(raw)
-    if not isinstance(column, Category):
-        return column.read(raw).numbers[0].astype(np.float64)
-    # Each cell gets its level's own spelling, which the graph is sure to know.
-    places = map(column.place, raw.cells.distinct)
-    texts = [
-        text if place < 0 else column.levels[place]
-        for text, place in zip(raw.cells.distinct, places, strict=True)
-    ]
-    if column.is_numeric:
-        return np.array(list(map(_code, texts)))[raw.cells.codes]
-    return np.array([text or "" for text in texts], object)[raw.cells.codes]
-
-
-def _code(text: str | None) -> float:
-    """Text that is no number is a new value, as infinity is."""
-    if text is None:
-        return math.nan
-    return math.inf if (value := exact_number(text)) is None else float(value)

@@ -1,8 +1,10 @@
 """A column's cells as text, with one spelling for values that are equal."""
 
+import hashlib
 import math
+import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Set
 from datetime import date, time, timedelta
 from decimal import Decimal, InvalidOperation
 from numbers import Integral, Real
@@ -23,6 +25,8 @@ MISSING_WORDS = frozenset(
 )
 TRUTHS = {"true": 1, "false": 0}
 MAX_LENGTH = 200  # A longer cell is never a number, a date or a duration.
+COMMON = 5  # Text that fewer training rows have may identify a person, and is stored as a digest.
+VECTORS = "vectors of numbers; give each entry a column of its own"
 
 
 class Unusable(ValueError, TypeError):
@@ -39,7 +43,7 @@ def quoted(text: str | None) -> str:
 
 
 class Cells(NamedTuple):
-    """A column as its distinct values, with None for a gap, and each row's index among them."""
+    """A column as its distinct values, with None if missing, and each row's index among them."""
 
     distinct: list[str | None]
     codes: Array
@@ -50,7 +54,7 @@ class Cells(NamedTuple):
 
     @property
     def filled(self) -> list[str]:
-        """The values that are neither gaps nor words for one."""
+        """The values that are neither missing nor words for that."""
         return [text for text in self.distinct if text and not is_missing(text)]
 
 
@@ -62,7 +66,7 @@ def cells_of(values: Array) -> Cells:
         seen: dict[object, int] = {}
         try:
             codes = np.array([seen.setdefault(cell, len(seen)) for cell in values.tolist()])
-        except TypeError:  # Lists, dicts and arrays have no hash, and `text_of` names them.
+        except TypeError:  # Lists and arrays have no hash.
             return cells_of(np.array(list(map(text_of, values)), dtype=object))
         uniques = list(seen)
     texts: dict[str | None, int] = {}
@@ -71,7 +75,7 @@ def cells_of(values: Array) -> Cells:
 
 
 def text_of(cell: object) -> str | None:
-    """A gap turns a column's 3 into 3.0 and its True into 1, so those are spelt alike."""
+    """A missing value turns a column's 3 into 3.0 and its True into 1, so those are alike."""
     if isinstance(cell, str):
         return str(cell).strip() or None
     if cell is None or type(cell).__name__ in ("NAType", "NaTType"):
@@ -91,10 +95,21 @@ def text_of(cell: object) -> str | None:
         return str(cell)
     if isinstance(cell, bytes):
         return text_of(cell.decode(errors="replace"))
-    if isinstance(cell, Collection | complex):
+    if isinstance(cell, Collection) and not isinstance(cell, Mapping):
+        return _list_text(cell)
+    if isinstance(cell, Mapping | complex):
         kind = type(cell).__name__
         raise Unusable(f"each argument must be a string, a number or a date, found a {kind}")
     return str(cell)
+
+
+def _list_text(cell: Collection[object]) -> str | None:
+    if getattr(cell, "ndim", 1) == 0:
+        return text_of(np.asarray(cell)[()])
+    if any(isinstance(item, float | np.floating) and item % 1 > 0 for item in cell):
+        raise unusable("lists of tags", VECTORS)
+    items = ['"{}"'.format(text.replace('"', "'")) for text in map(text_of, cell) if text]
+    return f"[{', '.join(sorted(items) if isinstance(cell, Set) else items)}]" if items else None
 
 
 def is_missing(text: str | None) -> bool:
@@ -110,10 +125,21 @@ def folded(text: str) -> str:
     return normalized(text).casefold()
 
 
+def digest(text: str) -> str:
+    """52 bits, which a double holds exactly."""
+    return "#" + hashlib.sha256(text.encode(errors="replace")).hexdigest()[:13]
+
+
+def is_digest(text: str) -> bool:
+    return text[:1] == "#" and bool(re.fullmatch(r"#[0-9a-f]{13}", text))
+
+
 def exact_number(text: str) -> Decimal | None:
-    """The finite number or the truth value that plain text spells, with all its digits."""
+    """The number in a double's range, or the truth value, that plain text spells, exactly."""
+    if len(text) > MAX_LENGTH or "_" in text:
+        return None
     try:
         value = Decimal(TRUTHS.get(text.lower(), text))
     except InvalidOperation:
         return None
-    return value if value.is_finite() and "_" not in text else None
+    return value if value.is_finite() and -400 < value.adjusted() < 308 else None

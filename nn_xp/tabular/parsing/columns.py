@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from ...backend import Array
-from .cells import Cells, is_missing, unusable
+from .cells import Cells, is_missing, quoted, unusable
 from .sources import Raw
 from .terms import Terms
 
@@ -20,7 +20,7 @@ _MOSTLY, _ROWS_TO_JUDGE = 0.9, 10
 
 
 class Reading(NamedTuple):
-    numbers: Sequence[Array] = ()  # Vectors, with NaN for gaps.
+    numbers: Sequence[Array] = ()  # Vectors, with NaN for missing values.
     terms: Sequence[Terms] = ()
     doubt: str | None = None  # For a warning.
 
@@ -54,13 +54,15 @@ def each_value(cells: Cells, read: Callable[[str], float | None], expected: str)
         math.nan if text is None or is_missing(text) else read(text) for text in cells.distinct
     ]
     if None in values:
-        raise unusable(f"{expected}, as in fit", repr(cells.distinct[values.index(None)]))
+        raise unusable(f"{expected}, as in fit", quoted(cells.distinct[values.index(None)]))
     return np.array(values)[cells.codes]
 
 
 def doubt_of_new(cells: Cells, is_new: Array) -> str | None:
+    if not is_new.any():
+        return None
     counts = cells.counts * np.array([not is_missing(text) for text in cells.distinct])
     if counts.sum() < _ROWS_TO_JUDGE or counts[is_new].sum() < _MOSTLY * counts.sum():
         return None
     example = cells.distinct[np.argmax(counts * is_new)]
-    return f"nearly all of its values, such as {example!r}, are new"
+    return f"nearly all of its values, such as {quoted(example)}, are new"

@@ -1,9 +1,8 @@
 """Decide from its training rows what kind a column is. No target is read."""
 
-import re
 from dataclasses import replace
 
-from .categories import Category
+from .categories import EMPTY, Category, Ordinal
 from .cells import exact_number
 from .columns import Column
 from .dates import infer_dates
@@ -11,18 +10,22 @@ from .durations import infer_durations
 from .numbers import Number, infer_numbers
 from .patterns import Pattern  # noqa: F401
 from .sources import Raw
-from .text import text_or_category
+from .text import infer_tags, text_or_category
 
 
 def infer_column(raw: Raw, is_declared: bool) -> Column:
     """`is_declared` says that the user has named it as codes."""
+    if raw.is_empty and not ((is_declared or raw.is_categorical) and any(raw.cells.distinct)):
+        return EMPTY
+    if raw.order:
+        return Ordinal.of(raw)
     if is_declared:
         return replace(Category.fitted(raw.cells), is_numeric=_are_doubles(raw))
     if raw.is_categorical:
-        return text_or_category(raw.cells)
+        return infer_tags(raw) or text_or_category(raw.cells)
     if raw.is_numeric:
         return Number()
-    found = infer_durations(raw) or infer_dates(raw) or infer_numbers(raw)
+    found = infer_durations(raw) or infer_dates(raw) or infer_tags(raw) or infer_numbers(raw)
     return found or text_or_category(raw.cells)
 
 
@@ -32,11 +35,3 @@ def _are_doubles(raw: Raw) -> bool:
     has_text = not raw.is_numeric and any(isinstance(cell, str) for cell in raw.values)
     are_exact = all(value is not None and abs(value) <= 2**53 for value in values)
     return are_exact and not has_text and not raw.is_categorical
-
-
-def seems_misread(raw: Raw, column: Column) -> bool:
-    """Whether a column that is ignored looks like amounts or dates, and not like identifiers."""
-    if not isinstance(column, Category) or column.levels:
-        return False
-    pattern = r"(?=.*\d)(\W*\d.*[ :,/%$€£].*|[$€£].*|P[\dT][\dYMDTHS.]+)"
-    return all(re.fullmatch(pattern, text) for text in raw.cells.filled[:100])

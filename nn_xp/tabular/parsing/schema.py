@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -10,19 +11,20 @@ import numpy as np
 from ...backend import HOST, Array, Device, device_of, is_array, to_numpy
 from ...checks import unexpected, warn
 from ...tags import stored
-from .categories import Category
-from .cells import Unusable
-from .columns import Column
-from .inference import infer_column, seems_misread
+from .categories import EMPTY, Category
+from .cells import Unusable, unusable
+from .columns import Column, Reading
+from .inference import infer_column
 from .numbers import Number
-from .sources import Source, is_sparse
+from .sources import Raw, Source, is_sparse
 from .terms import Terms
+from .text import Text
 
 T = TypeVar("T")
 
 
 class Table(NamedTuple):
-    numbers: Any  # With NaN for gaps: a matrix of NumPy, CuPy, or SciPy in CSR form.
+    numbers: Any  # With NaN if missing: a matrix of NumPy, CuPy, or SciPy in CSR form.
     terms: list[Terms]
     origin: Device  # The place and float type that results go back to.
 
@@ -56,27 +58,44 @@ class Schema:
     names: list[str] | None
     special_index: list[int]
     special: list[Column]
+    # Names that are not all strings, as text. With [], a column's place is its name.
+    labels: list[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.labels and len(self.labels) != self.width:
+            raise unexpected("labels", f"{self.width} of them", len(self.labels))
 
     @classmethod
-    def inferred(cls, source: Source, rows: Array, declared: Collection[int]) -> "Schema":
+    def inferred(
+        cls, source: Source, rows: Array, declared: Collection[int], is_stream: bool = False
+    ) -> "Schema":
         """`rows` are those to learn from, and `declared` the columns of codes."""
-        names = source.names
-        if names is not None and not all(isinstance(name, str) for name in names):
-            names = None
-        width, is_all = source.shape[1], len(rows) == source.shape[0]
+        width, is_all, names = source.shape[1], len(rows) == source.shape[0], _names(source)
+        are_strings = all(isinstance(name, str) for name in source.names or ())
+        blank = (
+            cls(width, names or None, [], [])
+            if names and are_strings
+            else cls(width, None, [], [], names)
+        )
 
         def kind(index: int) -> Column:
             raw = source.column(index)
             column = infer_column(raw if is_all else raw.take(rows), index in declared)
-            if seems_misread(raw, column):
-                doubt = f"{raw.cells.filled[0]!r} is no known spelling of a number or a date"
-                warn(f"X, column {_name(names, index)} is ignored: {doubt}")
-            return column
+            return (
+                Number() if column is EMPTY and is_stream else column
+            )  # Later batches may fill it.
 
         indices = range(width) if source.matrix is None else sorted(declared)
-        kinds = dict(zip(indices, for_each(indices, names, kind), strict=True))
+        kinds = dict(zip(indices, blank.each(indices, kind), strict=True))
         special = {index: each for index, each in kinds.items() if each != Number()}
-        return cls(width, names and list(map(str, names)), list(special), list(special.values()))
+        unused = {i: each for i, each in special.items() if not each.number_kinds + each.term_kinds}
+        if is_array(source.matrix) and not is_stream:  # It keeps them, to stay where it is.
+            suspects = np.flatnonzero(np.isnan(to_numpy(source.matrix[:1, :]))).tolist()
+            unused |= {i: EMPTY for i in suspects if source.column(i).is_empty}
+        if unused:
+            reasons = (f"column {blank.name(i)} ({each.describe()})" for i, each in unused.items())
+            warn(f"X: the model gets no input from {', '.join(reasons)}")
+        return replace(blank, special_index=list(special), special=list(special.values()))
 
     @cached_property
     def columns(self) -> list[Column]:
@@ -100,9 +119,9 @@ class Schema:
 
     @cached_property
     def missing_terms(self) -> list[int]:
-        """For each of a table's `Terms`, the one that stands for a gap, or -1."""
+        """For each of a table's `Terms`, the one that stands for a missing value, or -1."""
         columns = (self.columns[index] for index in self.layout.term_column)
-        return [each.missing_level if isinstance(each, Category) else -1 for each in columns]
+        return [each.place(None) if isinstance(each, Category) else -1 for each in columns]
 
     def extended(self, source: Source, rows: Array) -> "Schema":
         """For a warm start: the same, with the new levels of `rows` after each column's own."""
@@ -116,11 +135,15 @@ class Schema:
                 else column
             )
 
-        special = for_each(old, self.names, extended)
+        special = self.each(old, extended)
         return self if special == self.special else replace(self, special=special)
 
     def name(self, index: int) -> str:
-        return _name(self.names, index)
+        return (
+            repr(self.names[index])
+            if self.names
+            else str((self.labels or range(self.width))[index])
+        )
 
     def read(self, source: Source) -> Table:
         """A table's columns are found by name where both it and the training table have names."""
@@ -131,14 +154,12 @@ class Schema:
             return Table(source.matrix, [], source.origin)
         else:
             others = [i for i in self.special_index if not isinstance(self.columns[i], Number)]
-        found = for_each(
-            others, self.names, lambda i: self.columns[i].read(source.column(order[i]))
-        )
+        found = self.each(others, lambda i: _read(self.columns[i], source.column(order[i])))
         for index, reading in zip(others, found, strict=True):
             if reading.doubt:
                 warn(f"X, column {self.name(index)}: {reading.doubt}")
         terms = [each for reading in found for each in reading.terms]
-        if source.matrix is not None:  # Its other columns were codes, or nothing but gaps.
+        if source.matrix is not None:  # Its other columns were codes, or empty.
             matrix = source.matrix if is_sparse(source.matrix) else to_numpy(source.matrix)
             return Table(matrix[:, self.layout.number_column], terms, source.origin)
         numbers = np.empty((source.shape[0], len(self.layout.number_column)))
@@ -147,30 +168,42 @@ class Schema:
         return Table(numbers, terms, source.origin)
 
     def order_in(self, source: Source) -> Sequence[int]:
-        if self.names and source.names and all(isinstance(each, str) for each in source.names):
-            places = {name: place for place, name in enumerate(source.names)}
-            if missing := [name for name in self.names if name not in places]:
-                raise unexpected("X", "the columns that it had in fit", f"none named {missing}")
-            return [places[name] for name in self.names]
+        own, given = self.names or self.labels, _names(source)
+        if own == [] and len(given) == self.width:
+            own = list(map(str, range(self.width)))
+        places = {name: place for place, name in enumerate(given or map(str, source.names or ()))}
+        if own and all(name in places for name in own):
+            return [places[name] for name in own]
+        if own and given and (self.names or self.labels):
+            missing = [name for name in own if name not in places]
+            raise unexpected("X", "the columns that it had in fit", f"none named {missing}")
         if source.shape[1] != self.width:
             raise unexpected("X", f"{self.width} columns, as in fit", source.shape[1])
         return range(self.width)
 
+    def each(self, indices: Iterable[int], work: Callable[[int], T]) -> list[T]:
+        """One error names every column that cannot be used."""
+        results, faults = [], []
+        for index in indices:
+            try:
+                results.append(work(index))
+            except Unusable as fault:
+                faults.append(f"X, column {self.name(index)}: {fault}")
+        if faults:
+            raise Unusable("\n".join(faults))
+        return results
 
-def _name(names: Sequence[str] | None, index: int) -> str:
-    return repr(names[index]) if names else str(index)
+
+def _read(column: Column, raw: Raw) -> Reading:
+    has_lists = isinstance(raw.values[0], list | tuple) and column.number_kinds + column.term_kinds
+    if has_lists and not isinstance(column, Text):
+        raise unusable("single values", "a list")
+    return column.read(raw)
 
 
-def for_each(
-    indices: Iterable[int], names: Sequence[str] | None, work: Callable[[int], T]
-) -> list[T]:
-    """One error names every column that cannot be used."""
-    results, faults = [], []
-    for index in indices:
-        try:
-            results.append(work(index))
-        except Unusable as fault:
-            faults.append(f"X, column {_name(names, index)}: {fault}")
-    if faults:
-        raise Unusable("\n".join(faults))
-    return results
+def _names(source: Source) -> list[str]:
+    """As text. The names 0, 1, 2 and so on are as good as none, as in an array."""
+    names = source.names or []
+    is_default = all(isinstance(name, Integral) and name == i for i, name in enumerate(names))
+    texts = list(map(str, names))
+    return [] if is_default or len(set(texts)) < len(texts) else texts

@@ -1,8 +1,9 @@
 """The containers that a table comes in: frames, arrays, sparse matrices, dicts and lists."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -10,7 +11,7 @@ import numpy as np
 
 from ...backend import HOST, Array, Device, device_of, is_array, precision_of, to_numpy
 from ...checks import unexpected
-from .cells import Cells, cells_of
+from .cells import Cells, cells_of, is_missing, text_of
 from .zones import Moments
 
 _SECOND = np.timedelta64(1, "s")
@@ -24,6 +25,8 @@ class Raw:
     is_categorical: bool = False  # By its type.
     utc: Array = None
     zone: str | None = None
+    order: Sequence[str] = ()  # The categories of a type that has them in an order.
+    is_ordered: bool = False  # The user has said that this order matters.
 
     @cached_property
     def cells(self) -> Cells:
@@ -32,6 +35,12 @@ class Raw:
     @property
     def is_numeric(self) -> bool:
         return self.values.dtype.kind in "fiub"
+
+    @property
+    def is_empty(self) -> bool:
+        if self.values.dtype.kind in "fiubmM":
+            return bool(np.isnan(self.values).all())
+        return all(map(is_missing, self.cells.distinct))
 
     @property
     def seconds(self) -> Array:
@@ -48,7 +57,7 @@ class Raw:
 
     def take(self, rows: Array) -> "Raw":
         utc = None if self.utc is None else self.utc[rows]
-        return Raw(self.values[rows], self.is_categorical, utc, self.zone)
+        return replace(self, values=self.values[rows], utc=utc)
 
 
 @dataclass
@@ -77,10 +86,16 @@ def is_sparse(data: Any) -> bool:
 def source_of(data: Any) -> Source:
     if isinstance(data, Mapping) and not is_sparse(data):
         return _of_dict(data)
-    if isinstance(data, list | tuple) and data and all(map(_has_names, data)):
+    is_list = isinstance(data, list | tuple) and len(data) > 0
+    if is_list and all(hasattr(row, "keys") or hasattr(row, "_asdict") for row in data):
         rows = [row._asdict() if hasattr(row, "_asdict") else dict(row.items()) for row in data]
         names = dict.fromkeys(name for row in rows for name in row)
         return _of_dict({name: [row.get(name) for row in rows] for name in names})
+    if is_list and all(isinstance(row, list | tuple) and len(row) == len(data[0]) for row in data):
+        # NumPy would make every cell as wide as the longest text, and refuse lists in cells.
+        if any(issubclass(kind, Collection) for kind in set(map(type, chain(*data)))):
+            data = np.fromiter(chain(*data), object).reshape(len(data), -1)
+        return _of_array(data)
     frame = nw.from_native(data, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise unexpected("X", "a frame in memory", "a lazy one; collect it first")
@@ -92,16 +107,17 @@ def source_of(data: Any) -> Source:
     return Source(_checked(frame.shape), frame.columns, origin, columns=columns)
 
 
-def _has_names(row: Any) -> bool:
-    """Whether it is a dict, a named tuple, or a row of a pandas frame with names of columns."""
-    if isinstance(row, Mapping) or hasattr(row, "_asdict"):
-        return True
-    return hasattr(row, "keys") and all(isinstance(name, str) for name in row.keys())  # noqa: SIM118
-
-
 def _of_dict(data: Mapping[Any, Any]) -> Source:
     """Each value is a column, or a cell of the only row."""
-    columns = list(map(_of_sequence, data.values()))
+    given = list(data.values())
+    # As from `to_dict`, a column may be a dict, whose keys name the rows.
+    keys = dict.fromkeys(key for each in given if isinstance(each, dict) for key in each)
+    given = [list(map(each.get, keys)) if isinstance(each, dict) else each for each in given]
+    if any(each is None or np.isscalar(each) for each in given):  # Then a list is a cell of tags.
+        given = [
+            [each] if isinstance(each, list | tuple) and len(each) != 1 else each for each in given
+        ]
+    columns = list(map(_of_sequence, given))
     lengths = sorted({len(column.values) for column in columns}) or [0]
     if len(lengths) > 1:
         raise unexpected("X", "columns of one length", f"the lengths {lengths}")
@@ -116,7 +132,6 @@ def _of_sequence(values: Any) -> Raw:
         return _of_series(series)
     if isinstance(values, np.ndarray) and values.ndim == 1:
         return Raw(_unmasked(values))
-    values = list(values.values()) if isinstance(values, Mapping) else values  # As from `to_dict`.
     cells = values if isinstance(values, list | tuple | range) else [values]
     return Raw(np.fromiter(cells, object, len(cells)))
 
@@ -132,17 +147,21 @@ def _of_series(series: Any) -> Raw:
     is_narrow = dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)
     if (is_narrow or dtype == nw.Boolean) and not series.null_count():
         return Raw(series.to_numpy())
-    # As objects, integers keep all their digits beside a gap.
+    # As objects, integers keep all their digits beside a missing value.
     values = np.fromiter(series.to_list(), object, len(series))
     values[series.is_null().to_numpy()] = None
-    return Raw(values, is_categorical=dtype in (nw.Categorical, nw.Enum))
+    if dtype != nw.Enum:
+        return Raw(values, is_categorical=dtype == nw.Categorical)
+    # Polars orders every Enum, whether or not the order means anything.
+    order = [text for text in map(text_of, dtype.categories) if text]
+    return Raw(values, True, order=order, is_ordered=not series.implementation.is_polars())
 
 
 def _unmasked(array: Array) -> Array:
     if not isinstance(array, np.ndarray) or not hasattr(array, "mask"):
         return array
-    gap: Any = np.nan if array.dtype.kind in "fiub" else None
-    return np.where(array.mask, gap, np.asarray(array))
+    missing: Any = np.nan if array.dtype.kind in "fiub" else None
+    return np.where(array.mask, missing, np.asarray(array))
 
 
 def _of_array(data: Any) -> Source:
@@ -155,8 +174,6 @@ def _of_array(data: Any) -> Source:
         array = to_numpy(data)
     elif origin is HOST:
         array = np.asarray(_unmasked(data))
-        if array.dtype.kind == "U" and not is_array(data):  # NumPy made its numbers text too.
-            array = np.asarray(data, dtype=object)
     else:
         array = data
     shape = _checked(array.shape)
