@@ -94,11 +94,27 @@ def looked_up(keys: Array, table: Mapping[Any, int]) -> Array:
     if keys.dtype == ndonnx.utf8:
         # One word more than any entry has, so that a longer text matches none.
         count = 1 + max((len(_words(text)) for text in table), default=0)
-        for space in _OTHER_SPACES:
-            keys = _rejoined(keys, count + 2, delimiter=space, maxsplit=count + 1)
-        keys = _rejoined(keys, count)
+        keys = _rejoined(_with_plain_spaces(keys, count + 1), count)
         table = {" ".join(_words(text, count)) + " ": table[text] for text in reversed(list(table))}
     return ndonnx.extensions.static_map(keys, table, -1)
+
+
+def _with_plain_spaces(texts: Array, most: int) -> Array:
+    """Up to `most` of each other kind of space are replaced, in a branch that is seldom taken."""
+
+    def replaced() -> list[Any]:
+        result = texts
+        for space in _OTHER_SPACES:
+            result = _rejoined(result, most + 1, delimiter=space, maxsplit=most)
+        return [result.unwrap_spox()]
+
+    given = texts.unwrap_spox()
+    is_plain = ndonnx.asarray(operators.regex_full_match(given, pattern=f"[^{_OTHER_SPACES}]*"))
+    condition = ndonnx.all(is_plain).unwrap_spox()
+    (result,) = operators.if_(
+        condition, then_branch=lambda: [operators.identity(given)], else_branch=replaced
+    )
+    return ndonnx.asarray(result)
 
 
 def _rejoined(texts: Array, count: int, **how: Any) -> Array:

@@ -1,6 +1,7 @@
 """Categories, ordered categories, free text and sets of tags."""
 
 import time
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -165,6 +166,21 @@ def test_the_ranks_of_an_ordered_category():
     reading = column.read(raw(["3.0", "b", "A", "a", "new", None]))
     assert_array_equal(reading.numbers, [[0, 1, 2, 3, np.nan, np.nan]])
     assert not reading.terms
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"seen": 3},
+        {"ranks": np.zeros(2)},
+        {"levels": [], "ranks": np.zeros(1)},
+        {"aliases": [["#1", "#2"]]},
+    ],
+)
+def test_inconsistent_stored_fields_are_refused(damage):
+    column = inferred(pd.Series(pd.Categorical(["a", "b"] * 5, ordered=True)))
+    with pytest.raises(ValueError, match="expected"):
+        replace(column, **damage)
 
 
 def test_new_levels_and_words_come_after_the_old_ones():

@@ -13,7 +13,6 @@ from ...checks import unexpected
 from ...files.faults import require_tensor
 from ...tags import stored
 from .cells import (
-    COMMON,
     Cells,
     digest,
     exact_number,
@@ -24,13 +23,14 @@ from .cells import (
     quoted,
     unusable,
 )
-from .columns import FEW_LEVELS, Column, NumberKind, Reading, TermKind, doubt_of_new
+from .columns import COMMON, FEW_LEVELS, Column, NumberKind, Reading, TermKind, doubt_of_new
 from .dates import iso_moment
 from .durations import seconds_in
 from .sources import Raw
 from .terms import Terms
 
 Match: TypeAlias = Callable[[str], Hashable]
+Counts: TypeAlias = dict[str | None, int]
 # Short words, whose case is no code.
 _WORDS = {"y", "n", "t", "f", "m", "no", "ok", "on", "na", "us", "uk", "mr", "ms", "dr"}
 # The shares of rows with a value of their own, above which new values are usual, or all there is.
@@ -46,6 +46,11 @@ def _loosest(text: str) -> str:
     if moment := iso_moment(text):
         return f"{moment.timestamp()} UTC" if moment.tzinfo else str(moment)
     return folded(text) if (seconds := seconds_in(text)) is None else f"{seconds} seconds"
+
+
+# Ever looser ways for a cell to match a level. A file's reader turns `007` into 7 and `True` into
+# a boolean where a column allows it.
+_MATCHES: list[Match] = [normalized, folded, exact_number, _loosest]
 
 
 @stored("Category")
@@ -80,10 +85,9 @@ class Category(Column):
         blank = Category([], new_share > _OFTEN_NEW, spellings=spellings, keeps_case=keeps_case)
         return blank.with_levels(counts)
 
-    def with_levels(self, counts: dict[str | None, int]) -> "Category":
-        rare = {
-            t: self.digest(t) for t, n in counts.items() if t and n < COMMON and not is_missing(t)
-        }
+    def with_levels(self, counts: Counts) -> "Category":
+        few = (text for text, count in counts.items() if text and count < COMMON)
+        rare = {text: self.digest(text) for text in few if not is_missing(text)}
         shown = {rare.get(text or "", text): count for text, count in counts.items()}
         levels = sorted(shown, key=lambda text: (-shown[text], folded(text or ""), text))
         aliases = sorted([digest(_loosest(text)), level] for text, level in rare.items())
@@ -114,9 +118,7 @@ class Category(Column):
         return [("levels", self.size)] if self.size else []
 
     def describe(self) -> str:
-        reason = (
-            "it is empty" if self.expects_new and self.is_numeric else "its values hardly repeat"
-        )
+        reason = "it is empty" if self.expects_new else "its values hardly repeat"
         return f"category of {self.size:,}" if self.levels else f"ignored, as {reason}"
 
     def digest(self, text: str) -> str:
@@ -131,10 +133,8 @@ class Category(Column):
     def _exact(self) -> dict[str | None, int]:
         index = {text: place for place, text in enumerate(self.levels)}
         # `NA` is Namibia in one file, and a missing value in the next.
-        missing = [
-            place for text, place in index.items() if is_missing(text) and not self.is_literal
-        ]
-        return {None: missing[0] if missing else -1} | index
+        missing = (place for text, place in index.items() if is_missing(text))
+        return {None: -1 if self.is_literal else next(missing, -1)} | index
 
     @cached_property
     def _indexes(self) -> dict[Match, dict[Hashable, int]]:
@@ -156,13 +156,10 @@ class Category(Column):
             return self._exact[text]
         if (key := self.digest(text)) in self._exact:
             return self._exact[key]
-        # Ever looser matches. A file's reader turns `007` into 7, and `True` into a boolean.
-        for match in (
-            [exact_number] if self.is_literal else [normalized, folded, exact_number, _loosest]
-        ):
+        for match in [exact_number] if self.is_literal else _MATCHES:
             if (form := match(text)) is not None and form in self._index(match):
                 return self._index(match)[form]
-        key = digest(str(form))
+        key = digest(str(form))  # The loosest one.
         unknown = self._exact[None] if is_missing(text) and not self.is_literal else -1
         return self._exact.get(self._aliases.get(key, key), unknown)
 
@@ -188,7 +185,7 @@ class Category(Column):
         return any(self.levels) and not has_digits
 
 
-EMPTY = Category([], expects_new=True, is_numeric=True)  # A column with nothing in it.
+EMPTY = Category([], expects_new=True, is_numeric=True)  # ONNX takes doubles for it.
 
 
 @stored("Ordinal")
@@ -201,7 +198,9 @@ class Ordinal(Category):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_tensor("ranks", self.ranks, max(len(self.levels), self.seen) + 1)
+        require_tensor("ranks", self.ranks, len(self.levels) + 1)
+        if len(self.levels) < max(self.seen, 1):
+            raise unexpected("levels", "at least one, and all that were seen", len(self.levels))
 
     @classmethod
     def of(cls, raw: Raw) -> "Ordinal":
@@ -244,12 +243,10 @@ def _case_is_code(spellings: Counter[str]) -> bool:
     )
 
 
-def _level_counts(
-    cells: Cells, keeps_case: bool | None = None
-) -> tuple[dict[str | None, int], bool]:
+def _level_counts(cells: Cells, keeps_case: bool | None = None) -> tuple[Counts, bool]:
     """The rows of each level, under its commonest spelling, and whether case tells levels apart."""
     groups: dict[str, dict[str, int]] = defaultdict(dict)
-    counts: dict[str | None, int] = {}
+    counts: Counts = {}
     for text, count in zip(cells.distinct, cells.counts.tolist(), strict=True):
         if text is None:
             counts[None] = count
@@ -259,7 +256,6 @@ def _level_counts(
     if keeps_case is None:
         keeps_case = any(_case_is_code(Counter(each)) for each in groups.values() if len(each) > 1)
     for group in groups.values():
-        counts.update(
-            group if keeps_case else {max(group, key=group.__getitem__): sum(group.values())}
-        )
+        as_is = keeps_case or len(group) == 1
+        counts.update(group if as_is else {max(group, key=group.__getitem__): sum(group.values())})
     return counts, keeps_case

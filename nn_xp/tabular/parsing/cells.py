@@ -25,7 +25,6 @@ MISSING_WORDS = frozenset(
 )
 TRUTHS = {"true": 1, "false": 0}
 MAX_LENGTH = 200  # A longer cell is never a number, a date or a duration.
-COMMON = 5  # Text that fewer training rows have may identify a person, and is stored as a digest.
 VECTORS = "vectors of numbers; give each entry a column of its own"
 
 
@@ -127,7 +126,7 @@ def folded(text: str) -> str:
 
 def digest(text: str) -> str:
     """52 bits, which a double holds exactly."""
-    return "#" + hashlib.sha256(text.encode(errors="replace")).hexdigest()[:13]
+    return "#" + hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:13]
 
 
 def is_digest(text: str) -> bool:

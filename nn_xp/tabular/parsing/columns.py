@@ -16,6 +16,7 @@ from .terms import Terms
 NumberKind: TypeAlias = Literal["value", "trend", "part", "wave"]
 TermKind: TypeAlias = Literal["levels", "words", "calendar"]
 FEW_LEVELS = 24  # Up to this many are one-hot encoded alone.
+COMMON = 5  # Text that fewer training rows have may identify a person, and is stored as a digest.
 _MOSTLY, _ROWS_TO_JUDGE = 0.9, 10
 
 

@@ -71,25 +71,19 @@ class Schema:
     ) -> "Schema":
         """`rows` are those to learn from, and `declared` the columns of codes."""
         width, is_all, names = source.shape[1], len(rows) == source.shape[0], _names(source)
-        are_strings = all(isinstance(name, str) for name in source.names or ())
-        blank = (
-            cls(width, names or None, [], [])
-            if names and are_strings
-            else cls(width, None, [], [], names)
-        )
+        is_named = names and names == source.names
+        blank = cls(width, names, [], []) if is_named else cls(width, None, [], [], names)
 
         def kind(index: int) -> Column:
             raw = source.column(index)
             column = infer_column(raw if is_all else raw.take(rows), index in declared)
-            return (
-                Number() if column is EMPTY and is_stream else column
-            )  # Later batches may fill it.
+            return Number() if column is EMPTY and is_stream else column  # It may fill up later.
 
         indices = range(width) if source.matrix is None else sorted(declared)
         kinds = dict(zip(indices, blank.each(indices, kind), strict=True))
         special = {index: each for index, each in kinds.items() if each != Number()}
         unused = {i: each for i, each in special.items() if not each.number_kinds + each.term_kinds}
-        if is_array(source.matrix) and not is_stream:  # It keeps them, to stay where it is.
+        if is_array(source.matrix) and not is_stream:  # It stays whole, and on its device.
             suspects = np.flatnonzero(np.isnan(to_numpy(source.matrix[:1, :]))).tolist()
             unused |= {i: EMPTY for i in suspects if source.column(i).is_empty}
         if unused:
@@ -125,25 +119,18 @@ class Schema:
 
     def extended(self, source: Source, rows: Array) -> "Schema":
         """For a warm start: the same, with the new levels of `rows` after each column's own."""
-        order, old = self.order_in(source), dict(zip(self.special_index, self.special, strict=True))
+        order = self.order_in(source)
 
-        def extended(index: int) -> Column:
-            column = old[index]
-            return (
-                column.extended(source.column(order[index]).take(rows))
-                if column.term_kinds
-                else column
-            )
+        def longer(index: int) -> Column:
+            old = self.columns[index]
+            return old.extended(source.column(order[index]).take(rows)) if old.term_kinds else old
 
-        special = self.each(old, extended)
+        special = self.each(self.special_index, longer)
         return self if special == self.special else replace(self, special=special)
 
     def name(self, index: int) -> str:
-        return (
-            repr(self.names[index])
-            if self.names
-            else str((self.labels or range(self.width))[index])
-        )
+        labels = self.labels or range(self.width)
+        return repr(self.names[index]) if self.names else str(labels[index])
 
     def read(self, source: Source) -> Table:
         """A table's columns are found by name where both it and the training table have names."""

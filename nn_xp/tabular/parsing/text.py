@@ -13,8 +13,8 @@ from ...backend import Array
 from ...files.faults import require_tensor
 from ...tags import stored
 from .categories import Category
-from .cells import COMMON, VECTORS, Cells, digest, folded, is_missing, unusable
-from .columns import FEW_LEVELS, Column, NumberKind, Reading, TermKind, doubt_of_new
+from .cells import VECTORS, Cells, digest, folded, is_missing, unusable
+from .columns import COMMON, FEW_LEVELS, Column, NumberKind, Reading, TermKind, doubt_of_new
 from .sources import Raw
 from .terms import Terms
 
@@ -27,6 +27,8 @@ _ITEM = re.compile(r""""[^"]*"|'[^']*'|[^,\s][^,]*""")
 _MARKS = re.compile(r"(?!\d+(,\d+){2,}$)[^,]+((?<=\d),\d[^,]*)+|\d{1,3}(,\d\d)*(,\d{3})+")
 MAX_TERMS = 50_000
 _SAMPLE_TEXTS, _SAMPLE_LISTS = 50_000, 2000
+# The least shares, of cells with a separator and of items that recur, that chance does not give.
+_SEPARATED, _SHARED_TAGS, _SHARED_PHRASES = 0.2, 0.5, 0.8
 
 
 def words_in(text: str) -> list[str]:
@@ -143,7 +145,8 @@ def infer_tags(raw: Raw) -> Text | Category | None:
         return None
     texts = _sample(raw.cells, _SAMPLE_LISTS)
     are_lists = all(text.startswith(('["', "['", "[]")) for text in texts)
-    separator = next((mark for mark in "|;," if _are_tags(texts, mark, are_lists)), None)
+    marks = "," if are_lists else "|;,"
+    separator = next((mark for mark in marks if _are_tags(texts, mark, are_lists)), None)
     if not separator:
         return None
     tags = Text([], np.zeros(0), Category([]), separator).extended(raw)
@@ -151,10 +154,8 @@ def infer_tags(raw: Raw) -> Text | Category | None:
 
 
 def _are_tags(texts: list[str], separator: str, are_lists: bool) -> bool:
-    marked = [
-        text for text in texts if ("," if text[0] in "[{(" else separator) == separator in text
-    ]
-    if (separator != ",") if are_lists else len(marked) <= len(texts) / 5:
+    marked = [text for text in texts if separator in text]
+    if not are_lists and len(marked) <= _SEPARATED * len(texts):
         return False
     lists = [terms_in(text, separator) for text in texts]
     items = list(chain(*lists))
@@ -162,6 +163,7 @@ def _are_tags(texts: list[str], separator: str, are_lists: bool) -> bool:
     are_padded = any(text[0] == "0" for text in texts)
     code = re.compile(r"\d{3,}" if are_padded else r"[1-9]\d{2,}")
     are_codes = len(set(map(len, items))) == 1 and all(map(code.fullmatch, items))
+    # Numbers with decimals, or a fixed count of numbers that may repeat, are a vector.
     if not are_codes and all(re.fullmatch(r"[-+]?\d[\d.e+-]*", item) for item in items):
         repeats = any(len(set(each)) < len(each) for each in lists)
         if (repeats and len(set(map(len, lists))) == 1) or any("." in item for item in items):
@@ -174,7 +176,7 @@ def _are_tags(texts: list[str], separator: str, are_lists: bool) -> bool:
         return False
     # Tags are short, and recur. Phrases must do so nearly always, or their words say more.
     spaces = sum(item.count(" ") for item in items) / max(len(items), 1)
-    if spaces > 2 or _shared(lists) < (0.8 if spaces > 0.25 else 0.5):
+    if spaces > 2 or _shared(lists) < (_SHARED_PHRASES if spaces > 0.25 else _SHARED_TAGS):
         return False
     # They also turn up at several places in a list, unlike the parts of `Smith, John`.
     places = Counter(item for item, _ in {(t, i) for each in lists for i, t in enumerate(each)})
