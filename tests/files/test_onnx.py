@@ -245,6 +245,13 @@ def test_an_ordered_category_is_text(library):
     assert_same(model, pd.DataFrame({"grade": order}), is_plain=False)
 
 
+@pytest.mark.parametrize("write", ["{}5 - {}00".format, "POINT ({}.5 {}.25)".format])
+def test_several_numbers_in_a_cell(write):
+    cells = [write(1 + i % 7, 1 + i % 11) if i % 9 else f"{1 + i % 7} km" for i in range(300)]
+    X = pd.DataFrame({"span": [None, *cells[1:]]})
+    assert_same(MLPRegressor(**QUICK).fit(X, np.arange(300) % 7), X, is_plain=False)
+
+
 def test_an_empty_column_takes_any_number():
     X = pd.DataFrame({"x": np.arange(40.0), "empty": np.nan})
     with pytest.warns(UserWarning, match="column 'empty'"):

@@ -83,6 +83,10 @@ def test_codes_that_look_like_thousands_but_recur_in_any_place(count):
     assert inferred(cells).describe() == "set of 20 tags"
 
 
+def test_lists_that_are_declared_as_codes_are_tags():
+    assert inferred(SETS, is_declared=True).describe() == "set of 12 tags"
+
+
 def test_the_order_spaces_and_container_of_tags_do_not_matter():
     column = inferred([";".join(f"tag{i}" for i in each) for each in SETS])
     same = ["tag1;tag4", " TAG4 ; tag1;", "tag4;tag1;tag1;new", ["tag4", "tag1"], {"tag1", "tag4"}]

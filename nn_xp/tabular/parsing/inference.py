@@ -19,7 +19,7 @@ def infer_column(raw: Raw, is_declared: bool) -> Column:
         return EMPTY
     if raw.order:
         return Ordinal.of(raw)
-    if is_declared:
+    if is_declared and not isinstance(raw.values[0], list | tuple):  # Lists of codes are tags.
         return replace(Category.fitted(raw.cells), is_numeric=_are_doubles(raw))
     if raw.is_categorical:
         return infer_tags(raw) or text_or_category(raw.cells)
