@@ -30,6 +30,7 @@ def upgrade(tree: dict[str, Any], version: int) -> None:
             _estimator(tree)
     if version < 3:
         _networks(tree)
+        _numbers(tree)
         if "root" in tree.get("posterior", {}):
             tree["posterior"]["factor"] = tree["posterior"].pop("root")
 
@@ -66,6 +67,11 @@ def _networks(tree: dict[str, Any]) -> None:
         if net is not None:  # It had its sizes alone.
             names = [{"activation": "relu"}] * (len(net["sizes"]) - 2)
             net["activations"] = [*names, {"activation": "identity"}]
+
+
+def _numbers(tree: dict[str, Any]) -> None:
+    for column in tree.get("predictor", {}).get("schema", {}).get("special", []):
+        column.pop("may_be_codes", None)  # Any column of numbers now takes a stray as missing.
 
 
 def _memories(tree: dict[str, Any]) -> None:

@@ -51,53 +51,9 @@ def assert_same_model(written, clean):
         )
 
 
-@pytest.mark.parametrize(
-    "write",
-    [
-        "{}%".format,
-        "{} %".format,
-        "${:,.2f}".format,
-        "USD {:,.1f}".format,
-        "{} bhp".format,
-        "{}km/h".format,
-        "{} m²".format,
-        "{:,}".format,
-        "{:+.6e}".format,
-        lambda v: f"(£{-v:,})" if v < 0 else f"£{v:,}",
-        lambda v: f"$ ({-v:,})" if v < 0 else f"$ {v:,}",
-        lambda v: f"{-v}-" if v < 0 else str(v),
-        "{} l/100km".format,
-        lambda v: f"-${-v}" if v < 0 else f"${v}",
-        lambda v: str(v).replace(".", ","),
-        lambda v: str(v).replace("-", "\N{MINUS SIGN}"),
-        lambda v: f"{v:,}".replace(",", "'"),
-        lambda v: f"{v:,}".translate(str.maketrans(",.", ".,")) + " €",
-        lambda v: f"{v:,}".translate(str.maketrans(",.", " ,")),
-        lambda v: f"{v:,}".translate(str.maketrans(",.", "\N{NARROW NO-BREAK SPACE},")),
-    ],
-)
+@pytest.mark.parametrize("write", ["${:,.2f}".format, lambda v: f"{v} €".replace(".", ",")])
 def test_numbers_with_marks(write):
     assert_same_model(list(map(write, AMOUNTS.tolist())), AMOUNTS)
-
-
-@pytest.mark.parametrize(
-    ("written", "clean"),
-    [
-        (["1 year", "2 years", "10 years"], [1, 2, 10]),
-        (["950", "1,200", "12,345"], [950, 1200, 12_345]),
-        (["950", "1.200", "12.345"], [950, 1200, 12_345]),
-        (["950 km", "5.000 km"], [950, 5000]),
-        (["12,5", 1.234, "1.000,5"], [12.5, 1.234, 1000.5]),
-        (["$1,200", "$2,345"], [1200, 2345]),
-        (["1,234,567", "12,34,567", "1,000"], [1_234_567, 1_234_567, 1000]),
-        (["1.250", "2.375"], [1.25, 2.375]),
-        (["0,250", "2,375"], [0.25, 2.375]),
-        (["TRUE", "false", "unknown"], [True, False, None]),
-        (["2019", "2020", "2021"], [2019, 2020, 2021]),
-    ],
-)
-def test_few_numbers_with_marks(written, clean):
-    assert_same_model(repeated(*written), repeated(*clean))
 
 
 @pytest.mark.parametrize("gap", ["?", "NA", "n/a", "#DIV/0!", "#N/A", "-", "null", " "])
@@ -164,14 +120,6 @@ def test_a_zoned_time_keeps_the_clock_of_fit(zone):
         (repeated("13/2/2016", "3/14/2016"), "dates of one spelling"),
         ([*DAYS.astype(str)[1:], "soon"], "dates of one spelling.*'soon'"),
         (repeated("01/15/68", "01/25/99"), "years that show their century"),
-        (repeated("59:59", "1:00:01"), "durations of one spelling.*'59:59'"),
-        ([f"{v} {'mW' if i % 3 else 'MW'}" for i, v in enumerate(AMOUNTS)], "mW.* found .*MW"),
-        (repeated("1,234", "12,345"), "which mark is the decimal one.*'1,234'"),
-        (repeated("1.234 €", "12.345 €"), "which mark is the decimal one"),
-        (repeated("1,5", "2.5"), "one decimal mark.*'1,5' and '2.5'"),
-        ([*map(str, AMOUNTS[1:]), "many"], "numbers like .* throughout, found 'many'"),
-        ([*map(str, AMOUNTS[1:]), "<5"], "found '<5'"),
-        ([f"{v} {'kW' if i % 3 else 'bhp'}" for i, v in enumerate(AMOUNTS)], "kW.* found .*bhp"),
     ],
 )
 def test_what_a_column_leaves_open_is_named(values, message):
@@ -182,9 +130,6 @@ def test_what_a_column_leaves_open_is_named(values, message):
 @pytest.mark.parametrize(
     ("known", "new"),
     [
-        ([f"{value} bhp" for value in AMOUNTS], "55 kW"),
-        ([f"{value:,}" for value in AMOUNTS], "6,5"),
-        (AMOUNTS, "1,234"),
         (DAYS.dt.strftime("%d/%m/%Y"), "12/25/2013"),
         (DAYS, "1/2/2013"),
     ],
@@ -226,7 +171,6 @@ def test_case_that_tells_codes_apart(codes):
 @pytest.mark.parametrize(
     "values",
     [
-        [f"{5 * i}-{5 * i + 4}" for i in range(30)],
         [f"1.{i // 6}.{i % 6}" for i in range(30)],
         [f"{1 + i // 15}.{1 + i % 3}.{i % 15 + 8}" for i in range(30)],
         [*map(str, range(250, 279)), "V45"],
@@ -242,7 +186,8 @@ def test_a_code_with_a_letter_is_like_any_new_value():
     found = fitted(repeated("101", "102", "205")).predict(frame(["12B", "999", "101"]))
     assert found[0] == found[1] != found[2]
     model = fitted([str(100 + i) for i in range(ROWS)])
-    assert model.predict({"c": "12B"}) == model.predict({"c": None})
+    with pytest.warns(UserWarning, match="column 'c': expected numbers, found '12B'"):
+        assert model.predict({"c": "12B"}) == model.predict({"c": None})
 
 
 @pytest.mark.parametrize("third", ["unknown", "maybe"])

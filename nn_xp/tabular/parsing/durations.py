@@ -1,41 +1,37 @@
-"""Lengths of time and times of day."""
+"""Lengths of time and times of day: `2h 50m`, `2 days 03:00:00`, `P2DT3H`, `7:05`, `7:05 PM`."""
 
 import re
 from dataclasses import dataclass
 
 from ...tags import stored
 from .calendar import DAY, HOUR
-from .cells import normalized, unusable
-from .columns import Column, Reading, each_value
+from .columns import Column, Reading
+from .numbers import MOSTLY, cleaned, read_each
 from .sources import Raw
 
-_ISO_DURATION = re.compile(r"P(?:(-?\d+)D)?T(?=\d)(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?")
-_DURATION = re.compile(
-    r"(?:(?P<days>-?\d+) days?,? \+?|(?P<minus>-))?"
-    r"(?P<hours>\d+):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:\.\d+)?))?(?: ?(?P<half>[AP])M)?"
-    r"|(?P<whole_days>-?\d+) days?",
-    re.IGNORECASE,
-)
+_SECONDS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": 60, "s": 1}
+_PART = r"(\d++(?:\.\d+)?) ?((?:week|day|hour|hr|minute|min|second|sec)s?|[dhms])"
+_CLOCK = r"(?P<h>\d+):(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d(?:\.\d+)?))?(?: ?(?P<half>[ap])m)?"
+_DURATION = re.compile(rf"(-?)(?=\d)((?:{_PART}(?:t(?=\d)|[.,]? ?(?:and )?))*+)\+?(?:{_CLOCK})?")
 
 
-def seconds_in(text: str) -> float | None:
-    """A duration, or a time of day, such as `2 days 03:00:00`, `P2DT3H`, `7:05` or `7:05 PM`."""
-    if found := _ISO_DURATION.fullmatch(text):
-        parts = zip(found.groups(), (DAY, HOUR, 60, 1), strict=True)
-        return sum(float(count or 0) * unit for count, unit in parts)
-    if not (found := _DURATION.fullmatch(normalized(text))):
+def seconds_in(text: str, omits_hours: bool = False) -> float | None:
+    text, is_iso = re.subn(r"^pt(?=\d)|^p(?=-?\d+d)", "", cleaned(text).lower())
+    if not (found := _DURATION.fullmatch(text)):
         return None
-    hours, minutes, seconds = (float(found[part] or 0) for part in ("hours", "minutes", "seconds"))
-    if found["half"]:
-        hours = hours % 12 + 12 * (found["half"] in "Pp")
-    clock = (HOUR * hours + 60 * minutes + seconds) * (-1 if found["minus"] else 1)
-    return DAY * int(found["days"] or found["whole_days"] or 0) + clock
+    parts = [float(count) * _SECONDS[unit[0]] for count, unit in re.findall(_PART, found[2])]
+    hours, minutes, seconds = (float(found[part] or 0) for part in "hms")
+    hours = hours % 12 + 12 * (found["half"] == "p") if found["half"] else hours
+    is_short = omits_hours and not (parts or found["s"] or found["half"])
+    parts.append(60 * hours + minutes if is_short else HOUR * hours + 60 * minutes + seconds)
+    negative = parts[0] if is_iso or found["h"] else sum(parts)  # `-1 day, 23:00:00` is -1 hour.
+    return sum(parts) - 2 * negative if found[1] else sum(parts)
 
 
 @stored("Duration")
 @dataclass(frozen=True)
 class Duration(Column):
-    """Lengths of time and times of day, in seconds."""
+    omits_hours: bool = False  # Whether `23:45` is minutes and seconds.
 
     def describe(self) -> str:
         return "duration, in seconds"
@@ -43,18 +39,21 @@ class Duration(Column):
     def read(self, raw: Raw) -> Reading:
         if raw.values.dtype.kind == "m":
             return Reading([raw.seconds])
-        return Reading([each_value(raw.cells, seconds_in, "durations or times of day")])
+        values = {text: seconds_in(text, self.omits_hours) for text in raw.cells.filled}
+        reading = read_each(raw.cells, values, "durations or times of day")
+        short = (t for t in values if self.omits_hours and re.fullmatch(r"[012]?\d:\d\d", t))
+        doubt = next((f"{t!r} is read as minutes and seconds, not hours" for t in short), None)
+        return reading._replace(doubt=reading.doubt or doubt)
 
 
 def infer_durations(raw: Raw) -> Duration | None:
     if raw.values.dtype.kind in "mM":
         return Duration() if raw.values.dtype.kind == "m" else None
-    texts = raw.cells.filled
-    has_clock = any(":" in text or "T" in text for text in texts)
-    if has_clock and all(seconds_in(text) is not None for text in texts):
-        short = [text for text in texts if re.fullmatch(r"(2[4-9]|[3-5]\d):\d\d", text)]
-        if short and any(text.count(":") == 2 for text in texts):
-            found = f"{short[0]!r} beside them, which may be minutes; give every cell its hours"
-            raise unusable("durations of one spelling, with three parts", found)
-        return Duration()
-    return None
+    sample = (texts := raw.cells.filled)[:: 1 + len(texts) // 200]
+    found = [text for text in sample if seconds_in(text) is not None]
+    units = {unit[0] for text in found for _, unit in re.findall(_PART, text.lower())}
+    has_clock = any(":" in text or text[0] == "P" for text in found)
+    if len(found) < MOSTLY * len(sample) or not (has_clock or len(units) > 1):
+        return None  # With one unit, as in `189 min`, they are numbers.
+    hours = [int(each[1]) for t in texts if (each := re.match(r"(\d{1,9}):\d\d:[\d.]+$", t))]
+    return Duration(bool(hours) and not 12 <= max(hours) < 24)  # Times of day reach the afternoon.

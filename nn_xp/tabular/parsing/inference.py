@@ -7,8 +7,8 @@ from .cells import exact_number
 from .columns import Column
 from .dates import infer_dates
 from .durations import infer_durations
-from .numbers import Number, infer_numbers
-from .patterns import Pattern  # noqa: F401
+from .numbers import Number
+from .patterns import infer_numbers
 from .sources import Raw
 from .text import infer_tags, text_or_category
 

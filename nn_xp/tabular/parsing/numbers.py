@@ -1,107 +1,87 @@
 """Numbers as people write them: `17.74%`, `$1,100.00`, `74 bhp`, `6 351,8`, `(12.50)`."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from statistics import mode
+from typing import Any
 
 import numpy as np
 
+from ...backend import Array
 from ...tags import stored
-from .categories import Category
-from .cells import TRUTHS, Cells, exact_number, is_missing, normalized, unusable
-from .columns import FEW_LEVELS, Column, Reading, doubt_of_new, each_value
+from .cells import MAX_LENGTH, TRUTHS, Cells, is_missing, normalized, quoted, unusable
+from .columns import Column, Reading
 from .sources import Raw
 
-# Other letters in front of a number make it a code, such as V45.
-_CURRENCY = (
-    r"[A-Z]{0,2}[$£¥€₹₩₽₺₪₫₴฿₱₦]"
-    r"|(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL|kr\.?|Rs\.?)(?= )"
-)
+RARE, MOSTLY = 0.01, 0.8  # Shares of a column's cells: that of slips, and that which sets its kind.
+_ROWS_TO_REFUSE = 5  # Fewer unreadable rows may be slips that were passed alone.
+_ISO_CURRENCY = "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL"  # Unlike V in V45.
+_CURRENCY = rf"[A-Z]{{0,2}}[$£¥€₹₩₽₺₪₫₴฿₱₦]|(?:{_ISO_CURRENCY}|kr\.?|Rs\.?)(?= )"
 _AMOUNT = re.compile(
-    rf"(?P<sign>[-+]?) ?(?P<currency>{_CURRENCY})? ?(?P<late_sign>[-+]?)"
-    r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?)(?P<exponent>[eE][-+]?\d+)?"
-    r" ?(?P<unit>[^\d\s.,:;+()/<>=_-][^\d,;+]{0,14}[23]?|[^\W\d]*/\d*[^\W\d]+)?",
+    rf"([-+]?) ?({_CURRENCY})? ?([-+]?)([.,]?\d(?:[.,' ]?\d)*+)([eE][-+]?\d+)?"
+    r" ?([^\d\s.,:;+()/<>=@_-][^\d,;+]{0,14}[23]?|[^\W\d]*/\d*[^\W\d]+)?"
 )
-_LAYOUTS = {  # By the decimal mark. Groups of two are India's.
-    ".": re.compile(r"(\d*|[1-9]\d{0,2}(([,' ])\d{2,3})*?[,' ]\d{3})(\.\d+)?"),
-    ",": re.compile(r"(\d*|[1-9]\d{0,2}([.' ]\d{3})+)(,\d+)?"),
+_FORMATS = {  # By the decimal mark. Groups of two are India's.
+    ".": re.compile(r"(\d*|[1-9]\d{0,2}([,' ]\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d+)?").fullmatch,
+    ",": re.compile(r"(\d*|[1-9]\d{0,2}([.' ]\d{3})+)(,\d+)?").fullmatch,
 }
 _TYPOGRAPHY = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION MARK}", "--'")
 
 
-class Amount(NamedTuple):
-    sign: str
-    digits: str  # With their marks.
-    exponent: str
-    unit: str  # A currency, a unit or both, or "".
-
-    def fits(self, decimal: str) -> bool:
-        return bool(_LAYOUTS[decimal].fullmatch(self.digits))
-
-    def value(self, decimal: str) -> float:
-        digits = re.sub(rf"[^\d{decimal}]", "", self.digits).replace(",", ".")
-        return float(self.sign + digits + self.exponent)
+def cleaned(text: str) -> str:
+    """One form of signs and spaces. It is empty if too long, or if `10³` would become 103."""
+    is_unfit = len(text) > MAX_LENGTH or re.search(r"\d[²³¹¼-¾⁰-₉⅐-⅞]", text)
+    return "" if is_unfit else normalized(text).translate(_TYPOGRAPHY)
 
 
-def amount_in(text: str) -> Amount | None:
-    """The parts of a number, or None if the text is something else."""
-    text = normalized(text).translate(_TYPOGRAPHY)
-    text = str(TRUTHS.get(text.lower(), text))
-    # Accountants write a debit as (5), $ (5) or 5-.
-    text = re.sub(r"^([^\d(]*)\((.*\d.*)\)$|^()(.*\d)-$", r"-\1\2\4", text)
-    if not (found := _AMOUNT.fullmatch(text.removesuffix("."))):
+def unit_of(text: str) -> str:
+    """`1 Year` has the unit of `2 years`, but `MWh` is not `mWh`."""
+    keeps_case = re.fullmatch(r"M.?|[Mm]([A-Z][a-z]|eV)", text)
+    return text if keeps_case else text.casefold().removesuffix("s" if text[2:] else "")
+
+
+def float_of(text: str, decimal: str = "") -> float | None:
+    """As Python reads it, after dropping the thousands marks that go with `decimal`."""
+    text = re.sub(rf"[^-+\deE{decimal}]", "", text).replace(",", ".") if decimal else text
+    try:
+        value = float(TRUTHS.get(text.lower(), text))
+    except ValueError:
         return None
-    sign = "-" if "-" in (found["sign"], found["late_sign"]) else ""
-    unit = found["unit"] or ""
-    if len(unit) > 2:  # 1 Year is 2 years' unit, but MW is not mW.
-        unit = unit.casefold().removesuffix("s")
-    elif not unit.startswith("M"):
-        unit = unit.casefold()
-    amount = Amount(
-        sign, found["digits"], found["exponent"] or "", (found["currency"] or "") + unit
-    )
-    return amount if any(map(amount.fits, _LAYOUTS)) else None
+    overflows = abs(value) == np.inf and text[-1].isdigit()  # As the identifier 201503E412 does.
+    return None if overflows or "_" in text or len(text) > MAX_LENGTH else value
 
 
-def decimal_mark(amounts: Sequence[Amount]) -> str | None:
-    """The mark that the column settles on, or None if it has no use for one."""
-    marked = [each for each in amounts if "." in each.digits or "," in each.digits]
-    misfits = {mark: next((a for a in marked if not a.fits(mark)), None) for mark in _LAYOUTS}
-    possible = [mark for mark, misfit in misfits.items() if misfit is None]
-    if not marked or len(possible) == 1:
-        return possible[0] if marked else None
-    if not possible:
-        both = " and ".join(repr(misfit.digits) for misfit in misfits.values() if misfit)
-        raise unusable("one decimal mark", f"{both}; convert the column to numbers")
-    # Every number is like 1.234, or every one like 1,234.
-    first = marked[0]
-    has_points = "." in first.digits
-    if first.unit.startswith(("$", "£")):
-        return "."
-    # A decimal 1,200 would not stand beside a 950 that has no zeros after it.
-    bare = [len(each.digits) for each in amounts if each.digits.isdigit()]
-    if bare and max(bare) == 3 and any(each.digits.endswith("0") for each in marked):
-        return "," if has_points else "."
-    if has_points and not re.match(_CURRENCY, first.unit + " "):
-        return "."
-    advice = "convert the column to numbers, as with read_csv's thousands= or decimal="
-    found = f"only the like of {first.digits!r}; {advice}"
-    raise unusable("numbers that show which mark is the decimal one", found)
+def amount_in(text: str) -> tuple[str, str, str] | None:
+    """A cell's number, that number's digits with their marks, and its currency and unit."""
+    if (text := cleaned(text)).endswith((")", "-")):  # A debit is written as (5), $ (5) or 5-.
+        text = re.sub(r"^([^\d(]*)\((.*)\)$|^(.*\d)-$", r"-\1\2\3", text)
+    if not (found := _AMOUNT.fullmatch(text.removesuffix("."))):
+        return None if float_of(text) is None else (text, "", "")
+    sign, currency, late_sign, digits, exponent, unit = found.groups("")
+    amount = "-" * ("-" in sign + late_sign) + digits + exponent, digits, currency + unit_of(unit)
+    return amount if _FORMATS["."](digits) or _FORMATS[","](digits) else None
 
 
-_CONVERT = "convert such cells or leave them empty, or name the column in categorical_features"
+def read_each(cells: Cells, values: Mapping[Any, Any], kind: str, blank: Any = np.nan) -> Reading:
+    """A cell that has no value is missing, and is named. If nearly all are, they are refused."""
+    found = [values.get(text) for text in cells.distinct]
+    numbers = np.array([blank if each is None else each for each in found], float)[cells.codes]
+    strays = [i for i, v in enumerate(found) if v is None and not is_missing(cells.distinct[i])]
+    some = ", ".join(quoted(cells.distinct[place]) for place in strays[:3])
+    if len(strays) > MOSTLY * len(values) and cells.counts[strays].sum() >= _ROWS_TO_REFUSE:
+        raise unusable(f"{kind}, as in fit", some)
+    doubt = f"expected {kind}, found {some}; such cells are read as missing" if strays else None
+    return Reading(list(np.atleast_2d(numbers.T)), doubt=doubt)
 
 
 @stored("Number")
 @dataclass(frozen=True)
 class Number(Column):
-    """Numbers, booleans, or text that spells them with this decimal mark and unit."""
+    """Numbers, booleans, or text that gives them with this decimal mark and unit."""
 
     decimal: str | None = None  # None if no text has shown it.
-    unit: str = ""
-    may_be_codes: bool = False  # Whole numbers in text, among which a `12B` is just a new value.
+    unit: str = ""  # In lower case, as format 2 stored `MWh`, it stands for any case.
 
     def describe(self) -> str:
         marks = [f"in {self.unit}"] * bool(self.unit) + ["decimal comma"] * (self.decimal == ",")
@@ -110,84 +90,49 @@ class Number(Column):
     def read(self, raw: Raw) -> Reading:
         if raw.is_numeric:
             return Reading([raw.values])
-        cells = raw.cells
-        if not self.may_be_codes:
-            numbers = each_value(cells, self._value, "numbers")
-            if self.decimal == ",":  # A float among the text has a point all the same.
-                is_float = [isinstance(cell, float | np.floating) for cell in raw.values]
-                numbers[is_float] = raw.values[is_float]
-            return Reading([numbers])
-        is_code = [bool(t and t.isalnum() and self._value(t) is None) for t in cells.distinct]
-        kept = [None if is_code[place] else text for place, text in enumerate(cells.distinct)]
-        numbers = each_value(Cells(kept, cells.codes), self._value, "numbers")
-        return Reading([numbers], doubt=doubt_of_new(cells, np.array(is_code)))
+        values = {text: self.value(text) for text in raw.cells.filled}
+        reading = read_each(raw.cells, values, self.describe().replace("number", "numbers"))
+        if self.decimal == ",":  # A float among the text has a point all the same.
+            is_float = [isinstance(cell, float | np.floating) for cell in raw.values]
+            reading.numbers[0][is_float] = raw.values[is_float]
+        return reading
 
-    def _value(self, text: str) -> float | None:
-        if self.decimal != "," and (plain := exact_number(text)) is not None:
-            return float(plain)
-        amount = amount_in(text)
-        if amount is None or amount.unit not in ("", self.unit):
-            return None
-        # With no settled mark, a number is taken if it has only one reading.
-        readings = {amount.value(mark) for mark in self.decimal or ".," if amount.fits(mark)}
-        if not readings and (plain := exact_number(text)) is not None:
-            return float(plain)
-        return readings.pop() if len(readings) == 1 else None
+    def value(self, text: str) -> float | None:
+        if (plain := float_of(text)) is not None and self.decimal != ",":
+            return plain
+        number, digits, unit = amount_in(text) or ("", "", "")
+        if not digits or (unit and self.unit not in (unit, unit.lower() if unit[2:] else unit)):
+            return plain
+        marks = [m for m, fits in _FORMATS.items() if self.decimal in (None, m) and fits(digits)]
+        readings = {float_of(number, mark) for mark in marks}
+        return readings.pop() if len(readings) == 1 else plain
 
 
-def infer_numbers(raw: Raw) -> Column | None:
-    """For a column of text that holds no dates or durations."""
-    texts = raw.cells.filled
-    if all(exact_number(text) is not None for text in texts):
-        is_text = any(
-            isinstance(cell, str) and not is_missing(cell.strip() or None) for cell in raw.values
-        )
-        if is_text and _are_codes(texts):
-            return Category.fitted(raw.cells)
-        are_whole = is_text and all(text.isdigit() for text in texts)
-        has_point = is_text and any("." in text for text in texts)
-        if has_point and all(re.fullmatch(r"-?\d{1,3}(\.\d{3})?", text) for text in texts):
-            return _amounts(raw.cells) or Number(".")  # The points may set off thousands.
-        return Number("." if has_point else None, may_be_codes=are_whole)
-    return _amounts(raw.cells)
+def number_of(texts: Iterable[str]) -> Number:
+    """In the commonest unit, with the decimal mark that the cells settle on."""
+    amounts = list(filter(None, map(amount_in, texts)))
+    unit = mode([each[2] for each in amounts] or [""])
+    if not (marked := [digits for _, digits, _ in amounts if "." in digits or "," in digits]):
+        return Number(None, unit)
+    points, commas = ([each for each in marked if not _FORMATS[mark](each)] for mark in ",.")
+    if min(len(points), len(commas)) > RARE * len(marked):
+        raise unusable("one decimal mark", f"{commas[0]!r} and {points[0]!r}; convert the column")
+    if points or commas or unit.startswith(("$", "£")):
+        return Number("," if len(commas) > len(points) else ".", unit)
+    # All are like 1.200, or like 1,200: thousands, if they go on from the like of 950.
+    bare = [len(digits) for _, digits, _ in amounts if digits.isdecimal()]
+    follow = max(bare, default=0) == 3 and any(each.endswith("0") for each in marked)
+    if follow and len(bare) >= min(3, len(marked) / 10) and any(n[1] == "." for n in marked):
+        return Number(",", unit)
+    if follow if "," in marked[0] else not re.match(_CURRENCY, unit + " "):
+        return Number(".", unit)
+    found = f"only the like of {marked[0]!r}; convert the column, as with read_csv's thousands="
+    raise unusable("numbers that show which mark is the decimal one", found)
 
 
-def _are_codes(texts: Sequence[str]) -> bool:
-    """Whether numbers in text are names: with leading zeros, too long for a float, or a few odd."""
-    if not all(text.isdecimal() for text in texts):
-        return False
-    if any(re.fullmatch(r"0\d+|\d{16,}", text) for text in texts):
-        return True
-    values = sorted(map(int, texts))
-    are_alike = len({len(text) for text in texts}) == 1 and values[0] >= 100
-    are_scattered = values[-1] - values[0] > 10 * len(values) and any(v % 5 for v in values)
-    return len(values) <= 8 and are_alike and are_scattered
-
-
-def _amounts(cells: Cells) -> Number | None:
-    """Numbers, if the column agrees on its marks. Numbers that something spoils are refused."""
-    texts = cells.filled
-    sample = texts[:: max(1, len(texts) // 200)]
-    if 2 * sum(amount_in(text) is not None for text in sample) <= len(sample):
-        return None
-    parsed = {text: amount_in(text) for text in texts}
-    amounts = [each for each in parsed.values() if each]
-    units = Counter(each.unit for each in amounts)
-    unit = units.most_common(1)[0][0]
-    strays = [text for text, each in parsed.items() if not each or each.unit not in ("", unit)]
-    if not strays:
-        is_phone = all(re.fullmatch(r"[0+][\d ]{6,}", text) for text in sample)
-        return None if is_phone else Number(decimal_mark(amounts), unit)
-
-    repeats = len(cells.codes) >= 3 * len(texts)
-    # V45 and 12B are codes, and 0-4 is a class. But <5, "many" and 55 kW stand for numbers.
-    are_codes = all(
-        re.fullmatch(r"\w[\w./+-]*", text) and re.search(r"\d", text) for text in strays
-    )
-    are_spoilt = len(strays) <= len(texts) / 10 or len(amounts) >= 0.9 * len(texts)
-    is_spaced = any(re.search(r"[ $£€%]|\d[.,]\d", text) for text in sample)
-    are_names = are_codes and (repeats or not is_spaced)
-    if len(texts) <= FEW_LEVELS or are_names or not are_spoilt or (repeats and len(units) > 4):
-        return None
-    usual = next(text for text, each in parsed.items() if each and each.unit == unit)
-    raise unusable(f"numbers like {usual!r} throughout", f"{strays[0]!r}; {_CONVERT}")
+def parsed_numbers(values: Array) -> Array:
+    """A target's text, read as a column of numbers is, except that a stray is refused."""
+    column = number_of((raw := Raw(values)).cells.filled)
+    if strays := [text for text in raw.cells.filled if column.value(text) is None]:
+        raise unusable(f"a {column.describe()}", f"{quoted(strays[0])}; convert such cells")
+    return column.read(raw).numbers[0]
