@@ -307,13 +307,10 @@ def test_what_onnx_cannot_express_is_refused_by_name():
         {
             "review": [f"very {['good', 'bad'][i % 2]} thing {i}" for i in range(60)],
             "": np.arange(60.0),
-            "sent": [f"2020-03-{1 + i // 2:02}T10:00+0{1 + i // 56}:00" for i in range(60)],
             "fine": np.arange(60.0),
         }
     )
-    with pytest.raises(
-        ValueError, match=r"(?s)'review'.*free text.*''.*name.*'sent'.*zone"
-    ) as caught:
+    with pytest.raises(ValueError, match=r"(?s)'review'.*free text.*''.*name") as caught:
         to_onnx(MLPRegressor(**QUICK).fit(X, X["fine"]))
     assert "fine" not in str(caught.value)
 

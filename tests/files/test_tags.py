@@ -23,7 +23,7 @@ KEYS = {
     "Number": "decimal unit",
     "Duration": "omits_hours",
     "Pattern": "count patterns slots decimal",
-    "Time": "spelling zone parts slots",
+    "Time": "spelling zone parts slots years",
     "Category": LEVELS,
     "Ordinal": LEVELS + " ranks seen",
     "Text": "terms rarity whole separator",

@@ -113,32 +113,6 @@ def test_a_zoned_time_keeps_the_clock_of_fit(zone):
         np.testing.assert_allclose(model.predict(frame(same)), model.predict(frame(local)))
 
 
-@pytest.mark.parametrize(
-    ("values", "message"),
-    [
-        (repeated("1/2/2016", "3/4/2016", "11/5/2016"), "which part is the day.*'1/2/2016'"),
-        (repeated("13/2/2016", "3/14/2016"), "dates of one spelling"),
-        ([*DAYS.astype(str)[1:], "soon"], "dates of one spelling.*'soon'"),
-        (repeated("01/15/68", "01/25/99"), "years that show their century"),
-    ],
-)
-def test_what_a_column_leaves_open_is_named(values, message):
-    with pytest.raises(ValueError, match=f"^X, column 'c': expected .*{message}"):
-        fitted(values)
-
-
-@pytest.mark.parametrize(
-    ("known", "new"),
-    [
-        (DAYS.dt.strftime("%d/%m/%Y"), "12/25/2013"),
-        (DAYS, "1/2/2013"),
-    ],
-)
-def test_another_spelling_than_in_fit_is_named(known, new):
-    with pytest.raises(ValueError, match=f"column 'c': expected .* as in fit, found '{new}'"):
-        fitted(known).predict({"c": new})
-
-
 def test_an_unknown_spelling_is_not_dropped_in_silence():
     table = pd.DataFrame({"fine": Y, "c": TIMES.dt.strftime("%d/%b/%Y:%H:%M:%S")})
     with pytest.warns(UserWarning, match="no input from column 'c'"):

@@ -118,10 +118,3 @@ def test_the_calendar_is_numpys():
     days = pd.DatetimeIndex(np.arange("1590-01-01", "2410-01-01", dtype="M8[D]"))
     wall = days.to_numpy("M8[s]").astype(float) + DAY - 1
     assert_array_equal(SLOTS["day of the year"].place(wall), 31 * (days.month - 1) + days.day - 1)
-
-
-def test_an_offset_that_cannot_be_placed_on_the_clock_of_fit_is_named():
-    sent = [f"2020-03-{1 + i // 2:02}T{i % 24:02}:00+0{1 + i // 56}:00" for i in range(60)]
-    model = MLPRegressor(**QUICK).fit({"sent": sent}, np.arange(60))
-    with pytest.warns(UserWarning, match="'sent'.*an hour off"):
-        model.predict({"sent": "2020-07-01T10:00Z"})

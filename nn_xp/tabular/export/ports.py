@@ -38,6 +38,8 @@ def inputs_of(schema: Schema) -> list[list[Input]]:
 
 def takes_a_matrix(schema: Schema, inputs: list[list[Input]]) -> bool:
     """Whether the columns go in together, as the one input `MATRIX`."""
+    if any(isinstance(column, Time) and column.years for column in schema.special):
+        return False  # The matrix of fit may hold 201201, where the graph takes seconds.
     return not schema.names and all(own.dtype == "float64" and not own.widths for own, *_ in inputs)
 
 

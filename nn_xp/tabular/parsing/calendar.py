@@ -1,13 +1,17 @@
 """The parts of a date that a model can use, from seconds since 1970 on the clock on the wall."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from ...backend import Array, Namespace
 
 HOUR, DAY, YEAR = 3600, 86_400, 365.2425 * 86_400
 _DAYS_IN_400_YEARS, _DAYS_BEFORE_1970 = 146_097, 719_468
+_FAR_YEARS = 50  # No forecast from a few years of data reaches so far.
+_LIMITS = 1, 1753, 1900, 1970, 10_000  # Where the dates of common software start or end.
 
 
 def _month_and_day(wall: Array) -> tuple[Array, Array]:
@@ -73,3 +77,23 @@ SLOTS = {
     "day of the year": Slots("season", 2 * YEAR, 372, _day_of_year),
     "weekday of the year": Slots("season", 2 * YEAR, 420, _weekday_of_month),
 }
+
+
+def is_limit(xp: Namespace, wall: Array, years: Sequence[int] = _LIMITS) -> Array:
+    """Within four days: that covers any zone, and Excel's zero of 30 December 1899."""
+    return xp.any(xp.abs(wall[:, None] - YEAR * (np.array(years) - 1970)) < 4 * DAY, axis=1)
+
+
+def is_placeholder(xp: Namespace, wall: Array, first: float, last: float) -> Array:
+    """For training dates of these first and last years."""
+    distance = xp.abs(1970 + wall / YEAR - (first + last + 1) / 2) - (last + 1 - first) / 2
+    outside = [year for year in _LIMITS if not first - 10 <= year <= last + 10]
+    return (distance > max(_FAR_YEARS, 2 * (last - first))) | is_limit(xp, wall, outside)
+
+
+def years_of(wall: Array) -> list[float]:
+    """The first and the last year of the longest run of dates. The others are placeholders."""
+    days = DAY * np.unique(wall[~np.isnan(wall)] // DAY)
+    years = 1970 + days[~is_limit(np, days) | is_limit(np, days).all()] // YEAR
+    run = max(np.split(years, np.flatnonzero(np.diff(years) > _FAR_YEARS) + 1), key=len)
+    return [float(run[0]), float(run[-1])] if len(run) else []

@@ -1,195 +1,138 @@
-"""Dates and times, in whatever format they are written."""
+"""Dates and times. `fromisoformat` reads ISO 8601, and dateutil reads the other formats."""
 
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from itertools import product
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from functools import lru_cache
 
 import numpy as np
+from dateutil.parser import parse, parserinfo
 
 from ...backend import Array, Namespace
 from ...checks import unexpected
 from ...tags import stored
-from .calendar import PARTS, SLOTS
-from .cells import is_missing, normalized, unusable
+from .calendar import DAY, HOUR, PARTS, SLOTS, is_limit, is_placeholder, years_of
+from .cells import MAX_LENGTH, is_missing, normalized, quoted, text_of, unusable
 from .columns import Column, NumberKind, Reading, TermKind
 from .sources import Raw
 from .terms import Terms
-from .zones import Moments, Zone, changes_of, clock_of
+from .zones import Moments, Zone, offsets_at
 
-# A spelling is a format of `strptime`'s, or ISO.
-ISO = "ISO 8601"
-_YEAR_FIRST = ("%y-%m-%d", "%y/%m/%d")
-_DATES = [
-    *(mark.join(("%Y", "%m", "%d")) for mark in "-/."),
-    *(
-        mark.join((*order, year))
-        for year, mark, order in product(("%Y", "%y"), "/-.", (("%m", "%d"), ("%d", "%m")))
-    ),
-    *(
-        layout.replace("%b", month)
-        for month in ("%b", "%B")
-        for layout in (
-            *("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d%b%Y", "%b %d, %Y", "%b %d %Y"),
-            *("%a, %d %b %Y", "%A, %b %d, %Y", "%b %Y", "%b-%Y"),
-        )
-    ),
-    *_YEAR_FIRST,
-    *("%Y-%m", "%Y/%m", "%m/%Y"),
-]
-_CLOCKS = [
-    "",
-    *(
-        gap + clock + zone
-        for gap, zone in product((" ", ", "), ("", "%z", " %z"))
-        for clock in ("%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
-    ),
-]
+ISO = "ISO 8601"  # Any other format is written as for `strptime`, but only its order counts.
 _ISO_START = re.compile(r"\d{4}-\d\d-\d\d($|[T ])|\d{8}T")
-_ZONE_LETTERS = re.compile(r" (UTC|[A-Z]{2,3}T)$")
-_TWO_NUMBERS = re.compile(r"\d+\D+\d{2}|[A-Za-z]{3}[ -]\d{4}")
-_VERSION = re.compile(r"(?!\d\d\.\d\d\.\d\d$)\d{1,3}\.\d+\.\d{1,3}")
+_PERIOD = re.compile(r"((?:1[89]|2[01])\d\d)(?:[ -]?([HQM])|(?=\d\d))(\d\d?)")
+_CLOCK = re.compile(
+    r"[T:]?(?<!\d)(\d\d?:\d\d?)(?::([0-5]?\d(?:\.\d+)?))?(?!\d) ?((?i:[AP]\.?M\b\.?))?"
+    r" ?(Z|UTC|[A-Z]{2,3}T\b)? ?([+-]\d\d?(?::?\d\d)?)?(?: \([A-Za-z ]+\))?"
+)
+_FIELD = re.compile(rf"(\d+|(?:{'|'.join(name[0] for name in parserinfo.MONTHS)})[a-z]*)", re.I)
+# The lengths that the fields can have in each order, with "b" for the name of a month.
+_ORDERS = {"dmy": "[12][12b][24]", "mdy": "[12b][12][24]", "ymd": "4[12b][12]|2[12][12]"}
+_ORDERS |= {"my": "b[24]|[12]4", "ym": "[24]b|4[12]"}
+# Versions, lists, decimals, codes and seasons such as 2011-12 would parse as dates.
+_LOOKALIKE = re.compile(
+    r"(?!\d\d\.\d\d\.\d\d$)\d{1,3}\.\d+\.\d\d?|\d+[,;][\d,; ]+|[\d ]+ \d\d?|\W*\d+\.\d+|"
+    r"[03-9]\d{3}\W\d+|" + "|".join(f"20{year:02}[-/]{year + 1:02}" for year in range(12))
+)
+LEAST_INTEGER_DATE = np.float64(190_000)
+_SAMPLE = 48  # So many rows show whether a column is mostly dates.
+_MOST = 0.95  # Of a column's distinct dates. The others may be typos.
 
 
-def _parsed(text: str, spelling: str) -> datetime | None:
+def iso_moment(text: str) -> datetime | None:
     try:
-        if spelling == ISO:
-            return datetime.fromisoformat(text) if _ISO_START.match(text) else None
-        # A zone's letters are not unique, so the clock on the wall is all that they give.
-        return datetime.strptime(_ZONE_LETTERS.sub("", normalized(text)), spelling)
+        return datetime.fromisoformat(text) if _ISO_START.match(text) else None
     except ValueError:
         return None
 
 
-def iso_moment(text: str) -> datetime | None:
-    return _parsed(text, ISO)
+@lru_cache(2**14)  # It is slow, so it is given parts that repeat: days of the year, and minutes.
+def _parse(text: str, day_first: bool = False) -> datetime:
+    return parse(text, dayfirst=day_first, default=datetime(2000, 1, 1), tzinfos=lambda _, s: s)
 
 
-class DateReader:
-    """Reads dates of one spelling, with any spelling of the clock. ISO's is always understood."""
-
-    def __init__(self, spelling: str) -> None:
-        self._spellings = [ISO, *(spelling + clock for clock in _CLOCKS if spelling != ISO)]
-
-    def __call__(self, text: str) -> datetime | None:
-        for index, spelling in enumerate(self._spellings):
-            if moment := _parsed(text, spelling):
-                self._spellings.insert(0, self._spellings.pop(index))  # The next is likely alike.
-                return moment
-        return None
-
-
-def date_spelling(texts: Sequence[str]) -> str | None:
-    """The spelling of a column's dates, or None if most of its values are no dates."""
-    sample = list(texts[:: max(1, len(texts) // 12)])
-    likely = [text for text in sample if len(text) < 50 and _TWO_NUMBERS.search(text)]
-    if 2 * len(likely) <= len(sample) or any(map(_VERSION.fullmatch, sample)):
-        return None
-    if all(_parsed(text, ISO) for text in texts):
-        return ISO
-    # Python keeps few compiled formats, so each is tried on all of the sample in turn.
-    found = {
-        spelling: {
-            text
-            for clock in _clocks_in(likely)
-            for text in likely
-            if _parsed(text, spelling + clock)
-        }
-        for spelling in _DATES
-    }
-    in_iso = {text for text in likely if _parsed(text, ISO)}
-    if 2 * len(in_iso.union(*found.values())) <= len(sample):
-        return None
-    most = max(len(each | in_iso) for each in found.values())
-    candidates = [each for each in _DATES if len(found[each] | in_iso) == most]
-    return _only_one(texts, candidates if most > len(in_iso) else [_DATES[0]])
-
-
-def _clocks_in(texts: Sequence[str]) -> list[str]:
-    colons = {text.count(":") for text in texts}
-    return [
-        each for each in _CLOCKS if {each.count(":"), each.count(":") + ("%z" in each)} & colons
-    ]
-
-
-def _only_one(texts: Sequence[str], candidates: list[str]) -> str | None:
-    readings, strays = {}, []
-    for spelling in candidates:
-        read, moments = DateReader(spelling), []
-        for text in texts:
-            if not (moment := read(text)):
-                strays.append(text)
-                break
-            moments.append(moment.replace(tzinfo=None))
+def _split(text: str | None) -> tuple[date | str, float, float]:
+    """A cell's date part, its seconds after midnight, and its offset from UTC or NaN."""
+    text = text if text and len(text) <= MAX_LENGTH else ""
+    day: date | str
+    try:
+        if moment := iso_moment(f"{text[:8]}T{text[8:] or '00'}" if text.isdigit() else text):
+            day, seconds = moment.date(), moment.second + moment.microsecond / 1e6
+        elif found := _CLOCK.search(text := normalized(text).strip("[]")):
+            minute, second, half, letters, offset = found.groups("")
+            # Other letters are not unique to a zone, so the clock on the wall is all they give.
+            moment = _parse(f"{minute} {half} {offset or 'Z' * (letters in ('Z', 'UTC', 'GMT'))}")
+            day, seconds = text.replace(found[0], " ").strip(", "), float(second or 0)
         else:
-            readings[spelling] = moments
-    if not readings and not any("%d" in each for each in candidates):
-        return None  # Such as the seasons 2011-12 and 2012-13.
-    if not readings:
-        advice = "convert the column to dates, or name it in categorical_features"
-        raise unusable("dates of one spelling", f"{texts[0]!r} and {strays[-1]!r}; {advice}")
-    (spelling, moments), *others = _by_span(readings).items()
-    if "%y" in spelling and min(moments).year < 2000 and max(moments).year >= 2050:
-        found = f"the like of {texts[0]!r}, which may be of either; convert the column to dates"
-        raise unusable("years that show their century", found)
-    for other, theirs in others:
-        for text, one, two in zip(texts, moments, theirs, strict=True):
-            if one != two:
-                found = f"the like of {text!r}, which is ambiguous: {spelling} or {other}"
-                advice = "convert the column to dates, as with to_datetime's format="
-                raise unusable("dates that show which part is the day", f"{found}; {advice}")
-    return spelling
+            return _start_of_period(text) or text, 0.0, math.nan
+        ahead = math.nan if (delta := moment.utcoffset()) is None else delta.total_seconds()
+    except ValueError:
+        return "", math.nan, math.nan
+    return day, HOUR * moment.hour + 60 * moment.minute + seconds, ahead
 
 
-def _by_span(readings: dict[str, list[datetime]]) -> dict[str, list[datetime]]:
-    """Days that are taken for years scatter the dates over three decades."""
-    spans = {spelling: max(moments) - min(moments) for spelling, moments in readings.items()}
-    if not any(spelling in readings for spelling in _YEAR_FIRST):
-        return readings
-    shortest = min(spans, key=spans.__getitem__)
-    return {
-        spelling: moments
-        for spelling, moments in readings.items()
-        if (spelling in _YEAR_FIRST) == (shortest in _YEAR_FIRST)
-        or spans[spelling] <= 2 * spans[shortest]
-    }
+def _start_of_period(text: str) -> date | None:
+    if found := _PERIOD.fullmatch(re.sub(r"^(Q\d)\W(\d+)$", r"\2\1", text.upper())):
+        return date(int(found[1]), 1 + {"H": 6, "Q": 3}.get(found[2], 1) * (int(found[3]) - 1), 1)
+    week = re.fullmatch(r"(\d{4}-?W[\d-]+)|([\d-]{10})/[\d-]{10}", text)  # ISO's, or pandas'.
+    return date.fromisoformat(week[1] or week[2]) if week else None
 
 
-def moments_in(raw: Raw, spelling: str) -> Moments:
+@lru_cache(2**14)
+def _date(part: date | str, order: str, first_year: int = 1950) -> date | None:
+    """A part that shows its own order is read in that. Two-digit years run from `first_year`."""
+    if isinstance(part, date):
+        return part
+    pieces = _FIELD.split(part)
+    shape = "".join(str(min(len(each), 9)) if each.isdigit() else "b" for each in pieces[1::2])
+    with suppress(ValueError, ArithmeticError):
+        if not re.fullmatch(_ORDERS.get(order, "none"), shape):
+            (order,) = (o for o in _ORDERS if "4" in shape and re.fullmatch(_ORDERS[o], shape))
+        fields = dict(zip(order, pieces[1::2], strict=True))
+        pieces[2 * order.index("y") + 1] = "2000"  # A leap year, which has every day.
+        day, year = _parse("".join(pieces), order == "dmy"), int(fields["y"])
+        year = year if "4" in shape else first_year + (year - first_year) % 100
+        # dateutil swaps day and month if it must, and takes `5h` for a time.
+        if day == datetime(2000, day.month, int(fields.get("d", 1))):
+            return date(year, day.month, day.day)
+    return None
+
+
+def _moments(raw: Raw, format: str, first_year: int) -> Moments:
     if raw.values.dtype.kind == "M":
         return raw.moments
-    read, moments = DateReader(spelling), []
-    for text in raw.cells.distinct:
-        moments.append(None if text is None or is_missing(text) else read(text))
-        if moments[-1] is None and not is_missing(text):
-            raise unusable(f"dates ({spelling}), as in fit", repr(text))
-    zones: set[str] = set()
-    if any(each and each.tzinfo for each in moments):
-        # Cells that are `datetime` objects have lost their zone's name on becoming text.
-        zones = {str(getattr(cell, "tzinfo", None)) for cell in raw.values} - {"None"}
-    return Moments.of_datetimes(moments, raw.cells.codes, zones.pop() if len(zones) == 1 else None)
+    order = "".join(re.findall("%([dmby])", format.lower())).replace("b", "m")
+    parts, clock, ahead = zip(*map(_split, raw.cells.distinct), strict=True)
+    dates = {part: _date(part, order, first_year) for part in set(parts)}
+    days = {part: (day - date(1970, 1, 1)).days for part, day in dates.items() if day}
+    wall = DAY * np.array([days.get(part, math.nan) for part in parts]) + clock
+    # Cells that are `datetime` objects have lost their zone's name on becoming text.
+    zones = () if np.isnan(ahead).all() else (getattr(cell, "tzinfo", None) for cell in raw.values)
+    names, codes = set(map(str, filter(None, zones))), raw.cells.codes
+    return Moments(wall[codes], np.array(ahead)[codes], names.pop() if len(names) == 1 else None)
 
 
-@stored("Time")
+@stored("Time", format="spelling")
 @dataclass(frozen=True, eq=False)
 class Time(Column):
     """Dates and times: a trend, and the parts of the calendar that the training rows spanned."""
 
-    spelling: str
+    format: str
     zone: Zone
     parts: list[str]
     slots: list[str]
-
-    def describe(self) -> str:
-        spelling = "" if self.spelling == ISO else f" {self.spelling}"
-        return f"date{spelling}: {', '.join(self.parts)}"
+    years: list[float] = field(default_factory=list)  # The first and last. Old files have none.
 
     def __post_init__(self) -> None:
         is_known = set(self.parts) <= set(PARTS) and set(self.slots) <= set(SLOTS)
-        if not is_known or self.parts[:1] != ["trend"]:
-            raise unexpected("a date", "parts of the calendar", self.parts + self.slots)
+        are_years = len(self.years) in (0, 2) and all(abs(year) < 1e6 for year in self.years)
+        if not is_known or not are_years or self.parts[:1] != ["trend"]:
+            raise unexpected("a date", "parts of the calendar and two years", vars(self))
+
+    def describe(self) -> str:
+        return f"date{'' if self.format == ISO else ' ' + self.format}: {', '.join(self.parts)}"
 
     @property
     def number_kinds(self) -> list[NumberKind]:
@@ -201,58 +144,103 @@ class Time(Column):
         return [("calendar", SLOTS[name].size) for name in self.slots]
 
     def calendar(self, xp: Namespace, wall: Array) -> tuple[list[Array], list[Array]]:
-        """The numbers of its parts, and the place in each of its slots. A gap's place is -1."""
-        gaps = xp.isnan(wall)
-        wall = xp.where(gaps, 0.0, wall)
+        """The numbers of its parts, and the place in each of its slots, or -1 if it is missing."""
+        missing = xp.isnan(wall) | (is_placeholder(xp, wall, *self.years) if self.years else False)
+        wall = xp.where(missing, 0.0, wall)
         numbers = [each for name in self.parts for each in PARTS[name].numbers(xp, wall)]
         places = [xp.astype(SLOTS[name].place(wall), xp.int64) for name in self.slots]
-        return (
-            [xp.where(gaps, math.nan, xp.astype(each, xp.float64)) for each in numbers],
-            [xp.where(gaps, -1, each) for each in places],
-        )
+        numbers = [xp.where(missing, math.nan, xp.astype(each, xp.float64)) for each in numbers]
+        return numbers, [xp.where(missing, -1, each) for each in places]
+
+    def _moments(self, raw: Raw) -> Moments:
+        return _moments(raw, self.format, int(sum(self.years) // 2) - 49 if self.years else 1969)
 
     def utc_seconds(self, raw: Raw) -> Array:
         """The input of an ONNX graph. Without a zone, the clock on the wall stands for UTC."""
-        wall = moments_in(raw, self.spelling).wall_in(self.zone)
-        if not self.zone:
-            return wall
-        clock, (distinct, codes) = clock_of(self.zone), np.unique(wall, return_inverse=True)
-        known = (datetime.fromtimestamp(each, UTC) for each in distinct[~np.isnan(distinct)])
-        in_utc = [each.replace(tzinfo=clock).timestamp() for each in known]
-        return np.array([*in_utc, math.nan])[codes]  # NaN sorts last.
+        wall = self._moments(raw).wall_in(self.zone)
+        return wall - offsets_at(np, self.zone, wall - offsets_at(np, self.zone, wall))
 
     def wall_seconds(self, xp: Namespace, utc: Array) -> Array:
-        """The inverse of `utc_seconds`, in operations that a graph can trace."""
-        if not isinstance(self.zone, str):
-            return utc + (float(self.zone[0]) if self.zone else 0.0)
-        changes, offsets = changes_of(self.zone)
-        has_passed = xp.astype(utc[:, None] >= changes, xp.float64)
-        return utc + (float(offsets[0]) + xp.sum(has_passed * np.diff(offsets), axis=1))
+        return utc + offsets_at(xp, self.zone, utc)
 
     def read(self, raw: Raw) -> Reading:
-        moments, doubt = moments_in(raw, self.spelling), None
-        if moments.are_unplaceable_in(self.zone):
+        moments, doubt = self._moments(raw), None
+        numbers, places = self.calendar(np, wall := moments.wall_in(self.zone))
+        is_lost = np.isnan(numbers[0]) & ~is_limit(np, moments.wall)
+        if is_lost.any() and (lost := raw.take(is_lost).cells.filled):
+            doubt = f"cells such as {quoted(lost[0])} are unlike its dates, and count as missing"
+        elif isinstance(self.zone, list) and self.zone[1:] and (abs(wall - moments.wall) > 0).any():
             doubt = "fit had other offsets from UTC and no zone, so these may be an hour off"
-        numbers, places = self.calendar(np, moments.wall_in(self.zone))
         sizes = (SLOTS[name].size for name in self.slots)
         return Reading(numbers, list(map(Terms.of_levels, places, sizes)), doubt)
 
 
 def infer_dates(raw: Raw) -> Time | None:
-    spelling = ISO if raw.values.dtype.kind == "M" else date_spelling(raw.cells.filled)
-    return _time(raw, spelling) if spelling else None
-
-
-def _time(raw: Raw, spelling: str) -> Time:
-    moments = moments_in(raw, spelling)
-    wall = moments.wall[~np.isnan(moments.wall)]
-    # A placeholder such as 1900-01-01 must not count as years of data.
+    if not (found := (ISO, 0) if raw.values.dtype.kind == "M" else _format_of(raw)):
+        return None
+    moments = _moments(raw, *found)
+    years = years_of(moments.wall)
+    rows = ~np.isnan(moments.wall) & ~is_placeholder(np, moments.wall, *years or (0, 0))
+    wall = moments.wall_in(zone := moments.zone(rows))[rows]
     span = float(np.ptp(np.quantile(wall, [0.005, 0.995]))) if len(wall) else 0.0
-    parts = [
-        name
-        for name, part in PARTS.items()
-        if name == "trend"
-        or (span >= part.span and np.var(part.numbers(np, wall), axis=1).max() > 1e-12)
-    ]
+    spanned = (name for name, part in PARTS.items() if 0 < part.span <= span)
+    parts = [name for name in spanned if np.var(PARTS[name].numbers(np, wall), 1).max() > 1e-12]
     slots = [name for name, each in SLOTS.items() if each.part in parts and span >= each.span]
-    return Time(spelling, moments.zone, parts, slots)
+    return Time(found[0], zone, ["trend", *parts], slots, years)
+
+
+def _format_of(raw: Raw) -> tuple[str, int] | None:
+    """The format of a column that is mostly dates, and where its two-digit years start."""
+    if raw.is_numeric:
+        cells = raw.values[raw.values > LEAST_INTEGER_DATE]
+    else:
+        cells = raw.values[~np.array(list(map(is_missing, raw.cells.distinct)))[raw.cells.codes]]
+    sample = [text_of(cell) or "" for cell in np.random.default_rng(0).permutation(cells)[:_SAMPLE]]
+    parts = [_split(text)[0] for text in sample if not _LOOKALIKE.fullmatch(text)]
+    if 2 * sum(any(_date(part, order) for order in _ORDERS) for part in parts) <= len(sample):
+        return None
+    if 2 * sum(map(str.isdigit, sample)) > len(sample):
+        return (ISO, 0) if _are_integer_dates(raw.cells.filled) else None
+    texts = [(part, len(_FIELD.findall(part))) for part in parts if isinstance(part, str)]
+    examples = {o: text for text, n in texts for o in _ORDERS if len(o) == n and _date(text, o)}
+    return _settled(raw.cells.filled, examples) if examples else (ISO, 0)
+
+
+def _are_integer_dates(texts: list[str]) -> bool:
+    """IDs run through impossible dates or stay within a month, and postcodes skip years."""
+    valid = [int(t) for t in texts if re.fullmatch(r"(19|20)\d+", t) and _date(_split(t)[0], "")]
+    if len(valid) < max(12, _MOST * len(texts)):
+        return False
+    return bool(12 < np.diff(sorted(valid)).max() <= (100 if max(valid) < 1e6 else math.inf))
+
+
+def _settled(texts: list[str], examples: dict[str, str]) -> tuple[str, int] | None:
+    parts = dict.fromkeys(_split(text)[0] for text in texts)
+    readings = {o: {part: day for part in parts if (day := _date(part, o))} for o in examples}
+    most = max(map(len, readings.values()))
+    likely = {o: days.values() for o, days in readings.items() if len(days) >= _MOST * most}
+    # Days that are taken for years scatter the dates over decades, and leave no month ends.
+    spans = {o: (max(days) - min(days)).days for o, days in likely.items()}
+    kept = [o for o in likely if spans[o] <= max(2 * min(spans.values()), 27 * 365)]
+    kept = [o for o in kept if o != "ymd" or not min(spans.values()) < 31 < spans[o] / 12]
+    kept = [o for o in kept if all(day.day >= 28 for day in likely[o])] or kept
+    ours = readings[order := max(kept, key=lambda o: len(readings[o]))]
+    years = np.unique([day.year for day in ours.values()])
+    if len(order) == 2 and 2000 < years[0] <= 2010 and 2028 <= years[-1] <= 2031:
+        return None  # Days with no year, such as 19-Dec.
+    formats = {o: _format(text, o) for o, text in examples.items()}
+    for other, theirs in readings.items():
+        is_tied = other in kept and len(theirs) == len(ours)
+        cells = [p for p in theirs if p not in ours or (is_tied and ours[p] != theirs[p])]
+        if len(cells) > (0 if is_tied else (1 - _MOST) * len(parts)):
+            found = f"the like of {quoted(str(cells[0]))}: {formats[order]} or {formats[other]}"
+            advice = "convert the column to dates, as with to_datetime's format="
+            raise unusable("dates that show which part is the day", f"{found}; {advice}")
+    # The century changes where the years, taken as a circle, leave the most room.
+    return formats[order], int(years[np.diff(years, append=years[0] + 100).argmax()]) - 99
+
+
+def _format(example: str, order: str) -> str:
+    pairs = zip(order, _FIELD.findall(example), strict=True)
+    codes = ("b" if f.isalpha() else "Y" if len(f) == 4 else code for code, f in pairs)
+    return _FIELD.sub("%{}", example).format(*codes)

@@ -24,7 +24,7 @@ def infer_column(raw: Raw, is_declared: bool) -> Column:
     if raw.is_categorical:
         return infer_tags(raw) or text_or_category(raw.cells)
     if raw.is_numeric:
-        return Number()
+        return infer_dates(raw) or Number()
     found = infer_durations(raw) or infer_dates(raw) or infer_tags(raw) or infer_numbers(raw)
     return found or text_or_category(raw.cells)
 

@@ -14,6 +14,7 @@ from ...tags import stored
 from .categories import EMPTY, Category
 from .cells import Unusable, unusable
 from .columns import Column, Reading
+from .dates import LEAST_INTEGER_DATE, Time
 from .inference import infer_column
 from .numbers import Number
 from .sources import Raw, Source, is_sparse
@@ -80,6 +81,9 @@ class Schema:
             return Number() if column is EMPTY and is_stream else column  # It may fill up later.
 
         indices = range(width) if source.matrix is None else sorted(declared)
+        if isinstance(source.matrix, np.ndarray):  # Large numbers may be dates, as 201201 is.
+            large = np.flatnonzero(np.fmax.reduce(source.matrix) > LEAST_INTEGER_DATE)
+            indices = sorted({*indices, *large.tolist()})
         kinds = dict(zip(indices, blank.each(indices, kind), strict=True))
         special = {index: each for index, each in kinds.items() if each != Number()}
         unused = {i: each for i, each in special.items() if not each.number_kinds + each.term_kinds}
@@ -135,7 +139,8 @@ class Schema:
     def read(self, source: Source) -> Table:
         """A table's columns are found by name where both it and the training table have names."""
         order = self.order_in(source)
-        if source.matrix is None:
+        is_by_column = source.matrix is None or any(isinstance(c, Time) for c in self.special)
+        if is_by_column:
             others: Iterable[int] = range(self.width)
         elif all(isinstance(column, Number) for column in self.special):
             return Table(source.matrix, [], source.origin)
@@ -146,7 +151,7 @@ class Schema:
             if reading.doubt:
                 warn(f"X, column {self.name(index)}: {reading.doubt}")
         terms = [each for reading in found for each in reading.terms]
-        if source.matrix is not None:  # Its other columns were codes, or empty.
+        if not is_by_column:  # Its other columns were codes, or empty.
             matrix = source.matrix if is_sparse(source.matrix) else to_numpy(source.matrix)
             return Table(matrix[:, self.layout.number_column], terms, source.origin)
         numbers = np.empty((source.shape[0], len(self.layout.number_column)))

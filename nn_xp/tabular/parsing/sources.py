@@ -53,7 +53,7 @@ class Raw:
         wall = self.values.astype("M8[us]")
         seconds = (wall - np.datetime64(0, "us")) / _SECOND
         ahead = seconds * np.nan if self.utc is None else (wall - self.utc) / _SECOND
-        return Moments.of(seconds, ahead, self.zone)
+        return Moments(seconds, ahead, self.zone)
 
     def take(self, rows: Array) -> "Raw":
         utc = None if self.utc is None else self.utc[rows]

@@ -1,93 +1,74 @@
 """Time zones, and moments on their clocks."""
 
 import re
-from bisect import bisect
-from collections.abc import Sequence
-from datetime import datetime, timedelta, timezone, tzinfo
-from itertools import pairwise
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple, TypeAlias
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 import numpy as np
 
-from ...backend import Array
-from .calendar import DAY
-from .cells import unusable
+from ...backend import Array, Namespace
+from .calendar import DAY, YEAR
+from .cells import quoted, unusable
 
-Zone: TypeAlias = str | list[float]  # Its name, or else the offsets from UTC that it has had.
-_EPOCH = datetime(1970, 1, 1)
-
-
+Zone: TypeAlias = str | list[float]  # A name, or an offset from UTC. Old files may list several.
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)  # Windows' `fromtimestamp` takes no negative number.
 # As `zoneinfo`, pytz and dateutil write one. Those of a fixed offset need no name.
 _ZONE_NAME = re.compile(
     r"(?:.*zoneinfo/|dateutil/)?([A-Za-z_]+(?:/[\w+-]+)+|[CEMW]ET|[CEMP]ST\d[CEMP]DT)(?:'\))?"
 )
+# Of the zones that agree with a column, these are the likeliest to agree with its later rows.
+_POPULOUS = re.compile(r"/(New_York|Chicago|Denver|Los_Angeles|London|Berlin|Athens|Sydney)$")
 
 
-def clock_of(zone: Zone) -> tzinfo:
+def _offset(name: str, utc: float) -> float:
+    moment = _EPOCH + timedelta(0, min(max(utc, -1968 * YEAR), 8028 * YEAR))  # Years 2 to 9998.
     try:
-        return ZoneInfo(zone) if isinstance(zone, str) else timezone(timedelta(seconds=zone[0]))
-    except (ZoneInfoNotFoundError, OverflowError):
-        raise unusable("a zone that this machine knows", f"{zone!r}; install tzdata") from None
+        return (moment.astimezone(ZoneInfo(name)).utcoffset() or timedelta()).total_seconds()
+    except ZoneInfoNotFoundError:
+        raise unusable("a zone known to this machine", f"{quoted(name)}; install tzdata") from None
 
 
-def changes_of(name: str) -> tuple[Array, Array]:
-    """When a zone's clocks change from 1900 to 2100, and its offsets before, between and after."""
-    zone = clock_of(name)
-
-    def offset(moment: int) -> float:
-        return (datetime.fromtimestamp(moment, zone).utcoffset() or timedelta()).total_seconds()
-
-    days = range(-70 * 366 * DAY, 130 * 366 * DAY, DAY)
-    changes, offsets = [], [offset(days[0])]
-    for start, stop in pairwise(days):
-        if offset(stop) != offsets[-1]:
-            seconds = range(start, stop)
-            changes.append(start + bisect(seconds, False, key=lambda t: offset(t) != offsets[-1]))
-            offsets.append(offset(stop))
-    return np.array(changes, float), np.array(offsets)
+def offsets_at(xp: Namespace, zone: Zone, utc: Array) -> Array:
+    """How far a zone's clock is ahead of UTC. Clocks change on a quarter of an hour."""
+    if not isinstance(zone, str):
+        return float(zone[0]) if zone else 0.0
+    offset = np.vectorize(lambda moment: _offset(zone, moment // 900 * 900), [float])
+    if xp is np:
+        days, codes = np.unique((utc := np.nan_to_num(utc)) // DAY * DAY, return_inverse=True)
+        found, next_day = offset([days, days + DAY])[:, codes]
+        found[found != next_day] = offset(utc[found != next_day])
+        return found
+    days = np.arange(-70 * 366, 130 * 366) * DAY  # A graph knows the changes from 1900 to 2100.
+    changing = days[:-1][np.diff(offset(days)) != 0]
+    quarters = np.append(-np.inf, changing[:, None] + np.arange(900, DAY + 1, 900))
+    steps = np.diff(offset(quarters.clip(days[0])), prepend=0)
+    used = np.union1d(0, np.flatnonzero(steps))
+    return xp.sum(xp.astype(utc[:, None] >= quarters[used], xp.float64) * steps[used], axis=1)
 
 
 class Moments(NamedTuple):
-    """Seconds since 1970 on the clock on the wall, with NaN for gaps."""
-
-    wall: Array
+    wall: Array  # Seconds since 1970 on the clock on the wall, with NaN for missing values.
     ahead: Array  # Of UTC, in seconds. NaN where that is not known.
-    zone: Zone
+    name: str | None = None  # Of the zone, as its library writes it.
 
-    @classmethod
-    def of(cls, wall: Array, ahead: Array, name: str | None = None) -> "Moments":
-        if found := _ZONE_NAME.fullmatch(name or ""):
-            return cls(wall, ahead, found[1])
-        return cls(wall, ahead, np.unique(ahead[~np.isnan(ahead)].round()).tolist())
-
-    @classmethod
-    def of_datetimes(
-        cls, moments: Sequence[datetime | None], codes: Array, name: str | None
-    ) -> "Moments":
-        wall = [m and (m.replace(tzinfo=None) - _EPOCH).total_seconds() for m in moments]
-        offsets = (m.utcoffset() if m else None for m in moments)
-        ahead = [None if offset is None else offset.total_seconds() for offset in offsets]
-        return cls.of(np.array(wall, float)[codes], np.array(ahead, float)[codes], name)
-
-    def are_unplaceable_in(self, zone: Zone) -> bool:
-        """Whether some have none of a clock's several offsets, so that its own is not known."""
-        if isinstance(zone, str) or len(zone) < 2:
-            return False
-        return not np.isin(self.ahead[~np.isnan(self.ahead)].round(), zone).all()
+    def zone(self, rows: Array) -> Zone:
+        """The named zone, or one whose rules give these rows' offsets, or the commonest offset."""
+        if found := _ZONE_NAME.fullmatch(self.name or ""):
+            return found[1]
+        wall, ahead = (each[rows & ~np.isnan(self.ahead)] for each in (self.wall, self.ahead))
+        offsets, counts = np.unique(ahead.round(), return_counts=True)
+        if len(offsets) > 1:
+            utc, names = wall - ahead, filter(_ZONE_NAME.fullmatch, available_timezones())
+            for name in sorted(names, key=lambda name: (not _POPULOUS.search(name), name)):
+                if all((offsets_at(np, name, utc[:n]) == ahead[:n]).all() for n in (9, None)):
+                    return name
+        return [float(offsets[counts.argmax()])] if len(offsets) else []
 
     def wall_in(self, zone: Zone) -> Array:
         """The same moments on another zone's clock. Those of no zone stay as they are."""
-        if not zone or zone == self.zone:
+        if not zone or zone == self.name:
             return self.wall
-        info, known, wall = clock_of(zone), ~np.isnan(self.ahead), self.wall.copy()
-        if not isinstance(zone, str):
-            known &= ~np.isin(self.ahead.round(), zone)
-        utc = (self.wall - self.ahead)[known]
-        # Clocks change on a quarter of an hour.
-        quarters, codes = np.unique(utc // 900 * 900, return_inverse=True)
-        local = (datetime.fromtimestamp(each, info) for each in quarters)
-        wall[known] = (
-            utc + np.array([(m.utcoffset() or timedelta()).total_seconds() for m in local])[codes]
-        )
-        return wall
+        utc, own = self.wall - self.ahead, [] if isinstance(zone, str) else zone
+        stays = np.isnan(utc) | np.isin(self.ahead.round(), own)
+        return np.where(stays, self.wall, utc + offsets_at(np, zone, utc))
