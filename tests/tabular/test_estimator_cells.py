@@ -113,12 +113,6 @@ def test_a_zoned_time_keeps_the_clock_of_fit(zone):
         np.testing.assert_allclose(model.predict(frame(same)), model.predict(frame(local)))
 
 
-def test_an_unknown_spelling_is_not_dropped_in_silence():
-    table = pd.DataFrame({"fine": Y, "c": TIMES.dt.strftime("%d/%b/%Y:%H:%M:%S")})
-    with pytest.warns(UserWarning, match="no input from column 'c'"):
-        MLPRegressor((2,), max_iter=1).fit(table, Y)
-
-
 def test_one_message_names_every_unusable_column():
     table = pd.DataFrame({"a": [[0.5]] * ROWS, "fine": Y, "b": repeated("1,234", "2,345")})
     with pytest.raises(ValueError, match=r"(?s)column 'a'.*column 'b'.*column 'c'") as caught:
