@@ -170,7 +170,7 @@ def test_a_stray_is_missing_and_named(stray, values):
     assert column == Number()
 
 
-@pytest.mark.parametrize("slip", ["{}O0", "{}-Jan", "{} or so, I think"])
+@pytest.mark.parametrize("slip", ["{}O0", "{}-Jan", "{} or so, I think", "about {}"])
 def test_a_column_with_many_strays_stays_numbers(slip):
     cells = [slip.format(n) for n in range(1, 16)] + list(map(str, A[15:]))
     assert_reads(cells, [None] * 15 + A[15:], named=cells[0])
@@ -226,6 +226,12 @@ def test_a_plain_number_has_the_slot_of_the_start_of_a_range(form, every):
             lambda a, b: f"{b}M" if a % 4 else "Varies with device",
             lambda a, b: b * 1e6 if a % 4 else None,
         ),
+        (
+            lambda a, b: f"{b}.5B" if a % 3 else f"{a}M",
+            lambda a, b: (b + 0.5) * 1e9 if a % 3 else a * 1e6,
+        ),
+        (lambda a, b: f"{b % 9}L" if a % 3 else f"{a}ml", lambda a, b: b % 9 if a % 3 else a / 1e3),
+        (lambda a, b: f"{a:,}+", lambda a, b: a),
         (lambda a, b: str(a) if b > 5 else "<500", lambda a, b: a if b > 5 else 500),
     ],
 )
@@ -267,6 +273,7 @@ def test_two_parts_beside_three_are_minutes_and_are_named():
         lambda a, b: f"{a + 90_000} {a * 7 + 10_000}",
         lambda a, b: f"{a + 10_000}-{a + 1000}",
         lambda a, b: f"{a * 7 % 3000 + 1000}-{a + 500}",
+        lambda a, b: f"{2000 + b}-{a * 30 + 20_000}",
         lambda a, b: str(10**16 + a),
         lambda a, b: f"user_{a}",
         lambda a, b: f"#{a}",
@@ -287,8 +294,9 @@ def test_codes_and_prose_are_no_numbers(write):
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        (["1,234", "12,345"], "which mark is the decimal one.*'1,234'"),
-        (["1.234 €", "12.345 €"], "which mark is the decimal one"),
+        (["1,234", "12,345"], "decimals, thousands or items.*'1,234'"),
+        (["1.234 €", "12.345 €"], "decimals, thousands or items"),
+        (["101,104,107", "102,104,110", "101"], "thousands or items.*'101,104,107'"),
         (["1,5", "2.5"], "one decimal mark.*'1,5' and '2.5'"),
     ],
 )

@@ -11,21 +11,21 @@ from .sources import Raw
 
 _SECONDS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": 60, "s": 1}
 _PART = r"(\d++(?:\.\d+)?) ?((?:week|day|hour|hr|minute|min|second|sec)s?|[dhms])"
-_CLOCK = r"(?P<h>\d+):(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d(?:\.\d+)?))?(?: ?(?P<half>[ap])m)?"
-_DURATION = re.compile(rf"(-?)(?=\d)((?:{_PART}(?:t(?=\d)|[.,]? ?(?:and )?))*+)\+?(?:{_CLOCK})?")
+_CLOCK = r"(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?: ?([ap])m)?"
+_PARTS = rf"((?:{_PART}(?:t(?=\d)|[.,]? ?(?:and )?))*)"
+_DURATION = re.compile(rf"(pt|p(?=-?\d+d))?(-?)(?=\d){_PARTS}\+?(?:{_CLOCK})?")
 
 
 def seconds_in(text: str, omits_hours: bool = False) -> float | None:
-    text, is_iso = re.subn(r"^pt(?=\d)|^p(?=-?\d+d)", "", cleaned(text).lower())
-    if not (found := _DURATION.fullmatch(text)):
+    if not (found := _DURATION.fullmatch(cleaned(text).lower())):
         return None
-    parts = [float(count) * _SECONDS[unit[0]] for count, unit in re.findall(_PART, found[2])]
-    hours, minutes, seconds = (float(found[part] or 0) for part in "hms")
-    hours = hours % 12 + 12 * (found["half"] == "p") if found["half"] else hours
-    is_short = omits_hours and not (parts or found["s"] or found["half"])
-    parts.append(60 * hours + minutes if is_short else HOUR * hours + 60 * minutes + seconds)
-    negative = parts[0] if is_iso or found["h"] else sum(parts)  # `-1 day, 23:00:00` is -1 hour.
-    return sum(parts) - 2 * negative if found[1] else sum(parts)
+    iso, minus, words, _, _, hour, minute, second, half = found.groups()
+    parts = [float(n) * _SECONDS[unit[0]] for n, unit in re.findall(_PART, words)] if words else []
+    hours = float(hour) % 12 + 12 * (half == "p") if half else float(hour or 0)
+    scale = 1 if omits_hours and not (words or second or half) else 60
+    parts.append(scale * (60 * hours + float(minute or 0)) + float(second or 0))
+    negative = parts[0] if iso or hour else sum(parts)  # `-1 day, 23:00:00` is -1 hour.
+    return sum(parts) - 2 * negative if minus else sum(parts)
 
 
 @stored("Duration")
@@ -39,9 +39,8 @@ class Duration(Column):
     def read(self, raw: Raw) -> Reading:
         if raw.values.dtype.kind == "m":
             return Reading([raw.seconds])
-        values = {text: seconds_in(text, self.omits_hours) for text in raw.cells.filled}
-        reading = read_each(raw.cells, values, "durations or times of day")
-        short = (t for t in values if self.omits_hours and re.fullmatch(r"[012]?\d:\d\d", t))
+        reading = read_each(raw.cells, lambda t: seconds_in(t, self.omits_hours), "durations")
+        short = (t for t in raw.cells.filled if self.omits_hours and re.match(r"[012]?\d:\d\d$", t))
         doubt = next((f"{t!r} is read as minutes and seconds, not hours" for t in short), None)
         return reading._replace(doubt=reading.doubt or doubt)
 

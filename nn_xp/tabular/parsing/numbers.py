@@ -1,7 +1,7 @@
 """Numbers as people write them: `17.74%`, `$1,100.00`, `74 bhp`, `6 351,8`, `(12.50)`."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from statistics import mode
 from typing import Any
@@ -15,11 +15,11 @@ from .columns import Column, Reading
 from .sources import Raw
 
 RARE, MOSTLY = 0.01, 0.8  # Shares of a column's cells: that of slips, and that which sets its kind.
-_ROWS_TO_REFUSE = 5  # Fewer unreadable rows may be slips that were passed alone.
+_ROWS = 5  # Fewer unreadable rows are not refused, as they may be slips that were passed alone.
 _ISO_CURRENCY = "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL"  # Unlike V in V45.
 _CURRENCY = rf"[A-Z]{{0,2}}[$£¥€₹₩₽₺₪₫₴฿₱₦]|(?:{_ISO_CURRENCY}|kr\.?|Rs\.?)(?= )"
 _AMOUNT = re.compile(
-    rf"([-+]?) ?({_CURRENCY})? ?([-+]?)([.,]?\d(?:[.,' ]?\d)*+)([eE][-+]?\d+)?"
+    rf"([-+]?) ?({_CURRENCY})? ?([-+]?)([.,]?\d(?:[.,' ]?\d)*)([eE][-+]?\d+)?"
     r" ?([^\d\s.,:;+()/<>=@_-][^\d,;+]{0,14}[23]?|[^\W\d]*/\d*[^\W\d]+)?"
 )
 _FORMATS = {  # By the decimal mark. Groups of two are India's.
@@ -31,8 +31,8 @@ _TYPOGRAPHY = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{RIGHT SINGLE QUOTATION 
 
 def cleaned(text: str) -> str:
     """One form of signs and spaces. It is empty if too long, or if `10³` would become 103."""
-    is_unfit = len(text) > MAX_LENGTH or re.search(r"\d[²³¹¼-¾⁰-₉⅐-⅞]", text)
-    return "" if is_unfit else normalized(text).translate(_TYPOGRAPHY)
+    is_raised = not text.isascii() and re.search(r"\d[²³¹¼-¾⁰-₉⅐-⅞]", text)
+    return "" if is_raised or len(text) > MAX_LENGTH else normalized(text).translate(_TYPOGRAPHY)
 
 
 def unit_of(text: str) -> str:
@@ -63,15 +63,15 @@ def amount_in(text: str) -> tuple[str, str, str] | None:
     return amount if _FORMATS["."](digits) or _FORMATS[","](digits) else None
 
 
-def read_each(cells: Cells, values: Mapping[Any, Any], kind: str, blank: Any = np.nan) -> Reading:
-    """A cell that has no value is missing, and is named. If nearly all are, they are refused."""
-    found = [values.get(text) for text in cells.distinct]
-    numbers = np.array([blank if each is None else each for each in found], float)[cells.codes]
-    strays = [i for i, v in enumerate(found) if v is None and not is_missing(cells.distinct[i])]
-    some = ", ".join(quoted(cells.distinct[place]) for place in strays[:3])
-    if len(strays) > MOSTLY * len(values) and cells.counts[strays].sum() >= _ROWS_TO_REFUSE:
-        raise unusable(f"{kind}, as in fit", some)
-    doubt = f"expected {kind}, found {some}; such cells are read as missing" if strays else None
+def read_each(cells: Cells, read: Callable[[str], Any], kind: str, blank: Any = np.nan) -> Reading:
+    """A cell that gives None is missing, and is named. If most rows do, they are refused."""
+    found = [read(text) if text and not is_missing(text) else blank for text in cells.distinct]
+    numbers, doubt = np.array([blank if v is None else v for v in found], float)[cells.codes], None
+    if strays := [place for place, value in enumerate(found) if value is None]:
+        some, counts = ", ".join(quoted(cells.distinct[i]) for i in strays[:3]), cells.counts
+        if counts[strays].sum() >= max(_ROWS, MOSTLY * counts @ [v is not blank for v in found]):
+            raise unusable(f"{kind}, as in fit", some)
+        doubt = f"expected {kind}, found {some}; such cells are read as missing"
     return Reading(list(np.atleast_2d(numbers.T)), doubt=doubt)
 
 
@@ -90,8 +90,7 @@ class Number(Column):
     def read(self, raw: Raw) -> Reading:
         if raw.is_numeric:
             return Reading([raw.values])
-        values = {text: self.value(text) for text in raw.cells.filled}
-        reading = read_each(raw.cells, values, self.describe().replace("number", "numbers"))
+        reading = read_each(raw.cells, self.value, self.describe().replace("number", "numbers"))
         if self.decimal == ",":  # A float among the text has a point all the same.
             is_float = [isinstance(cell, float | np.floating) for cell in raw.values]
             reading.numbers[0][is_float] = raw.values[is_float]
@@ -117,17 +116,18 @@ def number_of(texts: Iterable[str]) -> Number:
     points, commas = ([each for each in marked if not _FORMATS[mark](each)] for mark in ",.")
     if min(len(points), len(commas)) > RARE * len(marked):
         raise unusable("one decimal mark", f"{commas[0]!r} and {points[0]!r}; convert the column")
-    if points or commas or unit.startswith(("$", "£")):
+    may_be_lists = all(re.fullmatch(r"[1-9]\d\d(,[1-9]\d\d)+", each) for each in marked)
+    if (points and not may_be_lists) or commas or unit.startswith(("$", "£")):
         return Number("," if len(commas) > len(points) else ".", unit)
     # All are like 1.200, or like 1,200: thousands, if they go on from the like of 950.
     bare = [len(digits) for _, digits, _ in amounts if digits.isdecimal()]
-    follow = max(bare, default=0) == 3 and any(each.endswith("0") for each in marked)
+    follow = max(bare, default=0) == 3 and any(n[-1] == "0" for n in marked) and not may_be_lists
     if follow and len(bare) >= min(3, len(marked) / 10) and any(n[1] == "." for n in marked):
         return Number(",", unit)
     if follow if "," in marked[0] else not re.match(_CURRENCY, unit + " "):
         return Number(".", unit)
     found = f"only the like of {marked[0]!r}; convert the column, as with read_csv's thousands="
-    raise unusable("numbers that show which mark is the decimal one", found)
+    raise unusable("numbers that show if their mark sets off decimals, thousands or items", found)
 
 
 def parsed_numbers(values: Array) -> Array:

@@ -20,21 +20,22 @@ from .sources import Raw
 _SAMPLE_ROWS, _MAX_SLOTS = 1000, 12  # Enough rows to see a rare pattern; more slots mean names.
 _NUMBER = r"((?:(?<![\w%°'\")])-)?(?:\d\d?\d?(?:[{}]\d\d\d)+(?!\d)|\d+)(?:[{}]\d+)?(?:e[-+]\d\d?)?)"
 _SCALES = {p + b: (b, 10.0**n) for b in "gml" for p, n in [("m", -3), ("c", -2), ("k", 3)]}
-_SCALES |= {"k": ("", 1e3), "M": ("", 1e6), "B": ("", 1e9)}
+_SCALES |= {"k": ("", 1e3), "M": ("", 1e6), "b": ("", 1e9)}
 _DIGIT_CODE = re.compile(r"(0\d+|\d{16,99}|[0+][\d ]{10,}|\d{4,}[eE]\d+|(\d+,){2,}(?!\d{3}$)\d+)$")
-# V45; Order 17; user_17; 85123A; versions; then phone numbers and 12-007.
-_CODE = r"^[^\W\d]+[-/]?\d|^[^\W\d][^\d$]*\d+\D*$|[_#]|^\d+[A-JLN-Z]$|\d\.\d+\.\d"
+# V45; user_17; 85123A; versions; then phone numbers and 12-007.
+_CODE = r"^[^\W\d]+[-/]?\d|[_#]|^\d+[A-JLN-Z]$|\d\.\d+\.\d"
 _CODE += r"|^\W*\d+([-() ]+\d+){2}|^\+?\d+[ /]\d{4,}$|^\d{3}-\d{4}$|(?<![\d.,])0\d\d"
-_NO_FORMAT = re.compile(r"[A-WYZ]#|#[-./@]\w|\b(\w++[^\w#]++){2}\w")  # 12O0; 3-Jan; three words
+# The patterns of 12O0; 3-Jan; Order 17; prose, with three words in a row.
+_UNFIT = re.compile(r"[A-WYZ]#|#[-./@]\w|^\w[^#$]*#[^#]*$|(?<![#\w])(\w++[^\w#]++){2}\w")
 
 
 def split_cell(text: str, decimal: str) -> tuple[str, dict[int, float]]:
     """Its pattern, and its numbers by slot: a hash of a unit, and of which of that unit's it is."""
     parts = re.split(_NUMBER.format(",."[decimal == ","], decimal), cleaned(text))
     pattern, values = "#".join(parts[::2]), [float_of(each, decimal) or 0.0 for each in parts[1::2]]
-    is_serial = pattern == "#-#" and values[:1] > [999.0] and values != sorted(values)  # No range.
-    if is_serial or (values and _NO_FORMAT.search(pattern)):
-        return "", {}
+    low, high = values if pattern == "#-#" and len(values) == 2 else (0, 0)
+    if low > max(high, 999) or high > max(10 * low, 9999) or (values and _UNFIT.search(pattern)):
+        return "", {}  # 7283-6 and 2020-69828 are serial numbers, and no ranges.
     words = re.findall(r"#(?=(?: ?(?:[-~]|to) ?\W?#)? ?([^\W\d]*))", pattern)  # 10-20 kg has two.
     units = [_SCALES.get(word, (word, 1)) for word in map(unit_of, words)]
     names = [name for name, _ in units]
@@ -66,12 +67,12 @@ class Pattern(Column):
         return f"numbers in text ({self.count}), and their pattern"
 
     def _split(self, raw: Raw) -> tuple[Reading, Raw]:
-        patterns, values = dict.fromkeys(raw.cells.distinct), dict.fromkeys(raw.cells.filled)
-        for text in values:
+        patterns, values = dict.fromkeys(raw.cells.distinct), {}
+        for text in raw.cells.filled:
             pattern, numbers = split_cell(text, self.decimal)
             if set(numbers) <= set(self.slots) if numbers else self.patterns.place(pattern) >= 0:
                 patterns[text], values[text] = pattern, list(map(numbers.get, self.slots))
-        reading = read_each(raw.cells, values, "numbers in a usual pattern", [None] * self.count)
+        reading = read_each(raw.cells, values.get, "a usual pattern", [None] * self.count)
         return reading, Raw(np.array(list(patterns.values()), object)[raw.cells.codes])
 
     def split(self, raw: Raw) -> tuple[list[Array], Raw]:
@@ -127,7 +128,7 @@ def _pattern_of(counts: Counter[str], distinct: int) -> Pattern | None:
     common = {p for p, n in Counter(p for p, _ in rows).most_common(FEW_LEVELS) if n > least}
     slots = sorted(s for s, n in Counter(s for _, own in rows for s in own).items() if n > least)
     covered = sum(bool(numbers) and pattern in common for pattern, numbers in split.values())
-    if covered < MOSTLY * distinct or len(slots) > _MAX_SLOTS or len(common) == len(slots) == 1:
+    if covered < MOSTLY * distinct or len(slots) > _MAX_SLOTS or common == {"#"}:
         return None
     patterns = cells_of(np.array([p if p in common else None for p, _ in rows], object))
     return Pattern(len(slots), Category.fitted(patterns), slots, decimal)
