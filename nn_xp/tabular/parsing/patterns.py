@@ -37,7 +37,7 @@ def split_cell(text: str, decimal: str) -> tuple[str, dict[int, float]]:
     if low > max(high, 999) or high > max(10 * low, 9999) or (values and _UNFIT.search(pattern)):
         return "", {}  # 7283-6 and 2020-69828 are serial numbers, and no ranges.
     words = re.findall(r"#(?=(?: ?(?:[-~]|to) ?\W?#)? ?([^\W\d]*))", pattern)  # 10-20 kg has two.
-    units = [_SCALES.get(word, (word, 1)) for word in map(unit_of, words)]
+    units = [_SCALES.get(word, (word, 1)) for word in map(unit_of, words[: _MAX_SLOTS + 1])]
     names = [name for name, _ in units]
     slots = [crc32(f"{names[:i].count(name)} {name}".encode()) for i, name in enumerate(names)]
     return pattern, {s: v * unit[1] for s, v, unit in zip(slots, values, units, strict=False)}
