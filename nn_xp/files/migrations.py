@@ -31,6 +31,8 @@ def upgrade(tree: dict[str, Any], version: int) -> None:
     if version < 3:
         _networks(tree)
         _numbers(tree)
+        if "predictor" in tree:
+            tree["predictor"]["encoding"] = _encoders(tree["predictor"]["encoding"])
         if "root" in tree.get("posterior", {}):
             tree["posterior"]["factor"] = tree["posterior"].pop("root")
 
@@ -72,6 +74,30 @@ def _networks(tree: dict[str, Any]) -> None:
 def _numbers(tree: dict[str, Any]) -> None:
     for column in tree.get("predictor", {}).get("schema", {}).get("special", []):
         column.pop("may_be_codes", None)  # Any column of numbers now takes a stray as missing.
+
+
+def _encoders(old: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 has the fields of all the encoders in two parts."""
+    scaling, columns, sparse = old["scaling"], old["sparse_column"], None
+    if len(columns):
+        is_dense = ~np.isin(np.arange(len(scaling["centre"]) + len(columns)), columns)
+        sparse = {"part": "SparseBlock", "is_dense": is_dense, "column": columns}
+        sparse["scale"] = old["sparse_scale"]
+    rows = old.get("effect_rows", 0)  # It did not know each term's. A view takes no memory.
+    counts = [np.broadcast_to(rows / max(len(t), 1), len(t)) for t in old["effects"]]
+    own = {name: scaling[name] for name in ("part", "centre", "scale", "low", "high", "constant")}
+    bins = {name: scaling[f"piece_{name}"] for name in ("column", "start", "width")}
+    return {
+        "part": "Encoding",
+        "scaling": own | {"kind": old["kind"]},
+        "bins": bins | {"part": "PiecewiseLinear"},
+        "missing": {"part": "MissingIndicator", "column": scaling["gap_column"]},
+        "one_hot": {"part": "OneHot", "counts": old["flags"]},
+        "target": {"part": "TargetEncoding", "effects": old["effects"], "counts": counts},
+        "sparse": sparse,
+        "keys": [],
+        "window": old["window"],
+    }
 
 
 def _memories(tree: dict[str, Any]) -> None:

@@ -1,46 +1,39 @@
 """What the classifier and the regressor share: from the arguments of `fit` to a predictor."""
 
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
-from scipy.sparse import csr_array
 from sklearn.utils import check_random_state
 
-from ..backend import HOST, Array, is_array, to_numpy
+from ..backend import HOST, Array, has_masked_entries, is_array, to_numpy
 from ..checks import unexpected
 from ..data.targets import checked_weights
 from ..fitting.epochs import DivergenceError
-from ..tabular.parsing.schema import Schema, Table
-from ..tabular.parsing.sources import source_of
+from ..tabular.classification import Classification
+from ..tabular.fit import Data, Examples, Fit
+from ..tabular.parsing.cells import cells_of
+from ..tabular.parsing.sources import is_sparse, source_of
 from ..tabular.predictor import Predictor
-from . import fitting, recipe
+from ..tabular.recipes.minibatch import MinibatchRecipe
+from ..tabular.regression import Regression
 from .fitted import Fitted, P
-from .fitting import Examples
-from .goal import Goal, on_host
-from .held_out import Held
-from .settings import FULL_BATCH, Settings
+from .settings import CheckedSettings
 
 
-class MLPEstimator(Settings, Fitted[P], ABC):
-    _kind: Callable[..., P]  # The class of its predictor.
+class MLPEstimator(CheckedSettings, Fitted[P], ABC):
+    __metadata_request__fit: ClassVar = {"groups": True}  # As scikit-learn's splitters do.
 
     @abstractmethod
     def _checked(self, y: Array) -> Array:
         """The targets, or an error that says what is wrong with them."""
 
     @abstractmethod
-    def _head(self, y: Array, weights: Array, classes: Any) -> Any:
-        """The classes, or the targets' units."""
-
-    @abstractmethod
-    def _goal(self, head: Any, y: Array, weights: Array) -> Goal: ...
-
-    def _finished(self, model: P, data: Examples, held: Held | None) -> P:
-        """The same with what is learnt after training, such as from rows that were held out."""
-        return model
+    def _task(self) -> Classification | Regression: ...
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -54,6 +47,7 @@ class MLPEstimator(Settings, Fitted[P], ABC):
         y: Any,
         sample_weight: Any = None,
         *,
+        groups: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
@@ -65,7 +59,9 @@ class MLPEstimator(Settings, Fitted[P], ABC):
             y: The targets, `(rows,)` or `(rows, outputs)`.
             sample_weight: `(rows,)`. Only the proportions matter, except that a Bayesian
                 "poisson" fit takes them as exposures.
-            X_val: A validation set of your own. It chooses the epoch, and no rows are held out.
+            groups: `(rows,)`, such as each row's patient. A group's rows share a fold, so that
+                scores and intervals hold for new groups. By default they are found in `X`.
+            X_val: A validation set of your own. It chooses the epoch, in place of held-out rows.
             y_val: Its targets.
             sample_weight_val: Its weights.
         """
@@ -74,73 +70,59 @@ class MLPEstimator(Settings, Fitted[P], ABC):
         if X_val is not None and self.early_stopping is False:
             raise unexpected("early_stopping", "True or None with a validation set", False)
         self._check_settings()
-        is_warm, given = self.warm_start and self.__sklearn_is_fitted__(), None
-        model, data = (
-            self._go_on(X, y, sample_weight) if is_warm else self._begin(X, y, sample_weight)
-        )
+        fit, given = Fit(self, self._task()), None
+        is_warm = self.warm_start and self.__sklearn_is_fitted__()
+        data = self._data(X, y, sample_weight, groups, is_warm)
+        validates = X_val is not None or fit.recipe.holds_out(self, len(data.y))
+        model, examples = self._start(fit, data, is_warm, validates, is_stream=False)
         if X_val is not None:
             try:
-                table = _as_in_fit(model, model.table(X_val))
-                targets = self._targets(y_val, sample_weight_val, table.length)
-                given = Examples(table, self._goal(model.head, *targets))
+                given = fit.resume(model, self._data(X_val, y_val, sample_weight_val), False)[1]
             except ValueError as error:
                 raise ValueError(f"in X_val or y_val: {error}") from None
         with _advice():
-            model, held = fitting.fit(self, model, data, given, is_warm)
-        return self._adopt(self._finished(model, data, held), data)
+            return self._adopt(fit.trained(model, examples, given, is_warm), data)
 
-    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
-        self._check_settings()
-        if self.solver in FULL_BATCH:
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, task: Any) -> Self:
+        fit, is_warm = Fit(self, task), self.__sklearn_is_fitted__()
+        if not isinstance(fit.recipe, MinibatchRecipe):
             raise unexpected("solver", "'adam' or 'sgd' for partial_fit", repr(self.solver))
-        if self.__sklearn_is_fitted__():
-            model, data = self._go_on(X, y, sample_weight)
-        else:
-            model, data = self._begin(X, y, sample_weight, classes, is_stream=True)
+        data = self._data(X, y, sample_weight, None, is_warm)
         with _advice():
-            model = fitting.fit_one_epoch(self, model, data)
-        return self._adopt(self._finished(model, data, None), data)
+            return self._adopt(fit.one_epoch(*self._start(fit, data, is_warm, False, True)), data)
 
-    def _adopt(self, model: P, data: Examples) -> Self:
+    def _adopt(self, model: Any, data: Data) -> Self:
         """Until this one step, a failure or another thread finds the estimator as it was."""
-        self.predictor_, self._fitted_on = model, data.table.origin.place
+        self.predictor_, self._fitted_on = model, data.source.origin.place
         return self
 
-    def _begin(
-        self, X: Any, y: Any, sample_weight: Any, classes: Any = None, is_stream: bool = False
-    ) -> tuple[P, Examples]:
-        """An untrained predictor for this data, and the data as it reads it."""
-        source = source_of(X)
-        y, weights = self._targets(y, sample_weight, source.shape[0])
-        head = self._head(y, weights, classes)
-        goal = self._goal(head, y, weights)
-        if not len(goal.used):
-            raise unexpected("class_weight", "a weight above zero for some row", "only zeros")
-        schema = Schema.inferred(source, goal.used, self._declared(source.names, source.shape[1]))
-        data = Examples(schema.read(source), goal)
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        return self._kind(*fitting.blank(self, schema, data, seed, is_stream), head), data
-
-    def _go_on(self, X: Any, y: Any, sample_weight: Any) -> tuple[P, Examples]:
-        model = self.predictor_
-        table = _as_in_fit(model, self._table(model, X))
-        goal = self._goal(model.head, *self._targets(y, sample_weight, table.length))
-        net, kind = self.net_, model.encoding.kind
-        if self.encoding not in ("auto", kind):
-            expected = f"{kind!r}, to go on from the fitted weights"
-            raise unexpected("encoding", expected, repr(self.encoding))
-        asked = recipe.network(self, len(goal.used), model.encoding, goal.outputs, goal.output)
+    def _start(
+        self, fit: Fit, data: Data, is_warm: bool, validates: bool, is_stream: bool
+    ) -> tuple[Predictor, Examples]:
+        if not is_warm:
+            codes = self._declared(data.source.names, data.source.shape[1])
+            seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+            return fit.begin(data, codes, seed, validates, is_stream)
+        model, examples = fit.resume(self.predictor_, data, learns_terms=not is_stream)
+        net, asked = self.net_, fit.recipe.network(self, model.encoding, examples.targets)
         fitted_and_asked: dict[str, tuple[object, ...]] = {
             "hidden_layer_sizes": (net.sizes[1:-1], asked.sizes[1:-1]),
             "activation": tuple({f.name for f in each.activation} for each in (net, asked)),
             "n_networks": (len(model.result.params), self.n_networks),
         }
-        for name, (wanted, found) in fitted_and_asked.items():
-            if getattr(self, name) is not None and wanted != found:
+        checks = {name: pair for name, pair in fitted_and_asked.items() if getattr(self, name) is not None}
+        if self.encoding != "auto":
+            checks["encoding"] = repr(model.encoding.kind), repr(self.encoding)
+        for name, (wanted, found) in checks.items():
+            if wanted != found:
                 raise unexpected(name, f"{wanted}, to go on from the fitted weights", found)
-        return model, Examples(table, goal._replace(output=net.output.name))
+        return model, examples
 
-    def _targets(self, y: Any, sample_weight: Any, count: int) -> tuple[Array, Array]:
+    def _data(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any = None, is_warm: bool = False
+    ) -> Data:
+        source = self._source(X) if is_warm else source_of(X)
+        count = source.shape[0]
         if y is None:
             name = type(self).__name__
             raise ValueError(f"{name} requires y to be passed, but the target y is None")
@@ -154,14 +136,37 @@ class MLPEstimator(Settings, Fitted[P], ABC):
             weights, total = checked_weights(on_host("sample_weight", given), HOST, count)
             if not total:
                 raise unexpected("sample_weight", "at least one weight above zero", "only zeros")
-        return self._checked(y), None if weights is None else weights.astype(np.float64)
+        weights = None if weights is None else weights.astype(np.float64)
+        return Data(source, self._checked(y), weights, None if groups is None else _keys(groups, count))
 
 
-def _as_in_fit(model: Predictor, table: Table) -> Table:
-    """A model that began on a wide sparse matrix trains on sparse rows."""
-    if len(model.encoding.sparse_column) and is_array(table.numbers):
-        return table._replace(numbers=csr_array(to_numpy(table.numbers)))
-    return table
+def _keys(groups: Any, count: int) -> Array:
+    """A number from 0 to 1 for each row, which follows from its group's label alone."""
+    labels = on_host("groups", groups)
+    if labels.shape not in ((count,), (count, 1)):
+        raise unexpected("groups", f"a label for each of {count} rows", f"shape {labels.shape}")
+    distinct, codes = cells_of(labels.ravel())
+    if None in distinct or len(distinct) < 2:
+        found = "a missing label" if None in distinct else "one group"
+        raise unexpected("groups", "two groups or more, with no label missing", found)
+    return np.array([zlib.crc32(ascii(label).encode()) / 2**32 for label in distinct])[codes]
+
+
+def on_host(name: str, values: Any) -> Array:
+    """Targets or weights, in whatever form, as a NumPy array."""
+    if has_masked_entries(values):
+        raise unexpected(name, "no missing values", "masked entries; drop those rows")
+    if is_sparse(values):
+        return values.toarray()
+    wrapped = nw.from_native(values, pass_through=True, allow_series=True)
+    if isinstance(wrapped, nw.Series):
+        return wrapped.to_numpy()
+    array = to_numpy(values) if is_array(values) else np.asarray(values)
+    # NumPy turns a NaN in a list of strings into the text "nan".
+    if isinstance(values, list | tuple) and array.dtype.kind == "U":
+        cells = np.asarray(values, dtype=object)
+        return array if all(isinstance(cell, str) for cell in cells.flat) else cells
+    return array
 
 
 @contextmanager

@@ -11,13 +11,11 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from ..backend import Array
 from ..checks import number, require_finite, unexpected
-from ..tabular.classes import Classes, ClassPredictor
-from .base import MLPEstimator
-from .goal import Goal, on_host
+from ..tabular.classification import Classification, ClassPredictor
+from .base import MLPEstimator, on_host
 from .settings import with_settings
 
 MAX_CLASSES = 10_000
-_RARE = 0.1
 
 
 @with_settings
@@ -26,7 +24,7 @@ class MLPClassifier(ClassifierMixin, MLPEstimator[ClassPredictor]):  # type: ign
     """A small ensemble of networks for binary, multi-class or multi-label targets.
 
     `X` is `(rows, columns)`: an array, a sparse matrix, a frame, a dict or a list of dicts, with
-    gaps, text, dates and any units. The defaults need no tuning. A setting that is None is chosen
+    missing values, text, dates and any units. The defaults need no tuning. A setting that is None is chosen
     from the solver and the size of the data, and one that the solver cannot honour raises.
 
     Args:
@@ -41,7 +39,6 @@ class MLPClassifier(ClassifierMixin, MLPEstimator[ClassPredictor]):  # type: ign
     """
 
     class_weight: str | dict[Any, float] | None = None
-    _kind = ClassPredictor
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -68,7 +65,8 @@ class MLPClassifier(ClassifierMixin, MLPEstimator[ClassPredictor]):  # type: ign
                 raise unexpected("classes", "all the labels on the first call of partial_fit", None)
         elif classes is not None and not np.array_equal(classes, self.classes_):
             raise unexpected("classes", f"{self.classes_.tolist()}, as before", classes)
-        return self._partial_fit(X, y, sample_weight, classes)
+        self._check_settings()
+        return self._partial_fit(X, y, sample_weight, self._task(classes))
 
     def _checked(self, y: Array) -> Array:
         y = _typed(column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y)
@@ -82,55 +80,16 @@ class MLPClassifier(ClassifierMixin, MLPEstimator[ClassPredictor]):  # type: ign
             raise unexpected("y", "labels, or a matrix of 0 and 1", "a matrix with other values")
         return y
 
-    def _head(self, y: Array, weights: Array, classes: Any) -> Classes:
-        if y.ndim == 2:
-            return Classes(np.arange(y.shape[1]), is_multilabel=True)
-        labels = np.unique(y) if classes is None else classes
-        if len(labels) < 2:
-            raise unexpected("y", "at least two classes", f"one class, {labels.tolist()}")
-        return Classes(labels, is_multilabel=False)
-
-    def _goal(self, head: Classes, y: Array, weights: Array) -> Goal:
-        labels = head.labels.tolist()
-        if head.is_multilabel != (y.ndim == 2) or y.shape[1:] not in ((), (len(labels),)):
-            raise unexpected("y", "the same kind of target as before", f"shape {y.shape}")
-        outputs, output = (len(labels), "softmax") if len(labels) > 2 else (1, "sigmoid")
-        if head.is_multilabel:
-            if self.class_weight is not None:
-                raise unexpected("class_weight", "None for multi-label targets", self.class_weight)
-            y, outputs, output = y.astype(np.uint8), len(labels), "sigmoid"
-        else:
-            y = _codes(labels, y)
-        if self.class_weight is not None:
-            own = self._class_weights(labels, y, weights)[y]
-            weights = own if weights is None else own * weights
-        # The cross-entropy rises with a few confident mistakes while the rest still improves. But
-        # the squared error hardly tells a small probability from a far smaller one.
-        totals = np.bincount(y, weights, 2) if y.ndim == 1 and outputs == 1 else np.ones(2)
-        is_rare = totals.min() < _RARE * totals.sum()
-        return Goal(y, weights, outputs, output, None, None if is_rare else "squared_error")
-
-    def _class_weights(self, labels: list[Any], codes: Array, weights: Array) -> Array:
-        if self.class_weight == "balanced":
-            totals = np.bincount(codes, weights, len(labels))
-            return totals.sum() / (np.count_nonzero(totals) * np.where(totals > 0, totals, 1))
-        if not isinstance(self.class_weight, dict):
-            raise unexpected("class_weight", "None, 'balanced' or a dict", repr(self.class_weight))
-        # A fold may lack a rare class, so only a dict that also misses one has a wrong label.
-        strangers = self.class_weight.keys() - labels
-        if strangers and labels - self.class_weight.keys():
-            raise unexpected("class_weight", f"labels among {labels}", strangers)
-        return np.array([number("class_weight", self.class_weight.get(each, 1)) for each in labels])
+    def _task(self, classes: Array = None) -> Classification:
+        return Classification(self.class_weight, classes)
 
     def predict_log_proba(self, X: Any) -> Array:
         """The log-probabilities for the rows `X`, `(rows, classes)`. They stay finite."""
-        predictor, table = self._ready(X, "predict_log_proba")
-        return predictor.predict_log_proba(table)
+        return self._ask("predict_log_proba", X)
 
     def predict_proba(self, X: Any) -> Array:
         """The networks' mean probabilities for the rows `X`, `(rows, classes)`."""
-        predictor, table = self._ready(X, "predict_proba")
-        return predictor.predict_proba(table)
+        return self._ask("predict_proba", X)
 
     def decision_function(self, X: Any) -> Array:
         """The log-odds for the rows `X`, or with three or more classes the log-probabilities.
@@ -138,13 +97,11 @@ class MLPClassifier(ClassifierMixin, MLPEstimator[ClassPredictor]):  # type: ign
         The shape is `(rows,)` for two classes, and otherwise `(rows, classes)`. With several
         labels to a row it is `(rows, labels)`, and holds each label's log-odds.
         """
-        predictor, table = self._ready(X, "decision_function")
-        return predictor.decision_function(table)
+        return self._ask("decision_function", X)
 
     def predict(self, X: Any) -> Array:
         """The likeliest label for the rows `X`: `(rows,)`, or `(rows, labels)` of 0 and 1."""
-        predictor, table = self._ready(X, "predict")
-        return predictor.predict(table)
+        return self._ask("predict", X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on `X` and `y`, with the rows weighted by `sample_weight`."""
@@ -154,20 +111,10 @@ class MLPClassifier(ClassifierMixin, MLPEstimator[ClassPredictor]):  # type: ign
 
 
 def _typed(y: Array) -> Array:
-    """Labels that are Python's booleans or integers, as dropping gaps leaves them, as NumPy's."""
+    """Labels that are Python's booleans or integers, as `dropna` leaves them, as NumPy's."""
     if y.dtype != object:
         return y
     kinds = {type(label).__name__ for label in y.flat}
     if len(kinds) > 1 and not kinds <= {"str", "str_"}:
         raise unexpected("y", "labels of one type, with none missing", sorted(kinds))
     return np.array(y.tolist()) if kinds <= {"bool", "int", "int64"} else y
-
-
-def _codes(labels: list[Any], y: Array) -> Array:
-    """Each row's index into `labels`."""
-    known = {label: index for index, label in enumerate(labels)}
-    distinct, codes = np.unique(y, return_inverse=True)
-    for label in distinct.tolist():
-        if label not in known:
-            raise unexpected("y", f"labels among {labels}", repr(label))
-    return np.array([known[label] for label in distinct.tolist()])[codes]

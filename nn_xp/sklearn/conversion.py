@@ -9,8 +9,8 @@ from sklearn.utils.validation import check_is_fitted
 from ..checks import unexpected
 from ..network import MLP
 from ..result import Result, Stop
-from ..tabular.classes import Classes, ClassPredictor
-from ..tabular.encoding import Encoding
+from ..tabular.classification import Classes, ClassPredictor
+from ..tabular.encoders.encoding import Encoding
 from ..tabular.parsing.schema import Schema
 from ..tabular.values import Units, ValuePredictor
 from .classifier import MLPClassifier

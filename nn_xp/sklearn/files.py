@@ -13,9 +13,9 @@ from ..files import FormatError, archive
 from ..files.archive import FilePath
 from ..files.custom import require_distinct_names
 from ..files.export import require_traceable
-from ..tabular.classes import ClassPredictor
+from ..tabular.classification import ClassPredictor
 from ..tabular.loading import require_estimator
-from ..tabular.trees import predictor_in, tree_of
+from ..tabular.storage import predictor_in, tree_of
 from ..tabular.values import ValuePredictor
 from .classifier import MLPClassifier
 from .regressor import MLPRegressor

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from sklearn import get_config
@@ -10,14 +11,17 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..backend import Array, device_named
 from ..checks import require_untracked
+from ..files.custom import custom_activations
+from ..files.faults import interpreting
+from ..files.migrations import FORMAT_VERSION, require_known, upgrade, upgrade_pickle
 from ..network import MLP
 from ..result import Result
-from ..tabular.classes import ClassPredictor
-from ..tabular.encoding import Encoding
+from ..tabular.classification import ClassPredictor
+from ..tabular.encoders.encoding import Encoding
 from ..tabular.parsing.schema import Table
-from ..tabular.parsing.sources import source_of
+from ..tabular.parsing.sources import Source, source_of
 from ..tabular.values import ValuePredictor
-from . import pickles
+from ..tabular.storage import predictor_in, tree_of
 
 P = TypeVar("P", ClassPredictor, ValuePredictor)
 
@@ -42,10 +46,21 @@ class Fitted(BaseEstimator, Generic[P]):  # type: ignore[misc]
         return "predictor_" in vars(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return pickles.stored(super().__getstate__())
+        """A pickle holds the predictor as a file's versioned tree, and so lasts as long."""
+        state = dict(super().__getstate__())
+        if predictor := state.get("predictor_"):
+            custom, tree = custom_activations(predictor.result.net), tree_of(predictor)
+            state["predictor_"] = {"version": FORMAT_VERSION, "tree": tree, "activations": custom}
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(pickles.restored(state))
+        with interpreting("the pickle"):
+            state = upgrade_pickle(state)
+            if (kept := state.get("predictor_")) is not None:
+                require_known("the pickle", kept["version"])
+                upgrade(kept["tree"], kept["version"])
+                state = state | {"predictor_": predictor_in(kept["tree"], kept["activations"])}
+        super().__setstate__(state)
 
     @property
     def result_(self) -> Result:
@@ -54,13 +69,13 @@ class Fitted(BaseEstimator, Generic[P]):  # type: ignore[misc]
 
     @property
     def net_(self) -> MLP:
-        """The shape of the networks. With the default encoding, a line is added to their logits."""
+        """The shape of the networks. The default encoding adds a linear skip to their logits."""
         assert isinstance(self.result_.net, MLP)
         return self.result_.net
 
     @property
     def encoder_(self) -> Encoding:
-        """What was learnt of the columns: their scaling, flags and effects."""
+        """What was learnt of the columns: their scaling, bins and target encodings."""
         return self.predictor_.encoding
 
     @property
@@ -109,26 +124,26 @@ class Fitted(BaseEstimator, Generic[P]):  # type: ignore[misc]
     def _curve(self, name: str) -> list[float]:
         return [float(row.mean()) for row in self.result_.history.get(name, [])]
 
-    def _table(self, predictor: P, X: Any) -> Table:
+    def _source(self, X: Any) -> Source:
         source = source_of(X)
         # scikit-learn holds frames and arrays to the order of fit. Dicts go by name.
         is_list = isinstance(X, list | tuple | Mapping)
-        if not is_list or not (source.names or predictor.schema.names):
+        if not is_list or not (source.names or self.predictor_.schema.names):
             validate_data(self, X, reset=False, skip_check_array=True)
-        return predictor.table(source)
+        return source
 
-    def _ready(self, X: Any, method: str) -> tuple[P, Table]:
-        """The predictor, taken once since another thread may be fitting, and the table it read."""
+    def _ask(self, method: str, X: Any, *arguments: Any) -> Any:
+        """Call the predictor, which is taken once since another thread may be fitting."""
         check_is_fitted(self)
         require_untracked("X", X)
         predictor = self.predictor_
-        table = self._table(predictor, X)
+        table = predictor.table(self._source(X))
         if get_config()["array_api_dispatch"] and self._fitted_on not in (None, table.origin.place):
             raise ValueError(
                 f"With array_api_dispatch, {type(self).__name__}.{method}() must use the same "
                 f"namespace as fit: expected {self._fitted_on}, found {table.origin.place}"
             )
-        if self.device and predictor.is_worth_sending(table):
+        if self.device:
             with suppress(RuntimeError):  # A model from a GPU predicts on a machine without one.
-                table = predictor.sent(table, device_named(self.device))
-        return predictor, table
+                table = predictor.sent(table, partial(device_named, self.device))
+        return getattr(predictor, method)(table, *arguments)

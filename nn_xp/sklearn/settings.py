@@ -1,42 +1,18 @@
 """The estimators' settings, as scikit-learn's `get_params` sees them."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
 from textwrap import indent
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ..activations import Activation
-from ..backend import Device, device_named
 from ..checks import choices, number, unexpected, whole_number
-from ..fitting.solvers import LBFGS, ConjugateGradient, LevenbergMarquardt, Rprop, Solver
-from ..tabular.encoding import KINDS
-from ..tabular.parsing.schema import Table
+from ..tabular.encoders.numeric import KINDS
+from ..tabular.recipes import RECIPES
+from ..tabular.recipes.settings import Settings
 
 T = TypeVar("T")
-
-FULL_BATCH: dict[str, Solver] = {
-    "lbfgs": LBFGS(),
-    "cg": ConjugateGradient(),
-    "rprop": Rprop(),
-    "lm": LevenbergMarquardt(),
-    "bayesian": LevenbergMarquardt(bayesian=True),
-}
-_SOLVERS = ("adam", "sgd", *FULL_BATCH)
 _ENCODINGS = ("auto", *KINDS)
-
-# The settings that only some solvers can honour.
-_ONLY_FOR = {
-    "batch_size": ("adam", "sgd"),
-    "learning_rate_init": ("adam", "sgd"),
-    "dropout": ("adam", "sgd"),
-    "weight_decay": ("adam",),
-    "momentum": ("sgd",),
-    "tol": tuple(FULL_BATCH),
-}
-
 
 # The part of the estimators' docstrings that they share.
 _SETTINGS = """
@@ -67,13 +43,13 @@ n_iter_no_change: End the run after this many epochs with no gain on those rows.
 n_networks: How many networks are trained as one stack, and averaged. By default 8; 3 from
     30,000 rows or for "bayesian"; 1 for wide sparse data or above two million parameters. On a
     GPU most large tables keep 8.
-encoding: "robust" scales by quantiles, clips softly, and adds pieces and a linear model.
+encoding: "robust" scales by quantiles, clips softly, and adds bins and a linear skip.
     "standard" scales by the mean and deviation alone. None leaves `X` and `y` as they are.
     "auto" is "robust" for "adam" and "sgd", and otherwise "standard".
 categorical_features: The columns whose numbers are codes, as names, places or a mask. Text
     and categorical types are found without it.
 warm_start: Whether the next `fit` starts from the weights, at a tenth of the default rate. It
-    keeps the scaling and the levels, and keeps the weights if no epoch validates better.
+    keeps the scaling, learns new levels, and keeps the weights if no epoch validates better.
 device: A GPU to train on, such as "cuda", which also predicts large tables where it is usable.
     By default, where `X` is.
 random_state: An integer or a `RandomState`, which fixes the whole fit.
@@ -91,45 +67,14 @@ def with_settings(estimator: type[T]) -> type[T]:
     return estimator
 
 
-def chosen(setting: T | None, default: T) -> T:
-    return default if setting is None or setting == "auto" else setting
-
-
-@dataclass(repr=False, eq=False)
-class Settings:
-    """A setting that is None is chosen from the solver and the size of the data."""
-
-    hidden_layer_sizes: int | Sequence[int] | None = None
-    activation: str | Activation | None = None
-    _: KW_ONLY
-    solver: str = "adam"
-    alpha: float | None = None
-    batch_size: int | str | None = None
-    learning_rate_init: float | None = None
-    max_iter: int | None = None
-    tol: float | None = None
-    momentum: float | None = None
-    weight_decay: float | None = None
-    dropout: float | None = None
-    shuffle: bool = True
-    early_stopping: bool | None = None
-    validation_fraction: float = 0.125
-    n_iter_no_change: int | None = None
-    n_networks: int | None = None
-    encoding: str | None = "auto"
-    categorical_features: Any = "from_dtype"
-    warm_start: bool = False
-    device: str | None = None
-    random_state: Any = None
-    verbose: bool = False
-
+class CheckedSettings(Settings):
     def _check_settings(self) -> None:
-        if self.solver not in _SOLVERS:
-            raise unexpected("solver", choices(_SOLVERS), repr(self.solver))
+        if self.solver not in RECIPES:
+            raise unexpected("solver", choices(RECIPES), repr(self.solver))
         if self.encoding not in _ENCODINGS:
             raise unexpected("encoding", f"one of {_ENCODINGS}", repr(self.encoding))
-        for name, solvers in _ONLY_FOR.items():
-            value = getattr(self, name)
+        for name in dict.fromkeys(name for recipe in RECIPES.values() for name in recipe.honours):
+            value, solvers = getattr(self, name), [s for s, r in RECIPES.items() if name in r.honours]
             if value not in (None, 0, "auto") and self.solver not in solvers:
                 expected = f"None with solver={self.solver!r} (it is for {', '.join(solvers)})"
                 raise unexpected(name, expected, repr(value))
@@ -145,9 +90,6 @@ class Settings:
         number("validation_fraction", self.validation_fraction, below=1, positive=True)
         if self.early_stopping not in (None, True, False):
             raise unexpected("early_stopping", "True, False or None", repr(self.early_stopping))
-
-    def _device_for(self, table: Table) -> Device:
-        return table.home if self.device is None else device_named(self.device)
 
     def _declared(self, names: list[Any] | None, width: int) -> set[int]:
         """The columns that `categorical_features` names, by their places."""

@@ -9,7 +9,7 @@ from ..files.archive import FilePath
 from ..files.faults import FormatError
 
 if TYPE_CHECKING:
-    from .classes import ClassPredictor
+    from .classification import ClassPredictor
     from .values import ValuePredictor
 
 
@@ -38,7 +38,7 @@ def load_predictor(
         >>> nn.load_predictor("model.safetensors").predict({"colour": "red", "size": 8.5}).tolist()
         ['big']
     """
-    from .trees import predictor_in  # So that `import nn_xp` stays light.
+    from .storage import predictor_in  # So that `import nn_xp` stays light.
 
     activations = list(activations)
     with archive.reading(path) as tree:

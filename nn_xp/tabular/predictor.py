@@ -2,33 +2,26 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
 from ..backend import Array, Device, precision_of
 from ..checks import require_untracked
-from ..outputs import outputs
 from ..posterior import Posterior
 from ..result import Result
-from .encoding import Encoding, Role
-from .ensemble import Line, Pass, run
+from .encoders.categorical import with_keys
+from .encoders.encoding import Encoding, Role, require_usable_numbers
+from .encoders.inputs import Block, Inputs
 from .export.ports import feed
-from .finite import require_finite_numbers
-from .inputs import Block, Inputs
+from .forward import Forward
+from .linear_skip import LinearSkip
 from .parsing.schema import Schema, Table
 from .parsing.sources import Source, source_of
 
 # Rows times parameters. For less, a GPU's copies, launches and first compilation do not pay.
 _WORK_FOR_A_GPU = 2**30
-
-
-class Rows(NamedTuple):
-    """A block of rows, and the members' forward pass over it."""
-
-    inputs: Inputs
-    block: Block
-    forward: Pass
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,9 +30,15 @@ class Predictor:
 
     schema: Schema
     encoding: Encoding
-    line: Line | None
+    line: LinearSkip | None
     result: Result  # The stack of networks, and how its training went.
     seed: int
+    head: Any  # The classes, or the targets' units.
+    # For each column of `unknown` and each output, what it adds to the variance of `members`.
+    unknown_variance: Array | None = None
+    # If the rows came in groups, this predictor is for new ones, and that for the known ones.
+    known_groups: "Predictor | None" = None
+    collision_variance: Array | None = None  # As a new group may be taken for a known one.
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.schema.width} column(s)>"
@@ -66,64 +65,80 @@ class Predictor:
         return self.schema.layout.is_trend[self.encoding.dense_column]
 
     def table(self, X: Any) -> Table:
-        table = self.schema.read(X if isinstance(X, Source) else source_of(X))
-        with table.home.active():
-            require_finite_numbers(self.schema, table, allow_gaps=self.encoding.kind is not None)
-        return table
-
-    def is_worth_sending(self, table: Table) -> bool:
-        """Whether a table on the host is one that a GPU would encode and predict sooner."""
-        is_large = table.length * self.result.params.size >= _WORK_FOR_A_GPU
-        return is_large and isinstance(table.numbers, np.ndarray) and table.numbers.itemsize <= 8
-
-    def sent(self, table: Table, device: Device) -> Table:
-        """The table with its numbers on a GPU that has room. Results still go to its origin."""
-        cells = table.length * (table.numbers.shape[1] + self.result.net.n_outputs)
-        has_room = device.has_room_for(8 * (cells + device.block_size))
-        return table._replace(numbers=device.move(table.numbers)) if has_room else table
-
-    def inputs(self, X: Any) -> Inputs:
         require_untracked("X", X)
-        table = X if isinstance(X, Table) else self.table(X)
-        # A cast of a wide first layer would take longer than its sparse product.
-        own = precision_of(self.result.params) if len(self.encoding.sparse_column) else None
-        return Inputs(self.encoding, table, own or table.origin.precision)
+        if isinstance(X, Table):
+            return X
+        table = self.schema.read(X if isinstance(X, Source) else source_of(X))
+        require_usable_numbers(self.encoding.kind, self.schema, table)
+        return with_keys(table, self.encoding.keys)
 
-    def forward(self, inputs: Inputs, block: Block, params: Array) -> Rows:
-        """`params` are the result's, where `inputs` are."""
-        offset = self.line(inputs, block) if self.line else None
+    def sent(self, table: Table, device: Callable[[], Device]) -> Table:
+        """A large host table with its numbers on a GPU that has room. Its origin stays."""
+        numbers, is_large = table.numbers, table.length * self.result.params.size >= _WORK_FOR_A_GPU
+        if not (is_large and isinstance(numbers, np.ndarray) and numbers.itemsize <= 8):
+            return table
+        gpu, cells = device(), table.length * (numbers.shape[1] + self.result.net.n_outputs)
+        has_room = gpu.has_room_for(8 * (cells + gpu.block_size))
+        return table._replace(numbers=gpu.move(numbers)) if has_room else table
+
+    def forward(self, block: Block, params: Array) -> Forward:
+        """`params` are the result's, where `block` is."""
+        offset = self.line(block) if self.line else None
         # A posterior needs each row's own gradient, which is dense.
-        with_ones = inputs.with_ones(block, may_be_sparse=self.result.posterior is None)
-        return Rows(inputs, block, run(inputs.home, self.result.net, params, with_ones, offset))
+        with_ones = block.with_ones(may_be_sparse=self.result.posterior is None)
+        return Forward.of(block.device, self.result.net, params, with_ones, offset)
 
-    def outputs(self, rows: Rows) -> Array:
-        """The members' outputs: `(members, rows, outputs)`."""
-        return outputs(rows.forward.work, self.result.net.output, rows.forward.logits)
+    def members(self, block: Block, forward: Forward) -> Array:
+        """Each network's values, or its logits for classes: `(members, rows, outputs)`."""
+        return forward.logits
 
-    def unknown(self, inputs: Inputs, block: Block) -> Array:
-        """1 where a row has a gap in each number; then for each `Terms` a gap, and no flag."""
-        home, parts = inputs.home, [block.gaps]
-        of_terms = zip(
-            self.schema.missing_terms, self.encoding.flags, block.others[1:], strict=False
-        )
-        for gap, count, flags in of_terms:
-            is_missing = home.move(np.arange(count) == gap)
-            parts.append(home.xp.any((flags > 0) & is_missing, axis=1, keepdims=True))
-            parts.append(home.xp.all(flags == 0, axis=1, keepdims=True))
-        return home.floats(home.xp.concat(parts, axis=1))
+    @cached_property
+    def missing_levels(self) -> list[int]:
+        """For each of a table's `Terms`, the one that stands for a missing value, or -1."""
+        return self.schema.missing_terms + [-1] * len(self.encoding.keys)
 
-    def _map(self, inputs: Inputs, finish: Callable[[Rows], Array], width: int = 0) -> Array:
+    @cached_property
+    def _indicators(self) -> list[Array]:
+        pairs = zip(self.missing_levels, self.encoding.term_sizes, strict=False)
+        return [np.c_[np.arange(size) == level, np.ones(size)] for level, size in pairs]
+
+    def unknown(self, block: Block) -> Array:
+        """1 where a row lacks each number; then for each `Terms`, where it is missing, and new."""
+        device, parts = block.device, [block.missing]
+        for terms, indicators in zip(block.terms, self._indicators, strict=False):
+            parts.append(device.move((terms.times(indicators) != 0) != np.array([False, True])))
+        return device.floats(device.xp.concat(parts, axis=1))
+
+    def added_variance(self, block: Block) -> Array:
+        """What each row's unknown cells, and the doubt about its group, add to each output's."""
+        device, variance = block.device, 0.0
+        if self.unknown_variance is not None:
+            variance = device.matmul(self.unknown(block), device.floats(self.unknown_variance))
+        collisions = self.collision_variance
+        return variance if collisions is None else variance + device.floats(collisions)
+
+    def _map(
+        self, table: Table, finish: Callable[[Self, Block, Forward], Array], width: int = 0
+    ) -> Array:
         """Join `finish` over blocks of rows. It takes about `width` more entries for each."""
-        home, result = inputs.home, None
-        with home.active():
-            params = home.floats(self.result.params)
-            for rows in inputs.blocks(
-                width + len(params) * sum(each.fan_out for each in self.result.net.chain)
-            ):
-                part = finish(self.forward(inputs, inputs.block(rows), params))
-                if result is None:
-                    result = home.xp.empty((inputs.shape[0], *part.shape[1:]), dtype=part.dtype)
-                result[rows] = part
+        # A cast of a wide first layer would take longer than its sparse product.
+        own = precision_of(self.result.params) if self.encoding.sparse else None
+        width += len(self.result.params) * sum(each.fan_out for each in self.result.net.chain)
+        routes: list[tuple[Any, Array]] = [(self, None)]
+        if self.known_groups:  # The last key is the groups'.
+            is_known = np.diff(table.terms[-1].starts) > 0
+            routes = [(self, np.flatnonzero(~is_known)), (self.known_groups, np.flatnonzero(is_known))]
+        result = None
+        for model, rows in routes:
+            inputs = Inputs(model.encoding, table, own or table.origin.precision)
+            with (device := inputs.device).active():
+                params = device.floats(model.result.params)
+                for some in inputs.slices(width, None if rows is None else len(rows)):
+                    block = inputs.block(some if rows is None else rows[some])
+                    part = finish(model, block, model.forward(block, params))
+                    if result is None:
+                        result = device.xp.empty((table.length, *part.shape[1:]), dtype=part.dtype)
+                    result[some if rows is None else device.move(rows[some])] = part
         return result
 
     def posterior(self, attribute: str) -> Posterior:
@@ -137,19 +152,25 @@ class Predictor:
         return np.sqrt(self._by_column(squares))
 
     def _by_column(self, of_inputs: Array) -> Array:
-        """The sums over each column's inputs. The sparse block's joint effects are no column's."""
+        """The sums over each column's inputs. The joint effects of several are no column's."""
         encoding, layout, width = self.encoding, self.schema.layout, self.schema.width
-        owners = [layout.number_column[encoding.dense_column], layout.term_column, [width]]
+        are_alone = [(key, len(key.numbers) == 1 and not key.terms) for key in encoding.keys]
+        of_keys = [layout.number_column[k.numbers[0]] if alone else width for k, alone in are_alone]
+        owners = [layout.number_column[encoding.dense_column], layout.term_column, of_keys, [width]]
         columns = np.concat(owners).astype(np.int64)[encoding.sources]
-        columns[encoding.roles == Role.SPARSE] = layout.number_column[encoding.sparse_column]
+        if encoding.sparse:
+            columns[encoding.roles == Role.SPARSE] = layout.number_column[encoding.sparse.column]
         return np.bincount(columns, of_inputs, width)[:width]
 
     def columns(self) -> list[dict[str, Any]]:
         """For each column: its name, how it is read, and how many inputs it gives."""
-        schema = self.schema
+        schema, layout = self.schema, self.schema.layout
+        readings = [column.describe() for column in schema.columns]
+        for key in self.encoding.keys:
+            is_groups = self.known_groups and key is self.encoding.keys[-1]
+            for i in {*layout.number_column[key.numbers], *(layout.term_column[t] for t in key.terms)}:
+                readings[i] += f"; {'marks' if is_groups else 'also'} {len(key.known):,} "
+                readings[i] += "groups" if is_groups else "codes"
         counts = self._by_column(np.ones(len(self.encoding.roles))).astype(int).tolist()
-        names = schema.names or range(schema.width)
-        return [
-            {"column": name, "read as": column.describe(), "inputs": count}
-            for name, column, count in zip(names, schema.columns, counts, strict=True)
-        ]
+        rows = zip(schema.names or range(schema.width), readings, counts, strict=True)
+        return [dict(zip(("column", "read as", "inputs"), row, strict=True)) for row in rows]

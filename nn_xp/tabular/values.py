@@ -1,19 +1,23 @@
 """The predictor of numeric targets."""
 
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from ..backend import Array, to_numpy
 from ..backprop import vjp
 from ..checks import as_array, unexpected
-from ..outputs import output_cotangents
+from ..outputs import output_cotangents, outputs
 from ..tags import stored
-from .inputs import Inputs
-from .predictor import Predictor, Rows
-from .spread import KNOTS, ConstantSpread, Spread, normal_quantiles
+from .encoders.inputs import Block
+from .encoders.numeric import squeeze
+from .forward import Forward
+from .intervals.model import KNOTS, ConstantNoise, IntervalModel, normal_quantiles
+from .parsing.schema import Table
+from .predictor import Predictor
+
+_RECEDING = 10.0  # How fast the floor gives way far beyond the training range, in deviations.
 
 
 @stored("Units")
@@ -25,41 +29,42 @@ class Units:
     scale: Array
     is_vector: bool
     are_counts: bool  # Then a posterior's noise is Poisson's.
+    floor: Array | None = None  # Of the scaled predictions, where no target was negative.
+    has_log_link: bool = False  # Though the loss is the squared error.
 
 
-@stored("ValuePredictor")
+@stored("ValuePredictor", intervals="spread", unknown_variance="gap_variance")
 @dataclass(frozen=True, eq=False, repr=False)
 class ValuePredictor(Predictor):
     """What `load_predictor` gives for a regressor. Its methods are those of `MLPRegressor`."""
 
     head: Units
-    spread: Spread | ConstantSpread | None = None
-    # For each column of `unknown` and each output, what it adds to the variance.
-    gap_variance: Array | None = None
+    intervals: IntervalModel | ConstantNoise | None = None
 
     def predict(self, X: Any, return_std: bool = False, noise: bool = True) -> Any:
         """The mean, `(rows,)` or `(rows, outputs)`, and with `return_std` its deviation too."""
-        inputs = self.inputs(X)
+        table = self.table(X)
         if not return_std:
-            return self.in_units(inputs, self._map(inputs, self.mean), shifted=True)
+            return self.in_units(table, self._map(table, ValuePredictor.mean), shifted=True)
         self._require_intervals("return_std", noise)
 
-        def mean_and_std(rows: Rows) -> Array:
-            return inputs.home.xp.stack([self.mean(rows), self.std(rows, noise)], axis=1)
+        def mean_and_std(model: Self, block: Block, forward: Forward) -> Array:
+            both = [model.mean(block, forward), model.std(block, forward, noise)]
+            return block.device.xp.stack(both, axis=1)
 
-        both = self._map(inputs, mean_and_std, self._width_of_std)
-        return self.in_units(inputs, both[:, 0], shifted=True), self.in_units(inputs, both[:, 1])
+        both = self._map(table, mean_and_std, self._width_of_std)
+        return self.in_units(table, both[:, 0], shifted=True), self.in_units(table, both[:, 1])
 
     def predict_quantiles(self, X: Any, levels: Any, noise: bool = True) -> Array:
         """A new observation's quantiles: `(rows, levels)` or `(rows, outputs, levels)`."""
-        levels, inputs = self.checked_levels(levels, noise), self.inputs(X)
+        levels, table = self.checked_levels(levels, noise), self.table(X)
         width = self._width_of_std + len(levels) * len(self.head.scale) * len(KNOTS)
-        scaled = self._map(inputs, lambda rows: self.quantiles(rows, levels, noise), width)
-        return self.in_units(inputs, scaled, shifted=True)
+        scaled = self._map(table, lambda m, *rows: m.quantiles(*rows, levels, noise), width)
+        return self.in_units(table, scaled, shifted=True)
 
     @property
     def has_intervals(self) -> bool:
-        return self.result.posterior is not None or self.spread is not None
+        return self.result.posterior is not None or self.intervals is not None
 
     @property
     def _width_of_std(self) -> int:
@@ -81,10 +86,10 @@ class ValuePredictor(Predictor):
         self._require_intervals("predict_quantiles", noise)
         return levels
 
-    def in_units(self, inputs: Inputs, scaled: Array, shifted: bool = False) -> Array:
+    def in_units(self, table: Table, scaled: Array, shifted: bool = False) -> Array:
         """Scaled results, whose axis 1 is the outputs, in the user's units and array library."""
-        centre, scale, origin = self.head.centre, self.head.scale, inputs.table.origin
-        wide, shape = inputs.home.at("float64"), (-1,) + (1,) * (scaled.ndim - 2)
+        centre, scale, origin = self.head.centre, self.head.scale, table.origin
+        wide, shape = table.home.at("float64"), (-1,) + (1,) * (scaled.ndim - 2)
         with wide.active():
             values = scaled * wide.floats(scale.reshape(shape))
             values += wide.floats(centre.reshape(shape) * shifted)
@@ -94,32 +99,35 @@ class ValuePredictor(Predictor):
 
     # For a block of rows, in scaled units.
 
-    def mean(self, rows: Rows) -> Array:
-        return rows.inputs.home.xp.mean(self.outputs(rows), axis=0)
+    def members(self, block: Block, forward: Forward) -> Array:
+        device, xp = block.device, block.device.xp
+        found = outputs(forward.work, self.result.net.output, forward.logits)
+        if self.head.floor is None:
+            return found
+        beyond = xp.sum(xp.maximum(block.distance - 1, 0.0), axis=1, keepdims=True)
+        return xp.maximum(found, device.floats(self.head.floor) - _RECEDING * beyond)
 
-    def std(self, rows: Rows, noise: bool) -> Array:
-        (inputs, block, forward), members, xp = rows, self.outputs(rows), rows.inputs.home.xp
-        if self.spread:
-            return self._with_gaps(rows, self.spread.std(inputs, block, members))
-        assert self.result.posterior
-        variances = self.result.posterior.variance(*forward, noise)
-        variances = variances + members if self.head.are_counts and noise else variances
-        return self._with_gaps(rows, xp.sqrt(xp.mean(variances, axis=0) + xp.var(members, axis=0)))
+    def mean(self, block: Block, forward: Forward) -> Array:
+        return block.device.xp.mean(self.members(block, forward), axis=0)
 
-    def quantiles(self, rows: Rows, levels: Array, noise: bool) -> Array:
-        if isinstance(self.spread, Spread):
-            members, widened = self.outputs(rows), partial(self._with_gaps, rows)
-            return self.spread.quantiles(rows.inputs, rows.block, members, levels, widened)
-        home = rows.inputs.home
-        found = normal_quantiles(home, self.mean(rows), self.std(rows, noise), levels)
-        return home.xp.maximum(found, 0.0) if self.head.are_counts else found
+    def std(self, block: Block, forward: Forward, noise: bool) -> Array:
+        members, xp = self.members(block, forward), block.device.xp
+        if self.intervals:
+            variance = self.intervals.std(block, members) ** 2
+        else:
+            assert self.result.posterior
+            variances = self.result.posterior.variance(*forward, noise)
+            variances = variances + members if self.head.are_counts and noise else variances
+            variance = xp.mean(variances, axis=0) + xp.var(members, axis=0)
+        return xp.sqrt(variance + self.added_variance(block))
 
-    def _with_gaps(self, rows: Rows, deviation: Array) -> Array:
-        if self.gap_variance is None:
-            return deviation
-        home, unknown = rows.inputs.home, self.unknown(rows.inputs, rows.block)
-        added = home.matmul(unknown, home.floats(self.gap_variance))
-        return home.xp.sqrt(deviation**2 + added)
+    def quantiles(self, block: Block, forward: Forward, levels: Array, noise: bool) -> Array:
+        if isinstance(self.intervals, IntervalModel):
+            members, added = self.members(block, forward), self.added_variance(block)
+            return self.intervals.quantiles(block, members, levels, added)
+        mean, std = self.mean(block, forward), self.std(block, forward, noise)
+        found = normal_quantiles(block.device, mean, std, levels)
+        return block.device.xp.maximum(found, 0.0) if self.head.are_counts else found
 
     def noise(self) -> Array:
         """A Bayesian fit's noise deviation, in the targets' units."""
@@ -129,43 +137,45 @@ class ValuePredictor(Predictor):
 
     def jacobian(self, X: Any) -> Array:
         """The slopes along the columns: `(rows, columns)` or `(rows, outputs, columns)`."""
-        inputs, net, layout = self.inputs(X), self.result.net, self.schema.layout
-        home, is_exact = inputs.home, len(self.encoding.sparse_column) or not self.encoding.window
+        table, net, layout = self.table(X), self.result.net, self.schema.layout
+        is_exact = self.encoding.sparse or not self.encoding.window
         columns, whole = layout.number_column[layout.is_whole], np.flatnonzero(layout.is_whole)
 
-        def of_block(rows: Rows) -> Array:
-            slopes = self._derivatives(rows) if is_exact else self._secants(rows, whole)
-            result = home.zeros((*slopes.shape[:-1], self.schema.width)) + np.nan
-            result[..., home.move(columns)] = slopes[..., home.move(whole)]
+        def of_block(model: Self, block: Block, forward: Forward) -> Array:
+            device, params = block.device, forward.tape[0].params
+            slopes = model._derivatives(block, forward) if is_exact else model._secants(block, params)
+            result = device.zeros((*slopes.shape[:-1], self.schema.width)) + np.nan
+            result[..., device.move(columns)] = slopes[..., device.move(whole)]
             return result
 
         width = net.n_inputs * (len(self.result.params) + net.n_outputs) if is_exact else 0
-        return self.in_units(inputs, self._map(inputs, of_block, width))
+        return self.in_units(table, self._map(table, of_block, width + self.schema.width))
 
-    def _derivatives(self, rows: Rows) -> Array:
-        inputs, block, (work, tape) = rows
-        home, by_inputs, by_z = inputs.home, [], []
-        for cotangent in output_cotangents(work, self.result.net.output, tape[-1].a, 1.0):
-            by_inputs.append(vjp(work, tape, cotangent).grad_inputs().mean(axis=0))
-            by_z.append(home.zeros(block.z.shape))
+    def _derivatives(self, block: Block, forward: Forward) -> Array:
+        (work, tape), device, grad_inputs, grad_z = forward, block.device, [], []
+        is_free = self.head.floor is None or self.members(block, forward) == forward.logits
+        for cotangent in output_cotangents(work, self.result.net.output, forward.logits, 1.0):
+            cotangent = cotangent * is_free
+            grad_inputs.append(vjp(work, tape, cotangent).grad_inputs().mean(axis=0))
+            grad_z.append(device.zeros(block.z.shape))
             if self.line:
-                direct, by_plain = self.line.vjp(inputs, block, cotangent)
-                by_z[-1] += direct.mean(axis=0)
-                plain = home.move(np.flatnonzero(self.encoding.is_plain))
-                by_inputs[-1][:, plain] += by_plain.mean(axis=0)
-        return inputs.by_numbers(
-            block, home.xp.stack(by_inputs, axis=1), home.xp.stack(by_z, axis=1)
-        )
+                direct, grad_plain = self.line.vjp(block, cotangent)
+                grad_z[-1] += direct.mean(axis=0)
+                plain = device.move(np.flatnonzero(self.encoding.is_plain))
+                grad_inputs[-1][:, plain] += grad_plain.mean(axis=0)
+        return block.vjp(device.xp.stack(grad_inputs, axis=1), device.xp.stack(grad_z, axis=1))
 
-    def _secants(self, rows: Rows, numbers: Array) -> Array:
-        """Slopes across a window. A single piece's is mostly noise."""
-        inputs, block, (_, tape) = rows
-        lower, upper = inputs.window(block)
-        by_z = inputs.home.zeros((len(lower), len(self.head.scale), lower.shape[1]))
-        for i in numbers.tolist():
-            moved = (inputs.with_number(block, i, end[:, i]) for end in (lower, upper))
-            before, after = (
-                self.outputs(self.forward(inputs, each, tape[0].params)) for each in moved
-            )
-            by_z[..., i] = (after - before).mean(axis=0) / (upper - lower)[:, i : i + 1]
-        return inputs.per_unit(block, by_z)
+    def _secants(self, block: Block, params: Array) -> Array:
+        """Slopes across a window on one side of the range's edge. One bin's is mostly noise."""
+        device, xp, z, scaling = block.device, block.device.xp, block.z, self.encoding.scaling
+        reach = self.encoding.window * squeeze(xp, True, z) ** 2  # Far out, rows are few.
+        lower, upper = (scaling.within_range(device, end) for end in (z - reach, z + reach))
+        is_inside = (z == block.within_range) & (upper > lower)
+        beyond = xp.where(z < block.within_range, z - reach, z)
+        lower, upper = xp.where(is_inside, lower, beyond), xp.where(is_inside, upper, beyond + reach)
+        grad_z = device.zeros((len(z), len(self.head.scale), z.shape[1]))
+        for i in np.flatnonzero(self.schema.layout.is_whole).tolist():
+            moved = (block.with_number(i, end[:, i]) for end in (lower, upper))
+            before, after = (self.mean(each, self.forward(each, params)) for each in moved)
+            grad_z[..., i] = (after - before) / (upper - lower)[:, i : i + 1]
+        return block.per_unit(grad_z)

@@ -5,70 +5,79 @@ that predicts.
 """
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from onnx import ModelProto, helper
 
 from ...backend import Array
-from ...backend.onnx import TRACER, Port, model_of
+from ...backend.onnx import TRACER, Port, looked_up, model_of
 from ...checks import unexpected
-from ..classes import ClassPredictor
-from ..inputs import Inputs
-from ..predictor import Rows
+from ..classification import ClassPredictor
+from ..encoders.inputs import Inputs
+from ..parsing.schema import Table
 from ..values import ValuePredictor
-from .columns import traced_table
+from .columns import TracedLevels, traced_table
 
 xp = TRACER.xp
+Answer = Callable[[Callable[..., Array]], Array]
 
 
 def exported(predictor: ClassPredictor | ValuePredictor, levels: Any) -> ModelProto:
-    ports, table = traced_table(predictor.schema)
-    inputs = Inputs(predictor.encoding, table, "float64")
-    params = TRACER.floats(predictor.result.params)
-    rows = predictor.forward(inputs, inputs.block(slice(None)), params)
-    # A graph cannot raise, so a row that `predict` would refuse gets NaN.
-    is_bad = xp.isinf(table.numbers) if predictor.encoding.kind else ~xp.isfinite(table.numbers)
-    is_refused = xp.any(is_bad, axis=1)
+    (ports, table), encoding, passes = traced_table(predictor.schema), predictor.encoding, []
+    for key in encoding.keys:
+        found = key.fingerprints(xp, key.values(table, encoding.term_sizes))[:, 0]
+        places = looked_up(found, {each: place for place, each in enumerate(key.known.tolist())})
+        table = table._replace(terms=[*table.terms, TracedLevels(places)])  # type: ignore[list-item]
+    for model in filter(None, (predictor, predictor.known_groups)):
+        block = Inputs(model.encoding, table, "float64").block(slice(None))
+        passes.append((model, block, model.forward(block, TRACER.floats(model.result.params))))
+
+    def answer(finish: Callable[..., Array]) -> Array:
+        new, *known = (finish(*each) for each in passes)
+        return xp.where(_by_row(places >= 0, new), known[0], new) if known else new
+
+    def output(values: Array, widths: tuple[int, ...], meaning: str) -> Port:
+        if encoding.kind != "robust":  # A graph cannot raise, so a row that is refused gets NaN.
+            is_bad = xp.isinf(table.numbers) if encoding.kind else ~xp.isfinite(table.numbers)
+            values = xp.where(_by_row(xp.any(is_bad, axis=1), values), np.nan, values)
+        return Port(values, (None, *widths), meaning)
+
     if isinstance(predictor, ValuePredictor):
-        return model_of(ports, _values(predictor, rows, is_refused, levels))
+        outputs = _values(predictor, table, answer, levels)
+        return model_of(ports, {name: output(*each) for name, each in outputs.items()})
     if levels is not None:
         raise unexpected("levels", "None for a classifier", levels)
     labels = predictor.head.labels
     labels = labels if labels.dtype.kind in "fiub" else labels.astype(str)
-    model = model_of(ports, _classes(predictor, rows, is_refused, labels))
-    helper.set_model_props(model, {"classes": json.dumps(labels.tolist())})
-    return model
-
-
-def _output(values: Array, is_refused: Array, widths: tuple[int, ...], meaning: str) -> Port:
-    values = xp.where(is_refused[(..., *[None] * len(widths))], np.nan, values)
-    return Port(values, (None, *widths), meaning)
-
-
-def _classes(
-    model: ClassPredictor, rows: Rows, is_refused: Array, labels: Array
-) -> dict[str, Port]:
-    logs, odds = model.logs_and_odds(rows)
-    codes, widths = model.codes(xp, odds), (len(labels),)
-    if model.head.is_multilabel:
-        label = Port(codes, (None, *widths), "1 for each label that applies")
+    logs, odds = (answer(lambda m, *rows, i=i: m.logs_and_odds(*rows)[i]) for i in (0, 1))
+    codes = predictor.codes(block, odds)
+    if predictor.head.is_multilabel:
+        label = Port(codes, (None, len(labels)), "1 for each label that applies")
     else:
         label = Port(xp.take(TRACER.move(labels), codes), (None,), "The likeliest class")
-    meaning = "In the order of the metadata's `classes`"
-    return {"label": label, "probabilities": _output(xp.exp(logs), is_refused, widths, meaning)}
+    chances = output(xp.exp(logs), (len(labels),), "In the order of the metadata's `classes`")
+    graph = model_of(ports, {"label": label, "probabilities": chances})
+    helper.set_model_props(graph, {"classes": json.dumps(labels.tolist())})
+    return graph
 
 
-def _values(model: ValuePredictor, rows: Rows, is_refused: Array, levels: Any) -> dict[str, Port]:
-    inputs, widths = rows.inputs, () if model.head.is_vector else (len(model.head.scale),)
-    mean = model.in_units(inputs, model.mean(rows), shifted=True)
-    ports = {"mean": _output(mean, is_refused, widths, "The prediction")}
+def _by_row(vector: Array, like: Array) -> Array:
+    return vector[(..., *[None] * (like.ndim - 1))]
+
+
+def _values(model: ValuePredictor, table: Table, answer: Answer, levels: Any) -> dict[str, Any]:
+    """Each output's values, widths and meaning."""
+    widths = () if model.head.is_vector else (len(model.head.scale),)
+    mean = model.in_units(table, answer(ValuePredictor.mean), shifted=True)
+    outputs: dict[str, Any] = {"mean": (mean, widths, "The prediction")}
     if model.has_intervals:
-        std = model.in_units(inputs, model.std(rows, noise=True))
-        ports["std"] = _output(std, is_refused, widths, "A new observation's deviation")
+        std = model.in_units(table, answer(lambda m, *rows: m.std(*rows, noise=True)))
+        outputs["std"] = std, widths, "A new observation's deviation"
     if levels is not None:
         levels = model.checked_levels(levels, noise=True)
-        found = model.in_units(inputs, model.quantiles(rows, levels, noise=True), shifted=True)
+        found = answer(lambda m, *rows: m.quantiles(*rows, levels, noise=True))
         meaning = f"A new observation's quantiles at {levels.tolist()}"
-        ports["quantiles"] = _output(found, is_refused, (*widths, len(levels)), meaning)
-    return ports
+        outputs["quantiles"] = model.in_units(table, found, True), (*widths, len(levels)), meaning
+    return outputs

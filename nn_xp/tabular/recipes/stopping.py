@@ -1,16 +1,20 @@
-"""Choose the epoch whose networks are kept."""
+"""Train a stack by minibatches, and keep the epoch that validates best."""
 
 import math
 from dataclasses import replace
 from typing import Any
 
-from ..backend import Array, to_numpy
-from ..fitting.early_stopping import EarlyStopping
-from ..fitting.epochs import DivergenceError
-from ..fitting.optimizers import Optimizer
-from ..fitting.training import train
-from ..objective import Objective
-from ..result import Result, Stop
+import numpy as np
+
+from ...backend import Array, to_numpy
+from ...fitting.early_stopping import EarlyStopping
+from ...fitting.epochs import DivergenceError
+from ...fitting.optimizers import Adam, Optimizer
+from ...fitting.training import train
+from ...layers import BoundGatedDense, Dense, GatedDense
+from ...network import Sequential
+from ...objective import Objective
+from ...result import Result, Stop
 
 # Averaging networks cancels some of their overfitting, so the mean is at its best later than they
 # are. Their loss may rise by this share of its least, or of what training gained if that is less.
@@ -18,6 +22,7 @@ _TOLERANCE = 0.04
 _CHANCE = 2.0  # The best of many epochs gains about this many rows' loss by luck.
 # As shares of the epochs: the shortest run, and how long it waits for the loss to come back.
 _LEAST, _PATIENCE = 0.25, 0.1
+_GATE_DECAY = 0.96  # Added to the weight decay of the gates, so that those of idle inputs vanish.
 
 
 def _stopping(validation: Objective, params: Array, epochs: float) -> EarlyStopping:
@@ -40,8 +45,8 @@ def _stopping(validation: Objective, params: Array, epochs: float) -> EarlyStopp
 def train_to_the_best(
     objective: Objective,
     params: Array,
-    optimizer: Optimizer,
     validation: Objective | None,
+    optimizer: Optimizer,
     may_stop: bool,
     **options: Any,
 ) -> Result:
@@ -66,3 +71,35 @@ def train_to_the_best(
             raise
     stopped = Stop.PATIENCE if result.stopped is Stop.CALLBACK else result.stopped
     return replace(result, params=stopping.params, stopped=stopped)
+
+
+def rate_multiplier(columns: int) -> float:
+    """Adam moves each weight equally fast, so many columns together would move a unit too far."""
+    return min(1.0, math.sqrt(64 / columns))
+
+
+def train_with_gates(
+    objective: Objective,
+    params: Array,
+    validation: Objective | None,
+    optimizer: Optimizer,
+    gates: Array,
+    rates: Array,
+    **options: Any,
+) -> Result:
+    """Each input has a learnt scale, its gate, and a multiplier of the rate. Both are folded in."""
+    net, device = objective.net, objective.checked(params)[0]
+    first, *rest = net.sequence
+    assert isinstance(first, Dense)
+    assert isinstance(optimizer, Adam)
+    gated = GatedDense(first.width, first.activation, gates, rates)
+    net = Sequential(net.n_inputs, [gated, *rest], net.output)
+    layer = net.chain[0]
+    assert isinstance(layer, BoundGatedDense)
+    decays = np.full((1, net.n_params), optimizer.weight_decay)
+    decays[:, layer.gates.start : layer.gates.stop] += _GATE_DECAY
+    optimizer = replace(optimizer, weight_decay=decays)
+    with device.active():
+        params, validation = layer.unfold(device, params), validation and validation.replace(net=net)
+        result = train_to_the_best(objective.replace(net=net), params, validation, optimizer, **options)
+        return replace(result, net=objective.net, params=layer.fold(device, result.params), state={})

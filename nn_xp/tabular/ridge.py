@@ -1,12 +1,12 @@
-"""A linear model of any loss, whose L2 strength the evidence chooses."""
+"""A linear model of any loss, whose L2 strength the evidence chooses (MacKay, 1992)."""
 
 from typing import NamedTuple
 
 import numpy as np
-import scipy.optimize
 
 from ..backend import HOST, Array, NoBuffers
 from ..losses import Loss
+from .targets import effective
 
 _STRENGTHS = np.logspace(-9, 3, 49)  # Per row, for standardised columns.
 _STEPS = 25
@@ -16,11 +16,6 @@ class Ridge(NamedTuple):
     weights: Array  # (1 + columns, outputs). Row 0 is the intercept.
     scores: Array  # For each column, its weights over their standard errors, as a root mean square.
     residuals: Array  # Weighted and standardised.
-
-
-def effective(weights: Array) -> Array:
-    """The same proportions, adding up to as many equal rows as they are worth."""
-    return weights * (weights.sum() / (weights @ weights))
 
 
 def _delta(loss: Loss, z: Array, y: Array) -> tuple[Array, Array]:
@@ -62,6 +57,8 @@ def fit_ridge(
 
     Columns are standardised, but divided by no less than `least_scale`.
     """
+    from scipy.optimize import minimize
+
     w, y = effective(weights)[:, None], np.asfortranarray(y)  # As `_delta` has the logits.
     rows = float(w.sum())
     centre = np.average(design, axis=0, weights=w[:, 0])
@@ -82,31 +79,28 @@ def fit_ridge(
     variances = vectors**2 @ (1 / (values + strength)) + unseen / strength
     scores = np.sqrt((step**2 / noise).mean(axis=1) / variances)
 
-    bend = _curvature(loss, at_start, y, w)
-    strength += l2 / bend
-    basis = vectors / np.sqrt(bend * (values + strength))
+    curvature = _curvature(loss, at_start, y, w)
+    strength += l2 / curvature
+    basis = vectors / np.sqrt(curvature * (values + strength))
     penalty = (strength / (values + strength))[:, None]
     # In this basis the Hessian starts as the identity, and for squared error stays so.
-    first = np.vstack([start * np.sqrt(bend * rows), np.zeros(products.shape)])
+    first = np.vstack([start * np.sqrt(curvature * rows), np.zeros(products.shape)])
 
     def slopes_of(point: Array) -> tuple[Array, Array]:
-        return point[0] / np.sqrt(bend * rows), basis @ point[1:]
+        return point[0] / np.sqrt(curvature * rows), basis @ point[1:]
 
     def value_and_gradient(flat: Array) -> tuple[float, Array]:
         point = flat.reshape(first.shape)
         intercept, slopes = slopes_of(point)
         costs, delta = _delta(loss, x @ slopes + intercept, y)
         delta, pull = delta * w, penalty * point[1:]
-        gradient = [delta.sum(axis=0) / np.sqrt(bend * rows), basis.T @ (x.T @ delta) + pull]
+        gradient = [delta.sum(axis=0) / np.sqrt(curvature * rows), basis.T @ (x.T @ delta) + pull]
         return float((costs * w).sum() + np.vdot(pull, point[1:]) / 2), np.vstack(gradient).ravel()
 
-    options = {
-        "maxfun": _STEPS,
-        "gtol": 1e-4 if loss.cost.name == "squared_error" else 0.02,
-        "ftol": 0,
-    }
+    tolerance = 1e-4 if loss.cost.name == "squared_error" else 0.02
+    options = {"maxfun": _STEPS, "gtol": tolerance, "ftol": 0}
     with HOST.active():
-        found = scipy.optimize.minimize(
+        found = minimize(
             value_and_gradient, first.ravel(), jac=True, method="L-BFGS-B", options=options
         )
     intercept, slopes = slopes_of(found.x.reshape(first.shape))

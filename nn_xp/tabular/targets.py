@@ -1,36 +1,25 @@
 """What a fit aims at, whether its targets were labels or numbers."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from ..activations import as_activation
-from ..backend import Array, has_masked_entries, is_array, to_numpy
-from ..checks import unexpected
+from ..backend import Array
 from ..costs import Cost, cost_for
 from ..losses import Loss, loss_for
-from ..tabular.parsing.sources import is_sparse
+
+ROBUST, POSITIVE = ("absolute_error", "huber", "quantile"), ("poisson", "gamma", "tweedie")
+LOSSES = ("squared_error", *ROBUST, *POSITIVE)
+_MAX_RESPONSES = 24
 
 
-def on_host(name: str, values: Any) -> Array:
-    """Targets or weights, in whatever form, as a NumPy array."""
-    if has_masked_entries(values):
-        raise unexpected(name, "no missing values", "masked entries; drop those rows")
-    if is_sparse(values):
-        return values.toarray()
-    wrapped = nw.from_native(values, pass_through=True, allow_series=True)
-    if isinstance(wrapped, nw.Series):
-        return wrapped.to_numpy()
-    array = to_numpy(values) if is_array(values) else np.asarray(values)
-    # NumPy turns a NaN in a list of strings into the text "nan".
-    if isinstance(values, list | tuple) and array.dtype.kind == "U":
-        cells = np.asarray(values, dtype=object)
-        return array if all(isinstance(cell, str) for cell in cells.flat) else cells
-    return array
+def effective(weights: Array) -> Array:
+    """The same proportions, adding up to as many equal rows as they are worth."""
+    return weights * (weights.sum() / (weights @ weights))
 
 
-class Goal(NamedTuple):
+class Targets(NamedTuple):
     y: Array  # As the objective takes it: a matrix, or a vector of classes from 0.
     weights: Array  # None if all are 1.
     outputs: int
@@ -50,6 +39,10 @@ class Goal(NamedTuple):
     def loss(self) -> Loss:
         output = as_activation(self.output)
         return loss_for(output, cost_for(output, self.cost))
+
+    @property
+    def responses(self) -> int:
+        return min(self.outputs, _MAX_RESPONSES)
 
     def weights_of(self, rows: Array) -> Array:
         return (
@@ -75,3 +68,16 @@ class Goal(NamedTuple):
         rest = weights.sum() - totals * (self.output == "sigmoid")
         logits = np.log((totals + half) / (rest + half))
         return logits - logits.mean() if self.output == "softmax" else logits
+
+    def response(self) -> Array:
+        """The targets as a few standardised columns, on a scale where effects add up."""
+        if self.outputs == self.responses:
+            y = self.matrix(np.arange(len(self.y)))
+        else:
+            mixing = np.random.default_rng(0).normal(size=(self.outputs, self.responses))
+            y = mixing[self.y] if self.y.ndim == 1 else self.y @ mixing
+        if self.output in ("exp", "softplus") and self.outputs == self.responses:
+            return np.log(y + 0.1 * (y.min() <= 0))
+        if self.output == "identity":  # It is scaled already, by a rule that suits the loss.
+            return y if self.cost == "squared_error" else y.clip(-10, 10)
+        return y / np.sqrt(max(y[self.used].var(axis=0).mean(), 1e-12))

@@ -1,0 +1,1 @@
+"""From a `Table`'s numbers and terms to a network's inputs."""

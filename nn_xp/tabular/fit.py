@@ -1,0 +1,234 @@
+"""A fit from top to bottom: parse, split, encode, train, calibrate, freeze."""
+
+import math
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..backend import Array, is_array, precision_of, to_numpy
+from ..checks import unexpected, warn
+from ..network import MLP
+from ..result import Result
+from . import folds
+from .classification import Classification
+from .encoders.categorical import with_keys
+from .encoders.encoding import Encoding, Role, require_usable_numbers
+from .encoders.inputs import Inputs
+from .groups import find_keys
+from .intervals.calibration import calibrate
+from .intervals.sensitivity import collision_variance, unknown_variance
+from .linear_skip import LinearModels
+from .parsing.schema import Schema, Table
+from .parsing.sources import Source
+from .predictor import Predictor
+from .recipes import RECIPES
+from .recipes.minibatch import MinibatchRecipe
+from .recipes.settings import Settings, chosen
+from .regression import Regression
+from .targets import Targets
+from .training import Objectives, ValidationRows, blended, placed, share_of_linear, with_networks
+from .values import ValuePredictor
+
+_MOSTLY_LINEAR = 0.85
+_ROWS_TO_VALIDATE = 20
+
+
+class Data(NamedTuple):
+    """The arguments of `fit`, checked."""
+
+    source: Source
+    y: Array
+    weights: Array
+    groups: Array = None  # A number from 0 to 1 for each row, which a group's rows share.
+
+
+class Examples(NamedTuple):
+    """The same, parsed."""
+
+    table: Table
+    targets: Targets
+    groups: Array = None
+
+
+class Fit:
+    """Its methods return a new predictor, and change none that they are given."""
+
+    def __init__(self, settings: Settings, task: Classification | Regression) -> None:
+        self.settings, self.task, self.recipe = settings, task, RECIPES[settings.solver]
+
+    def begin(
+        self, data: Data, codes: Collection[int], seed: int, validates: bool, is_stream: bool
+    ) -> tuple[Predictor, Examples]:
+        """An untrained predictor, and the data as it reads it. `codes` are declared categories."""
+        settings, recipe, task = self.settings, self.recipe, self.task
+        head = task.head(data.y, data.weights)
+        targets = task.targets(head, data.y, data.weights)  # type: ignore[arg-type]
+        if not len(rows := targets.used):
+            raise unexpected("class_weight", "a weight above zero for some row", "only zeros")
+
+        schema = Schema.inferred(data.source, rows, codes)
+        kind = recipe.kind(settings)
+        table = schema.read(data.source)
+        require_usable_numbers(kind, schema, table)
+        # A target encoding is learnt once, from a whole table. One-hot inputs go on learning.
+        responses = targets.responses * (recipe.target_encoding and not is_stream)
+        encoding = Encoding.fitted(kind, schema, table, rows, recipe.piecewise_linear, responses)
+        if not len(encoding.roles):
+            names = ", ".join(map(schema.name, range(schema.width)))
+            raise unexpected("X", "a column to learn from", f"none among {names}")
+
+        group = None
+        if is_stream and kind:
+            encoding = encoding.unbounded()
+        elif kind and recipe.finds_groups and not encoding.sparse:
+            inputs = Inputs(encoding, table, "float64")
+            keys, group = find_keys(schema, inputs, targets, data.groups, validates)
+            encoding, table = encoding.keyed(keys, responses), with_keys(table, keys)
+        if isinstance(task, Regression) and recipe.log_link and kind == "robust" and not is_stream:
+            head = task.with_log_link(head, data.y, rows, table.terms)  # type: ignore[arg-type]
+            targets = task.targets(head, data.y, data.weights)
+
+        net = recipe.network(settings, encoding, targets)
+        on_gpu = not is_stream and settings._is_on_gpu(table)
+        members = chosen(settings.n_networks, recipe.stack_size(net, encoding, targets, on_gpu))
+        has_bias = not is_stream and not recipe.has_skip(encoding, targets, members)
+        bias = targets.constant(rows) if has_bias else 0.0
+        result = Result(net, recipe.initial_params(net, encoding, members, bias, seed))
+        model = task.predictor(schema, encoding, None, result, seed, head)  # type: ignore[arg-type]
+        return replace(model, known_groups=group and model), Examples(table, targets, data.groups)
+
+    def resume(self, model: Predictor, data: Data, learns_terms: bool) -> tuple[Predictor, Examples]:
+        """A fitted predictor, with room for new levels and words if asked, and more data."""
+        targets = self.task.targets(model.head, data.y, data.weights)
+        targets = targets._replace(output=model.result.net.output.name)
+        schema = model.schema.extended(data.source, targets.used) if learns_terms else model.schema
+        table = schema.read(data.source)
+        require_usable_numbers(model.encoding.kind, schema, table)
+        if model.encoding.sparse and is_array(table.numbers):  # It trains on sparse rows.
+            from scipy.sparse import csr_array
+
+            table = table._replace(numbers=csr_array(to_numpy(table.numbers)))
+        model = _extended(model, schema, table, targets.used) if learns_terms else model
+        return model, Examples(with_keys(table, model.encoding.keys), targets, data.groups)
+
+    def trained(
+        self, model: Predictor, data: Examples, given: Examples | None, is_warm: bool
+    ) -> Predictor:
+        """`given` is the user's validation set.
+
+        Networks learn a group's level from any column that shows the group, and are then too sure
+        of a new one. So one stack validates on whole groups, and another serves the known ones.
+        """
+        if model.known_groups is None:
+            return self._stack(model, data, given, is_warm)
+        key = model.encoding.keys[-1]
+        groups = key.of_rows(data.table) if data.groups is None else data.groups
+        of_new = given and _only(given._replace(groups=key.of_rows(given.table)), known=False)
+        new = self._stack(model, data._replace(groups=groups), of_new, is_warm)
+        of_known = given and _only(given, known=True)
+        known = self._stack(model.known_groups, data._replace(groups=None), of_known, is_warm)
+        variance = key.collisions * collision_variance(new, known, data.table, data.targets.used)
+        return replace(new, known_groups=replace(known, collision_variance=variance))
+
+    def _stack(
+        self, model: Predictor, data: Examples, given: Examples | None, is_warm: bool
+    ) -> Predictor:
+        settings, recipe, (table, targets, groups) = self.settings, self.recipe, data
+        rows, members = targets.used, len(model.result.params)
+
+        # Split.
+        if not given and settings.n_iter_no_change and not recipe.holds_out(settings, 10**9):
+            found = settings.n_iter_no_change
+            raise unexpected("n_iter_no_change", "None without early stopping", found)
+        keys, split = folds.row_keys(Inputs(model.encoding, table, "float64"), *data[1:], model.seed), None
+        if not given and recipe.holds_out(settings, len(rows)):
+            splitter = folds.split if groups is None else folds.split_groups
+            split = splitter(rows, keys, targets.labels, members, settings.validation_fraction)
+        if groups is not None and (recipe.uses_evidence or not (split or given)):
+            warn("groups has no effect on this fit's uncertainty, as no groups are held out for it")
+        train = split.train if split else [rows]
+
+        # Encode.
+        precision, own = recipe.precision(table), None
+        if Role.TARGET in model.encoding.roles:
+            inputs = Inputs(model.encoding, table, precision)
+            residuals, target = LinearModels(inputs, targets).residuals, model.encoding.target
+            target, own = target.fit_transform(inputs.terms, targets, residuals, train, keys)
+            model = replace(model, encoding=replace(model.encoding, target=target))
+        on_host = Inputs(model.encoding, table, precision, own)
+        if recipe.uses_evidence and targets.cost == "squared_error" and not split:
+            targets = folds.without_copies(targets, on_host)
+        inputs, held = self._placed(model, table, precision, own), None
+        if split:
+            held = ValidationRows(inputs, targets, split.held, groups)
+        elif given:  # Each row counts once, by the members in turn.
+            theirs, used = self._placed(model, given.table, precision), given.targets.used
+            turns = np.resize(used, (members, math.ceil(len(used) / members)))
+            held = ValidationRows(theirs, given.targets, turns, given.groups)
+
+        # Train.
+        run = settings, inputs, targets, split and split.train, held, is_warm
+        if is_warm or not recipe.has_skip(model.encoding, targets, members):
+            model = with_networks(model, *run)
+        else:
+            l2 = chosen(settings.alpha, recipe.l2)
+            straight, whole = LinearModels(on_host, targets).skips(train, model.is_trend, l2)
+            fitted = with_networks(replace(model, line=straight), *run)
+            share = share_of_linear(fitted, whole, held) if held else 0.0
+            # If the linear model won on validation, retrain the networks on its residuals.
+            is_linear = share >= _MOSTLY_LINEAR
+            model = replace(model, line=whole) if is_linear else blended(fitted, whole, share)
+            model = with_networks(model, *run) if is_linear else model
+
+        # Calibrate.
+        if isinstance(model, ValuePredictor) and isinstance(self.task, Regression):
+            has_errors = held and not model.result.posterior
+            found = calibrate(model, held, data.targets, self.task.loss) if has_errors else None
+            model = replace(model, intervals=found)
+        inputs = Inputs(model.encoding, table, precision_of(model.result.params) or "float64")
+        return replace(model, unknown_variance=unknown_variance(model, inputs, data.targets))
+
+    def one_epoch(self, model: Predictor, data: Examples) -> Predictor:
+        """For `partial_fit`. The intervals would be stale, so they go."""
+        settings, known = self.settings, model.known_groups
+        assert isinstance(self.recipe, MinibatchRecipe)
+        inputs = self._placed(model, data.table, "float32")
+        objective = Objectives(settings, model, inputs, data.targets).over()
+        start = replace(model.result, params=placed(objective, model.result.params))
+        options = {"seed": model.seed, "progress": bool(settings.verbose)}
+        result = self.recipe.train_one_epoch(settings, objective, start, **options).moved(to_numpy)
+        model = replace(model, result=result, known_groups=known and self.one_epoch(known, data))
+        return replace(model, intervals=None) if isinstance(model, ValuePredictor) else model
+
+    def _placed(self, model: Predictor, table: Table, precision: str, own: Array = None) -> Inputs:
+        sent = model.sent(table, partial(self.settings._device_for, table))
+        return Inputs(model.encoding, sent, precision, own)
+
+
+def _only(given: Examples, known: bool) -> Examples | None:
+    """The validation rows of known groups or of new ones, if there are enough."""
+    table, targets, _ = given
+    weights = (np.diff(table.terms[-1].starts) == known) * targets.weights_of(np.arange(table.length))
+    is_enough = np.count_nonzero(weights) >= min(_ROWS_TO_VALIDATE, len(targets.used))
+    return given._replace(targets=targets._replace(weights=weights)) if is_enough else None
+
+
+def _extended(model: Predictor, schema: Schema, table: Table, rows: Array) -> Predictor:
+    """The same with a table's new terms. Any new one-hot inputs start with weights of 0."""
+    old, net, line = model.encoding, model.result.net, model.line
+    new, known = old.extended(table, rows), model.known_groups
+    model = replace(model, schema=schema, encoding=new)
+    if places := old.one_hot.new_places(new.one_hot):
+        assert isinstance(net, MLP)
+        first = 1 + sum(old.role_counts[: Role.ONE_HOT]) + len(old.missing.column)
+        ends = np.repeat(np.add(places, first) * net.sizes[1], net.sizes[1])
+        net = MLP((len(new.roles), *net.sizes[1:]), net.activation, net.output)
+        params = np.insert(model.result.params, ends, 0, axis=1)
+        if line:  # It has each number again, and no bins.
+            first += len(line.low) - len(old.bins.column)
+            line = replace(line, weights=np.insert(line.weights, np.add(places, first), 0, axis=1))
+        model = replace(model, line=line, result=replace(model.result, net=net, params=params))
+    return replace(model, known_groups=known and _extended(known, schema, table, rows))

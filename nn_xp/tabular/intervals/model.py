@@ -1,0 +1,149 @@
+"""The model of a regressor's errors, which `calibration` fits."""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from ...backend import Array, Device
+from ...network import MLP
+from ...tags import stored
+from ..encoders.inputs import Block
+from ..forward import Forward
+
+# Levels, as log-odds: those at which the errors' quantiles are kept, and those at which a network
+# says how a row's errors differ from everyone's.
+KNOTS = np.sinh(np.linspace(-3.4, 3.4, 69))
+CUTS = np.array([-3.6, -2.8, -2.1, -1.4, -0.65, 0.0, 0.65, 1.4, 2.1, 2.8, 3.6])
+# How fast the variance grows beyond the range. Time may wander as a random walk does, which gains
+# about this many of its variances so far over half its length.
+_GROWTH_IN_TIME, _GROWTH = 10.0, 2.0
+_MOST_FACTOR, _MOST_DISTANCE = 3.0, 10.0
+
+
+def _interpolated(device: Device, x: Array, knots: Array, values: Array) -> Array:
+    """The broken line through points along the last axis, which is level beyond its ends."""
+    xp, (start, stop) = device.xp, (knots[..., :-1], knots[..., 1:])
+    shares = (x[..., None] - start) / xp.maximum(stop - start, 1e-12)
+    rises = xp.minimum(xp.maximum(shares, 0.0), 1.0) * (values[..., 1:] - values[..., :-1])
+    return values[..., 0] + xp.sum(rises, axis=-1)
+
+
+@stored("Sizes")
+@dataclass(frozen=True, eq=False)
+class Sizes:
+    """A prediction as inputs, since noise so often depends on its size."""
+
+    anchors: Array  # (outputs, quantiles) of the held-out predictions.
+    zero: Array  # Where 0 is in each output, if no target was below it, and otherwise NaN.
+
+    def __call__(self, device: Device, mean: Array) -> Array:
+        xp, anchors, is_positive = device.xp, self.anchors, ~np.isnan(self.zero)
+        places = device.floats(np.linspace(-1, 1, anchors.shape[1]))
+        rank = _interpolated(device, mean, device.floats(anchors), places)
+        zero = np.where(is_positive, self.zero, anchors[:, 0])
+        usual = np.maximum(np.abs(anchors.mean(axis=1) - zero), 1e-6)
+        ratio = xp.maximum((mean - device.floats(zero)) / device.floats(usual), 0.003)
+        return xp.concat([rank, rank * rank, xp.log(ratio) * device.floats(is_positive)], axis=1)
+
+
+@stored("Helper")
+@dataclass(frozen=True, eq=False)
+class ErrorModel:
+    """A small stack that was fitted to the held-out errors, beside a line in the `Sizes`."""
+
+    net: MLP | None
+    params: Array | None
+    line: Array  # (1 + sizes, outputs)
+
+    def __call__(self, device: Device, design: Array) -> Array:
+        with_ones = device.with_ones(design)
+        logits = device.matmul(with_ones[:, : len(self.line)], device.floats(self.line))
+        if self.net is None:
+            return logits
+        members = Forward.of(device, self.net, device.floats(self.params), with_ones).logits
+        return logits + device.xp.mean(members, axis=0)
+
+
+@stored("Spread")
+@dataclass(frozen=True, eq=False)
+class IntervalModel:
+    sizes: Sizes
+    log_variance: ErrorModel
+    shape: ErrorModel  # For each output and cut, the log-odds of a standardised error below it.
+    errors: Array  # (outputs, knots): quantiles of the errors over their deviation.
+    factor: Array  # (outputs, sizes): from that deviation to `std`, for ever larger predictions.
+    disagreement: Array  # For each output, the share of the variance by which networks differ.
+    curvature: Array  # (numbers, outputs): the variance that the networks add along each number.
+    is_trend: Array  # For each number.
+    is_bounded: bool = False  # Whether the variance stops growing far beyond the range.
+
+    def _design(self, block: Block, outputs: Array) -> Array:
+        device, xp = block.device, block.device.xp
+        return xp.concat([self.sizes(device, xp.mean(outputs, axis=0)), block.plain()], axis=1)
+
+    def _deviation(
+        self, block: Block, outputs: Array, design: Array, stretch: Array = 1.0
+    ) -> Array:
+        device, xp = block.device, block.device.xp
+        noise = xp.exp(xp.minimum(self.log_variance(device, design), 60.0)) * stretch**2
+        # The noise was learnt from single networks' errors, so it has their usual disagreement in
+        # it, which their mean is spared.
+        unusual = xp.maximum(xp.var(outputs, axis=0) - noise / 2, 0.0)
+        variance = noise * device.floats(1 - self.disagreement) + unusual
+        # Beyond the training range the networks level off, and so agree for no good reason.
+        distance = block.distance
+        squares = xp.sum(distance**2, axis=1, keepdims=True)
+        if self.is_bounded:  # Or a column that matters little would still swamp the rest.
+            distance, squares = xp.minimum(distance, _MOST_DISTANCE), xp.minimum(squares, 3.0)
+        variance += noise * squares
+        if len(self.curvature):
+            growth = device.floats(np.where(self.is_trend, _GROWTH_IN_TIME, _GROWTH))
+            variance += device.matmul(distance * (distance + growth), device.floats(self.curvature))
+        return xp.sqrt(variance)
+
+    def std(self, block: Block, outputs: Array) -> Array:
+        """`outputs` are the members', `(members, rows, outputs)`."""
+        device, design = block.device, self._design(block, outputs)
+        count, bins = self.factor.shape
+        middles = device.floats((2 * np.arange(bins) + 1) / bins - 1)
+        factor = _interpolated(device, design[:, :count], middles, device.floats(self.factor))
+        # One wild error on exact data makes it huge, and says nothing of how networks disagree.
+        overall = device.xp.minimum(factor, _MOST_FACTOR)
+        stretch = device.xp.maximum(factor / _MOST_FACTOR, 1.0)
+        return self._deviation(block, outputs, design, stretch) * overall
+
+    def quantiles(self, block: Block, outputs: Array, levels: Array, added: Array) -> Array:
+        """`(rows, outputs, levels)`. Each step below rises with the level, so they never cross."""
+        device, xp = block.device, block.device.xp
+        mean, design = xp.mean(outputs, axis=0), self._design(block, outputs)
+        asked = device.floats(np.log(levels / (1 - levels)))
+        own = xp.reshape(self.shape(device, design), (-1, len(self.errors), 1, len(CUTS)))
+        own = xp.sort(own, axis=-1)
+        # The level among all rows' errors that each level among this row's comes to.
+        overall = _interpolated(device, asked, own, device.floats(CUTS))
+        overall += xp.minimum(asked - own[..., 0], 0.0) + xp.maximum(asked - own[..., -1], 0.0)
+        errors = _interpolated(device, overall, device.floats(KNOTS), device.floats(self.errors[:, None]))
+        deviation = xp.sqrt(self._deviation(block, outputs, design) ** 2 + added)
+        found = mean[..., None] + deviation[..., None] * errors
+        zero = device.floats(np.nan_to_num(self.sizes.zero, nan=-np.inf))
+        # Only a trend that has gone well beyond the training range can lead below 0.
+        has_left = xp.any(block.distance > 0.5, axis=1, keepdims=True) & (mean < zero)
+        return xp.maximum(found, xp.where(has_left, -np.inf, zero)[..., None])
+
+
+@stored("ConstantSpread")
+@dataclass(frozen=True, eq=False)
+class ConstantNoise:
+    """One level of noise for all rows, as files of format 1 have."""
+
+    noise: Array
+
+    def std(self, block: Block, outputs: Array) -> Array:
+        device, xp = block.device, block.device.xp
+        return xp.sqrt(device.floats(self.noise**2) + xp.var(outputs, axis=0))
+
+
+def normal_quantiles(device: Device, mean: Array, std: Array, levels: Array) -> Array:
+    scores = device.floats(np.array([NormalDist().inv_cdf(level) for level in levels]))
+    return mean[..., None] + std[..., None] * scores

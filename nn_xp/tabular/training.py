@@ -1,0 +1,174 @@
+"""Train a predictor's networks on encoded rows, and validate them on others."""
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from ..backend import HOST, Array, NoBuffers, is_array, to_numpy
+from ..costs import cost_for
+from ..data import ArrayData
+from ..losses import loss_for
+from ..objective import Objective
+from ..result import Result
+from .encoders.inputs import Block, Inputs
+from .forward import Forward
+from .linear_skip import LinearSkip
+from .predictor import Predictor
+from .recipes import RECIPES
+from .recipes.recipe import Run
+from .recipes.settings import Settings, chosen
+from .sampling import blocks_of
+from .targets import Targets
+
+P = TypeVar("P", bound=Predictor)
+# Encoded inputs up to this many entries are kept, as are more where a GPU has room for them.
+# The others are encoded again in each epoch.
+_CACHED_ENTRIES = 2**26
+_MAX_ROWS, _MAX_CELLS, _ROW_CELLS = 24_000, 2**23, 1024
+_SHARES = np.linspace(0, 1, 11)
+
+
+class ValidationRows(NamedTuple):
+    """Rows that were not trained on: `(members, count)` of the table in `inputs`."""
+
+    inputs: Inputs
+    targets: Targets
+    rows: Array
+    groups: Array  # A key for each row of the table, or None.
+
+    def sample(self) -> tuple[Array, Array]:
+        """A bounded number of the rows, each once, and the member that held each out."""
+        width = int(self.inputs.encoding.is_plain.sum())
+        most = min(_MAX_ROWS, max(2000, _MAX_CELLS // max(width, 1)))
+        _, firsts = np.unique(self.rows, return_index=True)
+        firsts = np.sort(firsts[:: -(-len(firsts) // most)])
+        return self.rows.ravel()[firsts], firsts // self.rows.shape[1]
+
+    def blocks(self) -> Iterator[tuple[slice, Block]]:
+        """The sample in its order, each block with its member."""
+        inputs, (rows, members) = self.inputs, self.sample()
+        for member in np.unique(members).tolist():
+            own = rows[members == member] + member % inputs.copies * inputs.table.length
+            for some in blocks_of(own, _ROW_CELLS, inputs.block_cells):
+                yield slice(member, member + 1), inputs.block(some)
+
+
+def with_offsets(objective: Objective, offsets: Array) -> Objective:
+    data = copy.copy(objective.data)
+    assert isinstance(data, ArrayData)
+    data.offsets = offsets
+    return objective.replace(data=data)
+
+
+class Objectives:
+    """A table's objective, over whichever rows are asked for."""
+
+    def __init__(self, settings: Settings, model: Predictor, inputs: Inputs, targets: Targets) -> None:
+        recipe, net, copies = RECIPES[settings.solver], model.result.net, inputs.copies
+        x: Any = inputs
+        device, target = inputs.device, settings._device_for(inputs.table)
+        is_kept, entries = not recipe.needs_dense_rows, math.prod(inputs.shape)
+        if inputs.csr is None:
+            is_small = entries <= _CACHED_ENTRIES and is_array(inputs.table.numbers)
+            is_kept = is_small or target.has_room_for(entries * np.dtype(x.precision).itemsize)
+        if is_kept:
+            device, x = target, inputs.whole(target)
+
+        y, weights = device.move(np.concat([targets.y] * copies)), targets.weights
+        if weights is not None:
+            # Only their proportions matter, but the evidence needs to know how much was counted.
+            if not (recipe.uses_evidence and targets.cost == "poisson"):
+                weights = weights / (weights.sum() / np.count_nonzero(weights) or 1)
+            weights = device.move(np.tile(weights, copies))
+        penalty = chosen(settings.alpha, recipe.l2), recipe.uses_evidence
+        self._whole = Objective(net, x, y, targets.cost, *penalty, weights, device=settings.device)
+        self._members, self._length = len(model.result.params), inputs.table.length
+        self._firsts, self._differ = np.arange(copies)[:, None] * self._length, copies > 1
+        if model.line:
+            offsets = device.move(model.line.offsets(inputs))
+            self._differ = len(offsets) > 1
+            offsets = offsets.reshape(-1, offsets.shape[-1]) if len(offsets) == copies else offsets
+            self._whole = with_offsets(self._whole, offsets)
+
+    def over(self, rows: Array = None) -> Objective:
+        """`rows` are `(members, count)`, or None for all."""
+        if rows is None and self._differ:
+            rows = np.tile(np.arange(self._length), (self._members, 1))
+        return self._whole if rows is None else self._whole.subset(rows + self._firsts)
+
+
+def placed(objective: Objective, params: Array) -> Array:
+    return objective.device.at(objective.data.precision or "float64").floats(params)
+
+
+def with_networks(
+    model: P,
+    settings: Settings,
+    inputs: Inputs,
+    targets: Targets,
+    rows: Array,
+    held: ValidationRows | None,
+    is_warm: bool,
+) -> P:
+    """The same with its networks trained on `rows`, as in `Objectives.over`."""
+    objectives, validation = Objectives(settings, model, inputs, targets), None
+    if held and held.inputs is inputs:
+        validation = objectives.over(held.rows)
+    elif held:  # Every member sees all of the user's validation set.
+        validation = Objectives(settings, model, held.inputs, held.targets).over()
+    if validation:
+        validation = validation.replace(cost=cost_for(validation.net.output, targets.validation_cost))
+    options = {
+        "patience": settings.n_iter_no_change if validation else None,
+        "seed": model.seed + model.result.iterations,
+        "progress": bool(settings.verbose),
+    }
+    objective, on_gpu = objectives.over(rows), settings._is_on_gpu(inputs.table)
+    run = Run(objective, placed(objective, model.result.params), validation, is_warm, on_gpu, options)
+    result = RECIPES[settings.solver].train(settings, model.encoding, run)
+    result = replace(result, history=_joined(model.result, result), state={})
+    return replace(model, result=result.moved(to_numpy))
+
+
+def _joined(earlier: Result, later: Result) -> dict[str, Array]:
+    """Both histories, with NaN for a curve where a run did not have it."""
+    members = len(later.params)
+
+    def curve(run: Result, name: str) -> Array:
+        blank = np.full((run.iterations, members), np.nan)
+        return run.history.get(name, blank).reshape(-1, members)
+
+    names = earlier.history | later.history
+    return {name: np.concat([curve(earlier, name), curve(later, name)]) for name in names}
+
+
+def share_of_linear(model: Predictor, whole: LinearSkip, held: ValidationRows) -> float:
+    """The share of the `whole` linear model, in a mix with this one, that validates best."""
+    (net, params), device, parts = (model.result.net, model.result.params), held.inputs.device, []
+    assert model.line
+    with device.active():
+        for member, block in held.blocks():
+            own, offset = device.floats(params[member]), model.line(block, member)
+            logits = Forward.of(device, net, own, block.with_ones(), offset).logits
+            parts.append([to_numpy(each[0]) for each in (logits, whole(block, member))])
+    mixed, linear = (np.concat(each, dtype=float) for each in zip(*parts, strict=True))
+    rows, targets = held.sample()[0], held.targets
+    y, w, work = targets.matrix(rows), targets.weights_of(rows), NoBuffers(HOST, (), len(rows))
+    loss = loss_for(net.output, cost_for(net.output, targets.validation_cost))
+    with HOST.active():
+        costs = [w @ loss.costs(work, mixed + s * (linear - mixed), y, None) for s in _SHARES]
+    best = float(_SHARES[np.argmin(np.sum(costs, axis=1))])
+    # A small share may only smooth a single network's noise, which the mean of several lacks.
+    return best**2 * (3 - 2 * best)
+
+
+def blended(model: P, whole: LinearSkip, share: float) -> P:
+    assert model.line
+    net, params = model.result.net, model.result.params.copy()
+    net.layers(params)[-1][...] *= 1 - share
+    line = replace(whole, weights=(1 - share) * model.line.weights + share * whole.weights)
+    return replace(model, line=line, result=replace(model.result, params=params))
