@@ -42,8 +42,8 @@ def train(members: int | None, settings: dict[str, Any], rows: int, epochs: int)
 def estimator(rows: int, epochs: int) -> None:
     settings = {"max_iter": epochs, "batch_size": BATCH, "validation_fraction": 0.2}
     model = MLPClassifier(device="cuda", random_state=0, **settings)
-    # The line beats so short a run, and the networks would then train a second time.
-    with patch("nn_xp.sklearn.fitting._MOSTLY_LINE", 2.0):
+    # The linear model beats so short a run, and the networks would then train a second time.
+    with patch("nn_xp.tabular.fit._MOSTLY_LINEAR", 2.0):
         model.fit(*classification(rows * 5 // 4, 20, 3))
 
 

@@ -25,7 +25,8 @@ from sklearn import neural_network
 from sklearn.metrics import recall_score
 from sklearn.model_selection import train_test_split
 
-from nn_xp.sklearn import MLPClassifier, MLPRegressor, recipe
+from nn_xp.sklearn import MLPClassifier, MLPRegressor
+from nn_xp.tabular.recipes.settings import Settings
 
 
 class Case(NamedTuple):
@@ -223,7 +224,7 @@ def large(kind: str, rows: int) -> list[Any]:
 
 def gpu_recipe(folder: Path) -> None:
     def error(split: list[Any], classify: bool, seed: int, fills_gpu: bool) -> float:
-        with mock.patch.object(recipe, "fills_a_gpu", return_value=fills_gpu):
+        with mock.patch.object(Settings, "_is_on_gpu", return_value=fills_gpu):
             return assess(partial(ours, seed=seed), split, classify)[0]
 
     def report(title: str, cases: list[tuple[str, list[Any], bool]], seeds: list[int]) -> None:

@@ -110,7 +110,9 @@ class MLPEstimator(CheckedSettings, Fitted[P], ABC):
             "activation": tuple({f.name for f in each.activation} for each in (net, asked)),
             "n_networks": (len(model.result.params), self.n_networks),
         }
-        checks = {name: pair for name, pair in fitted_and_asked.items() if getattr(self, name) is not None}
+        checks = {
+            name: pair for name, pair in fitted_and_asked.items() if getattr(self, name) is not None
+        }
         if self.encoding != "auto":
             checks["encoding"] = repr(model.encoding.kind), repr(self.encoding)
         for name, (wanted, found) in checks.items():
@@ -137,7 +139,9 @@ class MLPEstimator(CheckedSettings, Fitted[P], ABC):
             if not total:
                 raise unexpected("sample_weight", "at least one weight above zero", "only zeros")
         weights = None if weights is None else weights.astype(np.float64)
-        return Data(source, self._checked(y), weights, None if groups is None else _keys(groups, count))
+        return Data(
+            source, self._checked(y), weights, None if groups is None else _keys(groups, count)
+        )
 
 
 def _keys(groups: Any, count: int) -> Array:

@@ -10,7 +10,7 @@ from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from ..backend import Array
-from ..checks import number, require_finite, unexpected
+from ..checks import require_finite, unexpected
 from ..tabular.classification import Classification, ClassPredictor
 from .base import MLPEstimator, on_host
 from .settings import with_settings
@@ -24,8 +24,8 @@ class MLPClassifier(ClassifierMixin, MLPEstimator[ClassPredictor]):  # type: ign
     """A small ensemble of networks for binary, multi-class or multi-label targets.
 
     `X` is `(rows, columns)`: an array, a sparse matrix, a frame, a dict or a list of dicts, with
-    missing values, text, dates and any units. The defaults need no tuning. A setting that is None is chosen
-    from the solver and the size of the data, and one that the solver cannot honour raises.
+    missing values, text, dates and any units. The defaults need no tuning. A setting that is None
+    is chosen from the solver and the data's size, and one that the solver cannot honour raises.
 
     Args:
         class_weight: None, "balanced", or a dict from label to weight.

@@ -18,10 +18,9 @@ from ..network import MLP
 from ..result import Result
 from ..tabular.classification import ClassPredictor
 from ..tabular.encoders.encoding import Encoding
-from ..tabular.parsing.schema import Table
 from ..tabular.parsing.sources import Source, source_of
-from ..tabular.values import ValuePredictor
 from ..tabular.storage import predictor_in, tree_of
+from ..tabular.values import ValuePredictor
 
 P = TypeVar("P", ClassPredictor, ValuePredictor)
 

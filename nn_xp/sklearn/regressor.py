@@ -1,6 +1,6 @@
 """The regressor."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,8 @@ from .. import costs
 from ..backend import Array
 from ..checks import as_array, choices, number, require_finite, unexpected
 from ..costs import Cost
+from ..tabular.parsing.cells import Unusable
+from ..tabular.parsing.numbers import parsed_numbers
 from ..tabular.recipes import RECIPES
 from ..tabular.regression import Regression
 from ..tabular.targets import LOSSES, POSITIVE
@@ -26,8 +28,8 @@ class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignor
     """A small ensemble of networks for one or several numeric targets, with intervals.
 
     `X` is `(rows, columns)`: an array, a sparse matrix, a frame, a dict or a list of dicts, with
-    missing values, text, dates and any units. The defaults need no tuning. A setting that is None is chosen
-    from the solver and the size of the data, and one that the solver cannot honour raises.
+    missing values, text, dates and any units. The defaults need no tuning. A setting that is None
+    is chosen from the solver and the data's size, and one that the solver cannot honour raises.
 
     Args:
         loss: "squared_error"; the robust "absolute_error" and "huber"; "quantile"; "poisson",
@@ -82,7 +84,7 @@ class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignor
         return Regression(self.loss, cost, recipe.kind(self), recipe.uses_evidence)
 
     def _checked(self, y: Array) -> Array:
-        y = as_array("y", y).astype(np.float64)
+        y = _numbers(y)
         require_finite("y", y)
         if self.loss in POSITIVE and y.min() < 0:
             raise unexpected("y", f"no negative target for loss={self.loss!r}", y.min())
@@ -126,5 +128,14 @@ class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignor
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² on `X` and `y`, with the rows weighted by `sample_weight`."""
         weights = None if sample_weight is None else on_host("sample_weight", sample_weight)
-        y, found = on_host("y", y), on_host("y", self.predict(X))
+        y, found = _numbers(on_host("y", y)), on_host("y", self.predict(X))
         return float(r2_score(y, found, sample_weight=weights))
+
+
+def _numbers(y: Array) -> Array:
+    """Text is read as a column of `X` is."""
+    try:
+        y = np.apply_along_axis(parsed_numbers, 0, y) if y.dtype.kind in "OUT" else y
+    except Unusable as fault:
+        raise Unusable(f"y: {fault}") from None
+    return as_array("y", y).astype(np.float64)

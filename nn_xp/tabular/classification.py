@@ -42,7 +42,9 @@ class ClassPredictor(Predictor):
     def predict(self, X: Any) -> Array:
         """The likeliest label: `(rows,)`, or `(rows, labels)` of 0 and 1 for multi-label data."""
         table = self.table(X)
-        codes = to_numpy(self._map(table, lambda m, *rows: m.codes(rows[0], m.logs_and_odds(*rows)[1])))
+        codes = to_numpy(
+            self._map(table, lambda m, *rows: m.codes(rows[0], m.logs_and_odds(*rows)[1]))
+        )
         labels = codes if self.head.is_multilabel else self.head.labels[codes]
         return table.origin.move(labels) if labels.dtype.kind in "fiub" else labels
 

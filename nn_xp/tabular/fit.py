@@ -29,7 +29,15 @@ from .recipes.minibatch import MinibatchRecipe
 from .recipes.settings import Settings, chosen
 from .regression import Regression
 from .targets import Targets
-from .training import Objectives, ValidationRows, blended, placed, share_of_linear, with_networks
+from .training import (
+    Objectives,
+    ValidationRows,
+    blended,
+    placed,
+    share_of_linear,
+    with_networks,
+    with_new_levels,
+)
 from .values import ValuePredictor
 
 _MOSTLY_LINEAR = 0.85
@@ -69,7 +77,7 @@ class Fit:
         if not len(rows := targets.used):
             raise unexpected("class_weight", "a weight above zero for some row", "only zeros")
 
-        schema = Schema.inferred(data.source, rows, codes)
+        schema = Schema.inferred(data.source, rows, codes, is_stream)
         kind = recipe.kind(settings)
         table = schema.read(data.source)
         require_usable_numbers(kind, schema, table)
@@ -98,9 +106,12 @@ class Fit:
         bias = targets.constant(rows) if has_bias else 0.0
         result = Result(net, recipe.initial_params(net, encoding, members, bias, seed))
         model = task.predictor(schema, encoding, None, result, seed, head)  # type: ignore[arg-type]
-        return replace(model, known_groups=group and model), Examples(table, targets, data.groups)
+        model = replace(model, known_groups=model) if group else model
+        return model, Examples(table, targets, data.groups)
 
-    def resume(self, model: Predictor, data: Data, learns_terms: bool) -> tuple[Predictor, Examples]:
+    def resume(
+        self, model: Predictor, data: Data, learns_terms: bool
+    ) -> tuple[Predictor, Examples]:
         """A fitted predictor, with room for new levels and words if asked, and more data."""
         targets = self.task.targets(model.head, data.y, data.weights)
         targets = targets._replace(output=model.result.net.output.name)
@@ -143,7 +154,10 @@ class Fit:
         if not given and settings.n_iter_no_change and not recipe.holds_out(settings, 10**9):
             found = settings.n_iter_no_change
             raise unexpected("n_iter_no_change", "None without early stopping", found)
-        keys, split = folds.row_keys(Inputs(model.encoding, table, "float64"), *data[1:], model.seed), None
+        keys, split = (
+            folds.row_keys(Inputs(model.encoding, table, "float64"), *data[1:], model.seed),
+            None,
+        )
         if not given and recipe.holds_out(settings, len(rows)):
             splitter = folds.split if groups is None else folds.split_groups
             split = splitter(rows, keys, targets.labels, members, settings.validation_fraction)
@@ -171,6 +185,8 @@ class Fit:
 
         # Train.
         run = settings, inputs, targets, split and split.train, held, is_warm
+        if is_warm:
+            model = with_new_levels(model, Inputs(model.encoding, table, "float64"), targets, train)
         if is_warm or not recipe.has_skip(model.encoding, targets, members):
             model = with_networks(model, *run)
         else:
@@ -185,9 +201,9 @@ class Fit:
 
         # Calibrate.
         if isinstance(model, ValuePredictor) and isinstance(self.task, Regression):
-            has_errors = held and not model.result.posterior
-            found = calibrate(model, held, data.targets, self.task.loss) if has_errors else None
-            model = replace(model, intervals=found)
+            held = None if model.result.posterior else held
+            intervals = calibrate(model, held, data.targets, self.task.loss) if held else None
+            model = replace(model, intervals=intervals)
         inputs = Inputs(model.encoding, table, precision_of(model.result.params) or "float64")
         return replace(model, unknown_variance=unknown_variance(model, inputs, data.targets))
 
@@ -211,7 +227,9 @@ class Fit:
 def _only(given: Examples, known: bool) -> Examples | None:
     """The validation rows of known groups or of new ones, if there are enough."""
     table, targets, _ = given
-    weights = (np.diff(table.terms[-1].starts) == known) * targets.weights_of(np.arange(table.length))
+    weights = (np.diff(table.terms[-1].starts) == known) * targets.weights_of(
+        np.arange(table.length)
+    )
     is_enough = np.count_nonzero(weights) >= min(_ROWS_TO_VALIDATE, len(targets.used))
     return given._replace(targets=targets._replace(weights=weights)) if is_enough else None
 

@@ -8,20 +8,21 @@ import numpy as np
 
 from ..backend import Array
 from .encoders.categorical import Key
-from .encoders.target import EVIDENCE, random_effect
 from .encoders.inputs import Inputs
+from .encoders.target import EVIDENCE, random_effect
 from .folds import row_keys
 from .linear_skip import LinearModels
-from .targets import Targets
 from .parsing.columns import FEW_LEVELS
 from .parsing.schema import Schema, Table
+from .targets import Targets
 
 _MAX_COLUMNS = 192
 _MANY_VALUES, _ROWS_PER_VALUE = 10, 1.5
 _CERTAIN = 5.0  # In standard errors.
 _ROUGH = 0.1  # The least share of the variance between values that their neighbours leave.
 _CORRELATED = 0.2  # The least intraclass correlation of a group's rows.
-_MORE_OFTEN, _FAR_MORE_OFTEN = 1.2, 3.0  # Than by chance.
+_MORE_OFTEN, _FAR_MORE_OFTEN = 1.2, 5.0  # Than by chance.
+_SEEDS = 3
 
 
 def find_keys(
@@ -70,31 +71,33 @@ class _Columns:
         return [k for k, c in numeric.items() if c.max() >= FEW_LEVELS and _is_rough(c, residuals)]
 
     def likeliest_groups(self, y: Array) -> Array | None:
-        """Each row's group. From each many-valued column, it adds those that raise the evidence."""
+        """Each row's group. To a many-valued column it adds those that raise the evidence."""
+        many = [(k, c) for k, c in self._codes.items() if c.max() + 1 >= _MANY_VALUES]
+        seeds = [(key, codes) for key, codes in many if key.terms or _is_rough(codes, y)]
         best, most = None, EVIDENCE
-        for key, codes in self._codes.items():
-            if codes.max() + 1 < _MANY_VALUES or (key.numbers and not _is_rough(codes, y)):
-                continue
-            # A category's own effects are known to its target encoding. They make no group.
-            groups = self._refined(codes, y, _MORE_OFTEN if key.numbers else _FAR_MORE_OFTEN)
+        for key, codes in sorted(seeds, key=lambda s: -_random_effect(s[1], y)[1])[:_SEEDS]:
+            groups, surprise = self._refined(codes, y)
             strength, evidence = _random_effect(groups, y)
-            is_group = 1 / (1 + strength) > _CORRELATED and (key.numbers or groups is not codes)
-            if is_group and evidence > most:
+            # A category alone is no group: its target encoding knows the variance between levels.
+            is_group = key.numbers or surprise > _FAR_MORE_OFTEN
+            if is_group and 1 / (1 + strength) > _CORRELATED and evidence > most:
                 best, most = groups, evidence
         return best
 
-    def _refined(self, groups: Array, y: Array, ratio: float) -> Array:
+    def _refined(self, groups: Array, y: Array) -> tuple[Array, float]:
+        """Finer groups, and how many times as often as by chance rows agree on what was added."""
         order = np.lexsort([np.random.default_rng(0).random(len(groups)), groups])
         first, second = (ends[np.diff(groups[order]) == 0] for ends in (order[:-1], order[1:]))
-        best, most = groups, _random_effect(groups, y)[1] + EVIDENCE
+        best, most, ratio = groups, _random_effect(groups, y)[1] + EVIDENCE, 1.0
         for codes in self._codes.values():
             agreeing = np.count_nonzero(codes[first] == codes[second])
-            expected = len(first) * np.sum((np.bincount(codes) / len(codes)) ** 2)
-            if max(ratio * expected, expected + _CERTAIN * expected**0.5) < agreeing < len(first):
+            chance = len(first) * np.sum((np.bincount(codes) / len(codes)) ** 2)
+            if max(_MORE_OFTEN * chance, chance + _CERTAIN * chance**0.5) < agreeing < len(first):
                 finer = _joined(groups, codes)
                 if (evidence := _random_effect(finer, y)[1]) > most:
-                    best, most = finer, evidence
-        return groups if best is groups else self._refined(best, y, _MORE_OFTEN)
+                    best, most, ratio = finer, evidence, agreeing / chance
+        best, further = (best, 1.0) if best is groups else self._refined(best, y)
+        return best, ratio * further
 
     def key_of(self, groups: Array) -> Key | None:
         """The columns that are constant within each group, if they tell most groups apart."""
@@ -106,7 +109,9 @@ class _Columns:
         # The chance that a group, were it new, would be taken for each other one.
         shares = [(np.bincount(codes)[codes] - 1) / (len(codes) - 1) for codes in fixed.values()]
         collisions = max(np.prod(shares, axis=0).sum(), 2 * (1 - distinct / len(firsts)))
-        numbers, terms = ([i for key in fixed for i in getattr(key, n)] for n in ("numbers", "terms"))
+        numbers, terms = (
+            [i for key in fixed for i in getattr(key, n)] for n in ("numbers", "terms")
+        )
         return Key(numbers, terms, np.zeros(0), min(float(collisions), 1.0))
 
 

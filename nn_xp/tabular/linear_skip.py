@@ -118,7 +118,9 @@ class LinearModels:
         some, used = self._sample(rows, self._used), self._used
         design, y, w = self._design(some)[:, used], response[some], self.targets.weights_of(some)
         fit = fit_ridge(design, y, w, _SQUARED_ERROR, y.mean(axis=0), self._least_scale[used])
-        parts = [self._design(each)[:, used] @ fit.weights[1:] for each in blocks_of(rows, len(used))]
+        parts = [
+            self._design(each)[:, used] @ fit.weights[1:] for each in blocks_of(rows, len(used))
+        ]
         return response[rows] - fit.weights[0] - np.concat(parts)
 
     def skips(self, train: Sequence[Array], is_trend: Array, l2: float) -> list[LinearSkip]:
@@ -140,7 +142,9 @@ class LinearModels:
             straight.append(np.vstack([intercept, slopes]))
             whole.append(fit.weights)
         is_far = np.mean(is_kept, axis=0) >= 0.5
-        return [LinearSkip.of(np.stack(each), inputs.encoding, is_far) for each in (straight, whole)]
+        return [
+            LinearSkip.of(np.stack(each), inputs.encoding, is_far) for each in (straight, whole)
+        ]
 
     def _fit(self, design: Array, rows: Array, used: Array, l2: float) -> Ridge:
         targets, least = self.targets, self._least_scale[used]

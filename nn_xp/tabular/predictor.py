@@ -127,7 +127,10 @@ class Predictor:
         routes: list[tuple[Any, Array]] = [(self, None)]
         if self.known_groups:  # The last key is the groups'.
             is_known = np.diff(table.terms[-1].starts) > 0
-            routes = [(self, np.flatnonzero(~is_known)), (self.known_groups, np.flatnonzero(is_known))]
+            routes = [
+                (self, np.flatnonzero(~is_known)),
+                (self.known_groups, np.flatnonzero(is_known)),
+            ]
         result = None
         for model, rows in routes:
             inputs = Inputs(model.encoding, table, own or table.origin.precision)
@@ -168,9 +171,14 @@ class Predictor:
         readings = [column.describe() for column in schema.columns]
         for key in self.encoding.keys:
             is_groups = self.known_groups and key is self.encoding.keys[-1]
-            for i in {*layout.number_column[key.numbers], *(layout.term_column[t] for t in key.terms)}:
+            for i in {
+                *layout.number_column[key.numbers],
+                *(layout.term_column[t] for t in key.terms),
+            }:
                 readings[i] += f"; {'marks' if is_groups else 'also'} {len(key.known):,} "
                 readings[i] += "groups" if is_groups else "codes"
         counts = self._by_column(np.ones(len(self.encoding.roles))).astype(int).tolist()
-        rows = zip(schema.names or range(schema.width), readings, counts, strict=True)
+        rows = zip(
+            schema.names or schema.labels or range(schema.width), readings, counts, strict=True
+        )
         return [dict(zip(("column", "read as", "inputs"), row, strict=True)) for row in rows]

@@ -64,7 +64,7 @@ class Regression:
         units, least = Units(centre, scale, is_vector, name == "poisson"), y.min(axis=0)
         if self.encoding != "robust" or output or (least < 0).all():
             return units
-        return replace(units, floor=np.where(least < 0, -_FAR**2, (least / 100 - centre) / scale))
+        return replace(units, floor=np.where(least < 0, -(_FAR**2), (least / 100 - centre) / scale))
 
     def with_log_link(self, head: Units, y: Array, rows: Array, terms: list[Terms]) -> Units:
         """If a category's levels differ greatly in size, and their targets vary in proportion."""
@@ -121,7 +121,7 @@ def _warn_of_far_targets(y: Array, rows: Array) -> None:
     for column, values in enumerate(y.T):
         if len(far := _far_off(values)):
             name = f"y, column {column}" if y.shape[1] > 1 else "y"
-            firsts = np.sort(far[np.unique(values[far], return_index=True)[1]])
+            firsts = np.union1d(far[:3], far[np.unique(values[far], return_index=True)[1]])
             found = ", ".join(f"{values[i]:g} in row {rows[i]}" for i in firsts[:10])
             warn(
                 f"{name}: {len(far)} target(s) lie far from all the others and will dominate the "

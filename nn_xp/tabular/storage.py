@@ -60,10 +60,15 @@ def _require_consistent(predictor: ClassPredictor | ValuePredictor) -> None:
         _require_shapes(line, "weights", own, 1 + numbers + plain, outputs)
         _require_shapes(line, "low high", numbers)
     width = 1 if result.net.output.name == "softmax" else outputs
-    _require_shapes(predictor, "unknown_variance", numbers + 2 * len(encoding.one_hot.counts), width)
+    _require_shapes(
+        predictor, "unknown_variance", numbers + 2 * len(encoding.one_hot.counts), width
+    )
     _require_shapes(predictor, "collision_variance", width)
     if known := predictor.known_groups:
-        ends = [(e.encoding.term_sizes, e.result.net.ends, len(e.encoding.keys)) for e in (predictor, known)]
+        ends = [
+            (e.encoding.term_sizes, e.result.net.ends, len(e.encoding.keys))
+            for e in (predictor, known)
+        ]
         _require_equal("the known groups' predictor", ends[0], encoding.keys and ends[1])
     if isinstance(predictor, ClassPredictor):
         count, is_multilabel = len(predictor.head.labels), predictor.head.is_multilabel
@@ -134,7 +139,9 @@ def _require_terms(encoding: Encoding, schema: Schema, numbers: int, inputs: int
     if len(counts) != len(sizes) or any(map(int.__gt__, counts, sizes)):
         raise unexpected("the one-hot inputs", f"at most {sizes}", counts)
     sizes += [len(encoding.sparse.column)] if encoding.sparse and encoding.kind else []
-    for table, rows, size in zip(encoding.target.effects, encoding.target.counts, sizes, strict=True):
+    for table, rows, size in zip(
+        encoding.target.effects, encoding.target.counts, sizes, strict=True
+    ):
         require_tensor("effects", table, size, None)
         require_tensor("counts", rows, size)
     _require_equal("the inputs", inputs, sum(encoding.role_counts))

@@ -143,7 +143,9 @@ class ValuePredictor(Predictor):
 
         def of_block(model: Self, block: Block, forward: Forward) -> Array:
             device, params = block.device, forward.tape[0].params
-            slopes = model._derivatives(block, forward) if is_exact else model._secants(block, params)
+            slopes = (
+                model._derivatives(block, forward) if is_exact else model._secants(block, params)
+            )
             result = device.zeros((*slopes.shape[:-1], self.schema.width)) + np.nan
             result[..., device.move(columns)] = slopes[..., device.move(whole)]
             return result
@@ -172,7 +174,10 @@ class ValuePredictor(Predictor):
         lower, upper = (scaling.within_range(device, end) for end in (z - reach, z + reach))
         is_inside = (z == block.within_range) & (upper > lower)
         beyond = xp.where(z < block.within_range, z - reach, z)
-        lower, upper = xp.where(is_inside, lower, beyond), xp.where(is_inside, upper, beyond + reach)
+        lower, upper = (
+            xp.where(is_inside, lower, beyond),
+            xp.where(is_inside, upper, beyond + reach),
+        )
         grad_z = device.zeros((len(z), len(self.head.scale), z.shape[1]))
         for i in np.flatnonzero(self.schema.layout.is_whole).tolist():
             moved = (block.with_number(i, end[:, i]) for end in (lower, upper))

@@ -197,10 +197,14 @@ def test_a_zeroed_half_is_refused(folder, tmp_path, name):
     [
         lambda tree, tensors: tree["net"].update(sizes=[10**5] * 3),
         lambda tree, tensors: tree["predictor"]["schema"].update(width=10**8, names=None),
-        lambda tree, tensors: tree["predictor"]["encoding"]["flags"].__setitem__(0, 10**8),
+        lambda tree, tensors: tree["predictor"]["encoding"]["one_hot"]["counts"].__setitem__(
+            0, 10**8
+        ),
         lambda tree, tensors: tree["predictor"]["head"]["labels"].update(dtype="(99999999,)f8"),
         lambda tree, tensors: tree["run"]["history"].update(a={"$tensor": "params"}),
-        lambda tree, tensors: tensors.update({"predictor.encoding.effects.0": np.ones((0, 10**8))}),
+        lambda tree, tensors: tensors.update(
+            {"predictor.encoding.target.effects.0": np.ones((0, 10**8))}
+        ),
     ],
 )
 def test_a_size_that_the_file_cannot_back_is_refused_before_it_is_allocated(folder, tmp_path, edit):

@@ -67,9 +67,7 @@ def assert_same(model, X, levels=None, given=None, is_plain=True):
             if port.name.startswith("label"):
                 assert_array_equal(theirs, ours[rows])
             else:
-                tol = (
-                    1e-9 if ours.dtype == float and not model.encoder_.sparse_column.size else 1e-4
-                )
+                tol = 1e-9 if ours.dtype == float and not model.encoder_.sparse else 1e-4
                 assert_allclose(theirs, ours[rows], tol, tol * np.abs(ours).mean())
     return session
 
@@ -135,7 +133,7 @@ def tables():
 def test_a_regressor_on_a_raw_table(tables, settings, targets):
     X, y, new = tables
     model = MLPRegressor(categorical_features=["code"], **QUICK | settings).fit(X, targets(y))
-    assert model.encoder_.effects[1].any()
+    assert model.encoder_.target.effects[1].any()
     session = assert_same(model, new, [0.01, 0.5, 0.9] if "solver" not in settings else None)
     assert [each.name for each in session.get_inputs()] == list(X)
     strings = [each.name for each in session.get_inputs() if each.type == "tensor(string)"]

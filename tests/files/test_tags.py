@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 
 import nn_xp as nn
-import nn_xp.tabular.trees
+import nn_xp.tabular.storage
 from nn_xp import tags
 from nn_xp.files.custom import Custom
 from nn_xp.files.faults import interpreting
 from nn_xp.files.parts import from_tree, to_tree
 
 LEVELS = "levels expects_new is_literal is_numeric spellings keeps_case aliases has_rare_digits"
+PREDICTOR = "schema encoding line result seed head gap_variance known_groups collision_variance"
 KEYS = {
     "Dense": "width activation",
     "GatedDense": "width activation groups factors",
@@ -27,17 +28,23 @@ KEYS = {
     "Category": LEVELS,
     "Ordinal": LEVELS + " ranks seen",
     "Text": "terms rarity whole separator",
-    "Encoding": "kind scaling flags effects sparse_column sparse_scale window effect_rows",
-    "Scaling": "centre scale low high constant piece_column piece_start piece_width gap_column",
+    "Encoding": "scaling bins missing one_hot target sparse keys window",
+    "Scaling": "kind centre scale low high constant",
+    "PiecewiseLinear": "column start width",
+    "MissingIndicator": "column",
+    "OneHot": "counts",
+    "TargetEncoding": "effects counts",
+    "SparseBlock": "is_dense column scale",
+    "Key": "numbers terms known collisions",
     "Line": "weights low high",
     "Classes": "labels is_multilabel",
-    "Units": "centre scale is_vector are_counts",
-    "Spread": "sizes log_variance shape errors factor disagreement curvature is_trend",
+    "Units": "centre scale is_vector are_counts floor has_log_link",
+    "Spread": "sizes log_variance shape errors factor disagreement curvature is_trend is_bounded",
     "ConstantSpread": "noise",
     "Sizes": "anchors zero",
     "Helper": "net params line",
-    "ClassPredictor": "schema encoding line result seed head",
-    "ValuePredictor": "schema encoding line result seed head spread gap_variance",
+    "ClassPredictor": PREDICTOR,
+    "ValuePredictor": f"{PREDICTOR} spread",
 }
 
 

@@ -13,7 +13,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from nn_xp.fitting.epochs import Epochs
-from nn_xp.sklearn import MLPClassifier, MLPRegressor, minibatch
+from nn_xp.sklearn import MLPClassifier, MLPRegressor
+from nn_xp.tabular.recipes.minibatch import AdamRecipe
 
 SEED = 0
 QUICK = {"hidden_layer_sizes": (8,), "n_networks": 2, "max_iter": 2, "random_state": 0}
@@ -181,16 +182,16 @@ def test_a_network_learns_nothing_from_the_targets_that_it_holds_out(rng, monkey
     notes = [f"{'abc'[code % 3]} very {'defgh'[code % 5]} {i}" for i, code in enumerate(codes)]
     x = pd.DataFrame({"size": size, "shop": [f"s{code}" for code in codes], "note": notes})
     y, seen = 3 * size + np.sin(codes) + codes % 3, []
-    fit = minibatch.fit
+    train = AdamRecipe.train
 
-    def spy(settings, encoding, objective, params, validation, *arguments, **options):
-        data, picks = objective.data, objective.data.picks[0]
+    def spy(recipe, settings, encoding, run):
+        data, picks, validation = run.objective.data, run.objective.data.picks[0], run.validation
         seen.append((validation.data.picks[0], data.x[picks], data.offsets[picks], data.y[picks]))
-        return fit(settings, encoding, objective, params, validation, *arguments, **options)
+        return train(recipe, settings, encoding, run)
 
-    monkeypatch.setattr(minibatch, "fit", spy)
+    monkeypatch.setattr(AdamRecipe, "train", spy)
     model = MLPRegressor(**QUICK).fit(x, y)
-    assert all(table.any() for table in model.encoder_.effects)
+    assert all(table.any() for table in model.encoder_.target.effects)
     held, runs = seen[0][0], len(seen)
     y[held] = rng.permutation(y[held])  # Their mean and scale stay as they were.
     MLPRegressor(**QUICK).fit(x, y)

@@ -9,9 +9,10 @@ import pytest
 
 import nn_xp as nn
 from nn_xp.backend import device_named
-from nn_xp.sklearn import MLPClassifier, MLPRegressor, minibatch
+from nn_xp.sklearn import MLPClassifier, MLPRegressor
 from nn_xp.tabular import predictor
-from nn_xp.tabular.inputs import Inputs
+from nn_xp.tabular.encoders.inputs import Block
+from nn_xp.tabular.recipes import minibatch, stopping
 
 QUICK = {"hidden_layer_sizes": (8,), "n_networks": 2, "max_iter": 2, "random_state": 0}
 _RNG = np.random.default_rng(0)
@@ -34,13 +35,13 @@ def any_size(monkeypatch):
 @pytest.fixture
 def places(monkeypatch):
     """Whether each block of a network's inputs was made on the host."""
-    found, matrix = [], Inputs.matrix
+    found, matrix = [], Block.matrix
 
-    def watched(self, block):
-        found.append(self.home.on_host)
-        return matrix(self, block)
+    def watched(block):
+        found.append(block.device.on_host)
+        return matrix(block)
 
-    monkeypatch.setattr(Inputs, "matrix", watched)
+    monkeypatch.setattr(Block, "matrix", watched)
     return found
 
 
@@ -112,7 +113,7 @@ def plan(monkeypatch):
     """The members, batch size and peak rate that a fit would train with."""
     calls = []
 
-    def record(objective, params, optimizer, *validation, batch_size, **options):
+    def record(objective, params, optimizer, batch_size, **options):
         calls.append((len(getattr(params, "params", params)), batch_size, optimizer.rate))
         raise InterruptedError
 
@@ -120,7 +121,7 @@ def plan(monkeypatch):
         shop = pd.Categorical(np.arange(rows) % (30 if has_effects else 3))
         x = pd.DataFrame({"size": np.linspace(0, 1, rows), "shop": shop})
         with monkeypatch.context() as patch, suppress(InterruptedError):
-            patch.setattr(minibatch, "train_to_the_best", record)
+            patch.setattr(stopping, "train", record)
             patch.setattr(minibatch, "train", record)
             method(x, x["size"])
         members, batch_size, rate = calls.pop()

@@ -11,7 +11,7 @@ from helpers import ROOT
 
 import nn_xp as nn
 from nn_xp.sklearn import MLPClassifier, MLPRegressor, load, save
-from nn_xp.sklearn.bayesian import without_failures
+from nn_xp.tabular.recipes.full_batch import without_failures
 
 SEED = 0
 FUNCTIONS = runpy.run_path(str(ROOT / "benchmarks" / "surrogate_functions.py"))

@@ -11,7 +11,8 @@ from helpers import STORED, peak_bytes, run_python, toy
 
 import nn_xp as nn
 from nn_xp.backend import device_of
-from nn_xp.sklearn import MLPClassifier, MLPRegressor, load, objectives, save
+from nn_xp.sklearn import MLPClassifier, MLPRegressor, load, save
+from nn_xp.tabular import training
 
 X, Y = toy()
 COLUMNS = {
@@ -139,7 +140,7 @@ def test_sparse_input_is_never_made_dense_whole():
 def test_encoding_on_the_fly_gives_the_same_model(on, monkeypatch):
     x = on(np.where(X > 2, np.nan, X))
     expected = on.get(quick().fit(x, Y).predict(x))
-    monkeypatch.setattr(objectives, "_CACHED_ENTRIES", 0)
+    monkeypatch.setattr(training, "_CACHED_ENTRIES", 0)
     monkeypatch.setattr(type(device_of(x)), "has_room_for", lambda *_: False)
     on.assert_close(quick().fit(x, Y).predict(x), expected)
 

@@ -97,7 +97,7 @@ def test_a_sparse_model_takes_any_form_of_its_rows(settings, tmp_path):
     year = np.random.default_rng(0).integers(1990, 2020, (300, 1)) * ("encoding" not in settings)
     x = scipy.sparse.hstack([x, year], format="csr")
     model = MLPRegressor(**QUICK | {"hidden_layer_sizes": (2,)}, **settings).fit(x, 1.0 * y)
-    assert len(model.encoder_.sparse_column) == 300 + ("encoding" in settings)
+    assert model.encoder_.sparse.is_dense.sum() == ("encoding" not in settings)
     save(tmp_path / "model", model)
     expected = model.predict(x, return_std=True)
     for same in x.toarray(), x.tocoo(), scipy.sparse.csc_matrix(x):

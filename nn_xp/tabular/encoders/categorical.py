@@ -49,7 +49,9 @@ class OneHot:
         return list(np.repeat(np.cumsum(self.counts), added))
 
     def transform(self, terms: list[Terms]) -> list[Array]:
-        return [each.one_hot(count) for each, count in zip(terms, self.counts, strict=False) if count]
+        return [
+            each.one_hot(count) for each, count in zip(terms, self.counts, strict=False) if count
+        ]
 
 
 def is_small(terms: Terms, kind: str) -> bool:
@@ -106,7 +108,9 @@ class Key:
     def levels(self, table: Table) -> Array:
         """Each row's level, or -1 if it is new."""
         found = self.of_rows(table)
-        places = np.searchsorted(self.known, found, sorter=self._order).clip(max=len(self.known) - 1)
+        places = np.searchsorted(self.known, found, sorter=self._order).clip(
+            max=len(self.known) - 1
+        )
         levels = self._order[places]
         return np.where(self.known[levels] == found, levels, -1)
 

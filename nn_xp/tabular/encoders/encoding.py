@@ -14,7 +14,6 @@ from ...backend import Array, is_array, to_numpy
 from ...checks import unexpected
 from ...tags import stored
 from ..parsing.schema import Schema, Table
-from ..sampling import blocks_of
 from .categorical import Key, OneHot, is_small, with_keys
 from .numeric import FAR, MissingIndicator, PiecewiseLinear, Scaling
 from .sparse import SparseBlock

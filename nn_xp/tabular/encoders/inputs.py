@@ -39,7 +39,10 @@ class Inputs(LazyRows):
     def slices(self, width: int = 0, count: int | None = None) -> Iterator[slice]:
         """Of all the rows or of `count`, for work that takes `width` more entries for each."""
         width += self.shape[1] - (0 if self.csr is None else self.csr.shape[1])
-        step, count = max(1, self.block_cells // max(width, 1)), self.shape[0] if count is None else count
+        step, count = (
+            max(1, self.block_cells // max(width, 1)),
+            self.shape[0] if count is None else count,
+        )
         return (slice(i, min(i + step, count)) for i in range(0, count, step))
 
     def block(self, rows: Array | slice) -> "Block":
@@ -103,7 +106,9 @@ class Block:
     def distance(self) -> Array:
         """How far each number lies beyond the training range, in halves of that."""
         device, xp, scaling = self.device, self.device.xp, self.inputs.encoding.scaling
-        beyond = xp.maximum(self.z - device.floats(scaling.high), device.floats(scaling.low) - self.z)
+        beyond = xp.maximum(
+            self.z - device.floats(scaling.high), device.floats(scaling.low) - self.z
+        )
         halves = np.where(scaling.constant, np.inf, (scaling.high - scaling.low) / 2)
         return xp.maximum(beyond, 0.0) / device.floats(halves)
 
@@ -138,7 +143,9 @@ class Block:
 
     def matrix(self) -> Array:
         """All the inputs, as a dense matrix."""
-        return self._dense() if self.inputs.csr is None else self.device.floats(self.csr().toarray())
+        return (
+            self._dense() if self.inputs.csr is None else self.device.floats(self.csr().toarray())
+        )
 
     def with_ones(self, may_be_sparse: bool = True) -> Any:
         """`[1, x]`, for the forward pass."""

@@ -98,7 +98,9 @@ class Scaling:
     def within_range(self, device: Device, z: Array) -> Array:
         if not self.is_robust:
             return z
-        return device.xp.minimum(device.xp.maximum(z, device.floats(self.low)), device.floats(self.high))
+        return device.xp.minimum(
+            device.xp.maximum(z, device.floats(self.low)), device.floats(self.high)
+        )
 
     def transform(self, device: Device, z: Array) -> Array:
         return _fused(device, _soft_clip, self.is_robust)(device.empty(z.shape), z)[0]
@@ -219,7 +221,9 @@ def _some_rows(numbers: Any, rows: Array) -> Any:
 
 
 def _blocks(numbers: Any, rows: Array) -> Iterator[Array]:
-    return (to_numpy(dense(_some_rows(numbers, each))) for each in blocks_of(rows, numbers.shape[1]))
+    return (
+        to_numpy(dense(_some_rows(numbers, each))) for each in blocks_of(rows, numbers.shape[1])
+    )
 
 
 def _sorted_columns(numbers: Any, rows: Array) -> Iterator[Array]:

@@ -44,7 +44,9 @@ class TargetEncoding:
     def extended(self, sizes: list[int]) -> "TargetEncoding":
         """With no effect yet for the new terms."""
         larger = self.blank(sizes, self.widths)
-        for old, new in zip(self.effects + self.counts, larger.effects + larger.counts, strict=True):
+        for old, new in zip(
+            self.effects + self.counts, larger.effects + larger.counts, strict=True
+        ):
             new[: len(old)] = old
         return larger
 
@@ -69,7 +71,7 @@ class TargetEncoding:
         """
         from scipy.sparse import hstack
 
-        wanted, response = np.flatnonzero(self.widths), targets.response()
+        wanted, response = np.flatnonzero(self.widths).tolist(), targets.response()
         blocks = [_csr(terms[i]) for i in wanted]
         inner = (keys * 7919 * _INNER_FOLDS).astype(np.int64) % _INNER_FOLDS
         own = np.zeros((len(train), len(response), len(blocks), response.shape[1]), np.float32)
@@ -79,7 +81,7 @@ class TargetEncoding:
             counts = x[targets.used].power(2).sum(axis=0)
             absent.append(np.maximum(self.counts[i] - counts, 0))
             fitted.counts[i][:] = counts + absent[-1]
-            earlier += x @ self._prior(i, absent[-1], np.inf)
+            earlier += x @ self.effects[i]
 
         for member, rows in enumerate(train):
             y, w = residuals(response - earlier, rows), effective(targets.weights_of(rows))
@@ -186,5 +188,3 @@ def _strength_of_words(x: Any, y: Array, w: Array, is_held: Array) -> float:
     best = np.argmin(errors)
     is_real = agreement[:, best].sum() > 1.5 * np.linalg.norm(agreement[:, best])
     return float(strengths[best]) if is_real else np.inf
-
-

@@ -18,12 +18,12 @@ xp = TRACER.xp
 _CASES = str.lower, str.upper, str.title, str.capitalize
 
 
-class _Levels(NamedTuple):
+class TracedLevels(NamedTuple):
     """What `Inputs` asks of `Terms`, where a row has one level, or -1 for none."""
 
     places: Array
 
-    def take(self, rows: slice) -> "_Levels":
+    def take(self, rows: slice) -> "TracedLevels":
         return self
 
     def one_hot(self, count: int) -> Array:
@@ -55,7 +55,7 @@ def traced_table(schema: Schema) -> tuple[dict[str, Port], Table]:
     terms: list[Any] = []
     for each, array in zip(inputs, arrays, strict=True):
         parts, places = _read(each, array)
-        numbers, terms = numbers + parts, terms + list(map(_Levels, places))
+        numbers, terms = numbers + parts, terms + list(map(TracedLevels, places))
     matrix = xp.stack(numbers or [TRACER.floats(terms[0].places)], axis=1)
     return ports, Table(matrix if numbers else matrix[:, :0], terms, TRACER)
 

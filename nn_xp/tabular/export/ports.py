@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ...backend import Array, to_numpy
-from ..numbers import dense
 from ..parsing.categories import Category
 from ..parsing.cells import exact_number, is_digest, unusable
 from ..parsing.columns import Column
@@ -17,6 +16,7 @@ from ..parsing.patterns import Pattern
 from ..parsing.schema import Schema
 from ..parsing.sources import Raw, Source
 from ..parsing.text import Text
+from ..sampling import dense
 
 MATRIX = "X"
 

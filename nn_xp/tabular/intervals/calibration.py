@@ -72,6 +72,10 @@ def calibrate(
     factor = np.array([_factors(*e, weights, loss) for e in zip(scores.T, ranks.T, strict=True)])
     share = np.median(disagreement / np.exp(logs), axis=0).clip(0, 0.25)
     beyond = curvature(model, inputs, rows), model.is_trend
+    if held.groups is not None:  # Few groups leave the variance in doubt, as in Student's t.
+        factor, quantiles = (
+            each * math.sqrt(1 + 4 / max(count - 3, 1)) for each in (factor, quantiles)
+        )
     return IntervalModel(sizes, log_variance, shape, quantiles, factor, share, *beyond, True)
 
 
@@ -148,4 +152,6 @@ class _Fits(NamedTuple):
         gates = np.arange(width), np.full(width, rate_multiplier(width))
         options = {"epochs": epochs, "batch_size": min(_BATCH, count // 6), "average": 0.95}
         options |= {"may_stop": True, "seed": seed, "progress": False}
-        return net, train_with_gates(objective, params, validation, optimizer, *gates, **options).params
+        return net, train_with_gates(
+            objective, params, validation, optimizer, *gates, **options
+        ).params

@@ -123,7 +123,9 @@ class IntervalModel:
         # The level among all rows' errors that each level among this row's comes to.
         overall = _interpolated(device, asked, own, device.floats(CUTS))
         overall += xp.minimum(asked - own[..., 0], 0.0) + xp.maximum(asked - own[..., -1], 0.0)
-        errors = _interpolated(device, overall, device.floats(KNOTS), device.floats(self.errors[:, None]))
+        errors = _interpolated(
+            device, overall, device.floats(KNOTS), device.floats(self.errors[:, None])
+        )
         deviation = xp.sqrt(self._deviation(block, outputs, design) ** 2 + added)
         found = mean[..., None] + deviation[..., None] * errors
         zero = device.floats(np.nan_to_num(self.sizes.zero, nan=-np.inf))

@@ -20,7 +20,7 @@ _ROWS_TO_LEARN_FROM = 40
 
 
 def curvature(model: Predictor, inputs: Inputs, rows: Array) -> Array:
-    """For each number and output, the variance that the networks add to the linear skip along it."""
+    """For each number and output, the variance along it that the linear skip leaves."""
     device, scaling, rng = inputs.device, model.encoding.scaling, np.random.default_rng(0)
     if not 0 < len(scaling.centre) <= _MAX_COLUMNS:
         return np.zeros((0, model.result.net.n_outputs))
@@ -71,7 +71,9 @@ def collision_variance(new: Predictor, known: Predictor, table: Table, rows: Arr
     """What it adds to take a new group for a known one: twice the variance between groups."""
     rows = sample_of(rows, _ROWS_COUNTED)
     with table.home.active():
-        means = [_predicted(m, Inputs(m.encoding, table, "float64").block(rows)) for m in (new, known)]
+        means = [
+            _predicted(m, Inputs(m.encoding, table, "float64").block(rows)) for m in (new, known)
+        ]
     squares = np.mean((means[0] - means[1]) ** 2, axis=0)
     return 2 * (squares.mean(keepdims=True) if new.result.net.output is SOFTMAX else squares)
 
@@ -90,4 +92,6 @@ def _square_changes(
 ) -> Array:
     """The predictions' mean square change from `block` to each of `changed`."""
     usual = _predicted(model, block, without_skip)
-    return np.array([np.mean((_predicted(model, e, without_skip) - usual) ** 2, 0) for e in changed])
+    return np.array(
+        [np.mean((_predicted(model, e, without_skip) - usual) ** 2, 0) for e in changed]
+    )

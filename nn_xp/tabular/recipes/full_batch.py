@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -48,14 +49,20 @@ class FullBatchRecipe(Recipe):
 
     def train(self, settings: Settings, encoding: Encoding, run: Run) -> Result:
         objective, params, validation = run[:3]
-        ends = {"max_steps": chosen(settings.max_iter, self.steps), "tol": chosen(settings.tol, 1e-10)}
-        result = minimize(objective, params, self.solver, validation=validation, **run.options | ends)
+        options: dict[str, Any] = run.options | {
+            "validation": validation,
+            "tol": chosen(settings.tol, 1e-10),
+        }
+        options["max_steps"] = chosen(settings.max_iter, self.steps)
+        result = minimize(objective, params, self.solver, **options)
         if result.posterior:
             return without_failures(result, result.posterior, objective)
         if not (validation and run.is_warm):
             return result
         # The weights that it started from are a candidate too.
-        first, last = (to_numpy(validation.replace(l2=0.0).value(p)) for p in (params, result.params))
+        first, last = (
+            to_numpy(validation.replace(l2=0.0).value(p)) for p in (params, result.params)
+        )
         stopping = EarlyStopping(validation.device, params, baseline=first, tolerance=0.0)
         with validation.device.active():
             return replace(result, params=stopping.update(result.params, last, result.iterations))

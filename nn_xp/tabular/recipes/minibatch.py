@@ -36,8 +36,9 @@ class MinibatchRecipe(Recipe):
     cosine_length: float = 1.25
 
     @abstractmethod
-    def optimizer(self, settings: Settings, rate: float | Schedule, is_stream: bool) -> Optimizer:
-        ...
+    def optimizer(
+        self, settings: Settings, rate: float | Schedule, is_stream: bool
+    ) -> Optimizer: ...
 
     def hidden_sizes(self, rows: int, encoding: Encoding, outputs: int) -> tuple[int, ...]:
         usual = (128 if outputs >= self.many_outputs else 96,) * 3
@@ -123,9 +124,7 @@ class AdamRecipe(MinibatchRecipe):
         beta2, decay = (0.99, 0.0) if is_stream else (0.97, self.weight_decay)
         return Adam(rate, beta2=beta2, weight_decay=chosen(settings.weight_decay, decay))
 
-    def stack_size(
-        self, net: MLP, encoding: Encoding, targets: Targets, on_gpu: bool
-    ) -> int:
+    def stack_size(self, net: MLP, encoding: Encoding, targets: Targets, on_gpu: bool) -> int:
         # More members are not free if each needs target encodings, which the host fits, and its own
         # copy of the inputs. Nor may they make the linear skip connections too large to keep.
         is_small = net.n_params <= self.cheap_parameters and not encoding.sparse
@@ -148,5 +147,7 @@ class AdamRecipe(MinibatchRecipe):
         optimizer, options = self._plan(settings, run, rate, 2 if doubles else 1)
         roles, sources = encoding.roles, encoding.sources
         gates = np.concat([[0], np.cumsum((np.diff(sources) != 0) | (np.diff(roles) != 0))])
-        rates = rate_multiplier(sources.max() + 1) * np.where(roles == Role.BIN, self.rate_of_bins, 1)
+        rates = rate_multiplier(sources.max() + 1) * np.where(
+            roles == Role.BIN, self.rate_of_bins, 1
+        )
         return train_with_gates(*run[:3], optimizer, gates, rates, **options)
