@@ -17,7 +17,7 @@ from .parsing.schema import Schema, Table
 from .targets import Targets
 
 _MAX_COLUMNS = 192
-_MANY_VALUES, _ROWS_PER_VALUE = 10, 1.5
+_MANY_VALUES, _ROWS_PER_VALUE = 10, 1.8
 _CERTAIN = 5.0  # In standard errors.
 _ROUGH = 0.1  # The least share of the variance between values that their neighbours leave.
 _CORRELATED = 0.2  # The least intraclass correlation of a group's rows.
@@ -80,6 +80,7 @@ class _Columns:
             strength, evidence = _random_effect(groups, y)
             # A category alone is no group: its target encoding knows the variance between levels.
             is_group = key.numbers or surprise > _FAR_MORE_OFTEN
+            is_group = is_group and len(y) >= _ROWS_PER_VALUE * (groups.max() + 1)
             if is_group and 1 / (1 + strength) > _CORRELATED and evidence > most:
                 best, most = groups, evidence
         return best
@@ -127,11 +128,20 @@ def _is_rough(codes: Array, y: Array) -> bool:
     """Whether the values' mean targets lie further from their neighbours' than noise explains."""
     counts = np.bincount(codes)
     means = np.bincount(codes, y) / counts
-    noise = np.sum((y - means[codes]) ** 2) / (len(y) - len(means)) / counts + 1e-12
-    expected = np.convolve(noise, [1, 4, 1], "valid")
-    ratios = np.diff(means, 2) ** 2 / expected
-    kept = np.argsort(ratios)[:-3]  # One step or spike is no roughness.
-    excess = ratios[kept].mean() - 1
-    between = excess / np.mean(6 / expected[kept])
-    total = np.average(means**2, weights=counts) - np.average(noise, weights=counts)
-    return bool(excess > _CERTAIN * 2 / len(kept) ** 0.5 and between > _ROUGH * total)
+    squares = np.bincount(codes, (y - means[codes]) ** 2)
+    counts, means, squares = (each[counts > 1] for each in (counts, means, squares))
+    if len(counts) < _MANY_VALUES:
+        return False
+    # Each value has its own noise, and the weight that it would have if all had the same.
+    noise, weights = squares / (counts - 1) / counts + 1e-12, 1 / _of_differences(1 / counts)
+    found, expected = weights * np.diff(means, 2) ** 2, weights * _of_differences(noise)
+    kept = np.argsort(found)[:-3]  # One step or spike is no roughness.
+    excess = np.sum(found[kept] - expected[kept])
+    total = np.average(means**2 - noise, weights=counts)
+    is_certain = excess > _CERTAIN * 2 * np.linalg.norm(expected[kept])
+    return bool(is_certain and excess / (6 * weights[kept].sum()) > _ROUGH * total)
+
+
+def _of_differences(variances: Array) -> Array:
+    """The variances of second differences."""
+    return np.convolve(variances, [1, 4, 1], "valid")

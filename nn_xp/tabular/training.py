@@ -12,6 +12,7 @@ from ..backend import HOST, Array, NoBuffers, is_array, to_numpy
 from ..costs import cost_for
 from ..data import ArrayData
 from ..fitting.minimizing import minimize
+from ..fitting.solvers import LBFGS
 from ..losses import loss_for
 from ..network import MLP
 from ..objective import Objective
@@ -161,7 +162,9 @@ def with_new_levels(model: P, inputs: Inputs, targets: Targets, train: Sequence[
         np.resize(train, (len(params), len(train[0])))
     )
     start, weights = np.zeros((len(params), linear.n_params)), model.line.weights.copy()
-    (found,) = linear.layers(minimize(objective, start, max_steps=30, progress=False).params)
+    (found,) = linear.layers(
+        minimize(objective, start, LBFGS(), max_steps=30, progress=False).params
+    )
     weights[:, 1 + len(model.line.low) + places] += (found[:, 1:] + found[:, :1])[: len(weights)]
     return replace(model, line=replace(model.line, weights=weights))
 

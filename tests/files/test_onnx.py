@@ -182,9 +182,9 @@ def test_a_matrix_is_one_input(settings):
     rng = np.random.default_rng(0)
     X = np.c_[rng.normal(size=300), rng.integers(4, size=300) / 10].astype(np.float32)
     model = MLPRegressor(**QUICK | settings).fit(X, rng.normal(X.sum(axis=1)))
-    session = assert_same(model, X)
+    session = assert_same(model, X if "encoding" in settings else np.r_[X, [[np.inf, 0]]])
     means = session.run(["mean"], {"X": [[np.inf, 0], [np.nan, 0], [0, 0]]})[0]
-    assert np.isnan(means).tolist() == [True, "encoding" in settings, False]
+    assert np.isnan(means).tolist() == ["encoding" in settings] * 2 + [False]
 
 
 def test_a_wide_sparse_model_takes_a_dense_matrix():

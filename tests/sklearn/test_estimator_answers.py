@@ -271,3 +271,46 @@ def test_every_kind_of_column_trains_on_the_named_gpu(gpu, rng):
         for device in (gpu, None)
     )
     np.testing.assert_allclose(found, expected, atol=0.1)
+
+
+def test_several_marks_of_failed_runs_are_named(rng):
+    y = np.r_[rng.normal(1, 0.1, 500), -9999, -999, 9999, -8888]
+    with pytest.warns(UserWarning, match="4 target.*-9999 in row 500, -999 .* 9999 .* -8888"):
+        MLPRegressor(**QUICK).fit(rng.normal(size=(504, 2)), y)
+
+
+@pytest.mark.parametrize("noise", ["relative", "counts"])
+def test_series_of_very_different_sizes_are_each_fitted_and_forecast(rng, noise):
+    sizes, days = np.r_[25, rng.lognormal(6, 1.5, 44)], pd.date_range("2010", periods=84, freq="MS")
+    shop, month = np.divmod(np.arange(45 * 84), 84)
+    growth = np.exp(rng.normal(0.3, 0.3, 45)[shop] * (month / 72 - 0.6))
+    truth = sizes[shop] * growth * (1 + 0.2 * np.sin(month * np.pi / 6))
+    y = rng.poisson(truth) if noise == "counts" else truth * rng.lognormal(0, 0.1, len(truth))
+    x = pd.DataFrame({"shop": [f"s{each}" for each in shop], "month": days[month]})
+    is_past = (month < 72) & ((shop > 0) | (month >= 20))  # The smallest shop opened late.
+    model, late = MLPRegressor(random_state=0).fit(x[is_past], y[is_past]), is_past & (shop == 0)
+    assert model.predict(x[late]).mean() == pytest.approx(y[late].mean(), rel=0.15)
+    mean, bounds = (
+        model.predict(x[month >= 72]),
+        model.predict_quantiles(x[month >= 72], [0.025, 0.975]),
+    )
+    assert ((bounds[:, 0] < mean) & (mean < bounds[:, 1]) & (mean > 0)).all()
+    assert np.median(abs(mean / truth[month >= 72] - 1)) < 0.12
+
+
+@pytest.mark.parametrize("levels", [15, 100])
+@pytest.mark.parametrize("later", ["skewed", "new"])
+def test_a_warm_start_is_near_a_fit_on_all_the_rows(rng, levels, later):
+    effects = np.r_[np.sort(rng.normal(size=levels)), rng.normal(size=50)]
+    shares = 1 / np.arange(1, levels + 1) ** 1.5
+    more = {
+        "skewed": rng.choice(levels, 1000, p=shares / shares.sum()),
+        "new": rng.integers(50, size=1000) + levels,
+    }
+    codes = np.r_[rng.integers(levels, size=2000), more[later]]
+    codes = np.r_[codes, rng.choice(np.unique(codes), 3000)]
+    x = pd.DataFrame({"shop": [f"s{code}" for code in codes], "x": rng.normal(size=6000)})
+    y = effects[codes] + np.sin(2 * x["x"]) + 0.3 * rng.normal(size=6000)
+    warm = fitted(x, y, 2000, warm_start=True).fit(x[2000:3000], y[2000:3000])
+    found, best = (rmse(m.predict(x[3000:]), y[3000:]) for m in (warm, fitted(x, y, 3000)))
+    assert found < 1.2 * best

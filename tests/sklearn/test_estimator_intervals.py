@@ -192,3 +192,29 @@ def test_rare_claims_are_priced_without_bias(rng):
 def test_what_a_loss_cannot_take_is_named(settings, y, message):
     with pytest.raises(ValueError, match=message):
         MLPRegressor(**settings).fit([[0], [1]], y)
+
+
+@pytest.mark.parametrize("pair", [(0.3, 0.1 + 0.2), (1, 1 - 1e-16), (0.1, float(np.float32(0.1)))])
+def test_a_column_of_rounding_errors_is_constant(rng, pair):
+    x = np.c_[rng.normal(size=500), rng.choice(pair, 500)]
+    model = MLPRegressor(random_state=0).fit(x, rng.normal(x[:, 0], 0.3))
+    np.testing.assert_allclose(
+        model.predict(x.astype("f"), True), model.predict(x, True), atol=1e-3
+    )
+    assert model.predict(x.astype("f"), True)[1].mean() == pytest.approx(0.3, rel=0.2)
+
+
+@pytest.mark.parametrize("has_one_value", [True, False])
+def test_a_far_value_in_an_irrelevant_column_widens_little(rng, has_one_value):
+    x = np.c_[rng.normal(size=500), np.arange(500) == 7 if has_one_value else rng.normal(size=500)]
+    model = MLPRegressor(random_state=0).fit(x, rng.normal(x[:, 0], 0.3))
+    assert model.predict([[0, 500], [0, -1e7]], return_std=True)[1].max() < 3
+
+
+def test_the_mean_of_positive_targets_is_positive_and_inside_its_interval(rng):
+    x = rng.normal(size=(3000, 3))
+    y = np.maximum(x.sum(axis=1), 0) ** 2 + 0.01 * rng.random(3000) + 1e-3
+    model = MLPRegressor(random_state=0).fit(x[:500], y[:500])
+    mean, (low, high) = model.predict(x[500:]), model.predict_quantiles(x[500:], [0.025, 0.975]).T
+    assert mean.min() > 0
+    assert np.mean((low <= mean) & (mean <= high)) > 0.99

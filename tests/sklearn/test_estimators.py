@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -91,7 +93,7 @@ def test_a_failed_fit_leaves_the_fitted_model_as_it_was():
     model = MLPRegressor(**SMALL).fit(X, Y)
     before = model.predict(X)
     with pytest.raises(ValueError, match="infinity"):
-        model.fit(np.full((200, 2), np.inf), 1000 * Y)
+        model.set_params(encoding="standard").fit(np.full((200, 2), np.inf), 1000 * Y)
     np.testing.assert_array_equal(model.predict(X), before)
 
 
@@ -207,9 +209,10 @@ def test_the_jacobian_of_a_wide_table_is_exact_through_the_line_and_the_effects(
     x = np.c_[X, rng.normal(size=(200, 260)) * (rng.random((200, 260)) < 0.2)]
     y = np.exp(0.2 * Y + 0.3 * x[:, 4:24].sum(axis=1))
     model = MLPRegressor(**SMALL, activation="tanh", loss="gamma").fit(form(x), y)
-    rows = 0.9 * x[:3] + 0.001
-    expected = differences(lambda shift: model.predict(rows + shift), np.zeros(264), step=5e-3)
-    np.testing.assert_allclose(model.jacobian(rows), expected, atol=2e-3 * abs(expected).max())
+    rows, result = 0.9 * x[:3] + 0.001, model.result_
+    exact = replace(model.predictor_, result=replace(result, params=result.params.astype(float)))
+    expected = differences(lambda shift: exact.predict(rows + shift), np.zeros(264), step=1e-7)
+    np.testing.assert_allclose(model.jacobian(rows), expected, atol=1e-4 * abs(expected).max())
 
 
 @pytest.mark.parametrize("solver", ["adam", "bayesian"])

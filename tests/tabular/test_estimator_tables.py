@@ -98,7 +98,7 @@ def test_an_outlier_does_no_harm():
 )
 def test_a_column_that_cannot_be_used_is_named(values, message):
     with pytest.raises((TypeError, ValueError), match=f"column 'odd'.*{message}"):
-        quick().fit(FRAME.assign(odd=values), Y)
+        quick(encoding="standard").fit(FRAME.assign(odd=values), Y)
 
 
 def test_text_where_there_were_numbers_is_named():
@@ -221,3 +221,24 @@ def test_intervals_are_categories():
 def test_digits_with_a_leading_zero_are_codes():
     model = quick().fit(pd.DataFrame({"zip": ["00501", "10001"] * 100}), Y)
     assert model.columns_[0]["read as"] == "category of 2"
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_infinity_is_a_value_beyond_all_others(sign):
+    rng = np.random.default_rng(0)
+    ratio = np.where(rng.random(1000) < 0.05, np.inf, rng.lognormal(size=1000))
+    y = 3 * np.isinf(ratio) + np.tanh(ratio) + 0.1 * rng.normal(size=1000)
+    model = MLPRegressor(random_state=0).fit({"ratio": sign * ratio}, y)
+    mean, std = model.predict({"ratio": sign * np.array([np.inf, 5, -np.inf])}, return_std=True)
+    np.testing.assert_allclose(mean, [4, 1, 0], atol=0.3)
+    assert std.max() < 1
+
+
+def test_a_target_in_text_is_read_as_a_column_is():
+    y = Y.round(2)
+    written, expected = [str(v).replace(".", ",") for v in y], quick().fit(X, y)
+    model = quick().fit(X, pd.Series(written))
+    np.testing.assert_array_equal(model.predict(X), expected.predict(X))
+    assert model.score(X, written) == expected.score(X, y)
+    with pytest.raises(ValueError, match=r"^y: .*'many'"):
+        quick().fit(X, ["many", *written[1:]])

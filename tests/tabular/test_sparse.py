@@ -119,3 +119,12 @@ def test_sparse_input_trains_on_the_named_gpu(gpu):
     assert found.result_.engine == f"a CUDA graph on {gpu}"
     on_gpu = found.predict_proba(nn.to_device(x.toarray(), gpu)).get()
     np.testing.assert_allclose(on_gpu, expected.predict_proba(x), atol=1e-3)
+
+
+def test_memory_follows_the_columns_that_are_used(tmp_path):
+    x = scipy.sparse.random_array((500, 2**20), density=10 / 2**20, format="csr", rng=0)
+    model = MLPClassifier(random_state=0)
+    assert peak_bytes(lambda: model.fit(x, np.arange(500) % 2).predict(x)) < 150e6
+    assert model.net_.n_inputs <= x.nnz + 1
+    save(tmp_path / "model", model)
+    np.testing.assert_array_equal(load(tmp_path / "model").predict_proba(x), model.predict_proba(x))

@@ -41,7 +41,9 @@ def unknown_variance(model: Predictor, inputs: Inputs, targets: Targets) -> Arra
     since the errors on those then show it.
     """
     encoding, rows, numbers = model.encoding, targets.used, len(model.encoding.scaling.centre)
-    probed, counted = numbers * (numbers <= _MAX_COLUMNS), sample_of(rows, _ROWS_COUNTED)
+    # A classifier's probabilities for missing numbers were no better for it.
+    probed = numbers * (numbers <= _MAX_COLUMNS and targets.cost is not None)
+    counted = sample_of(rows, _ROWS_COUNTED)
     levels = [(i, each) for i, level in enumerate(model.missing_levels) for each in (level, -1)]
     if not probed + len(levels) or len(levels) > 2 * _MAX_COLUMNS:
         return None
