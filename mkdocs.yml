@@ -14,6 +14,7 @@ nav:
   - Manual:
       - guide.md
       - estimators.md
+      - columns.md
       - serving.md
       - solvers.md
       - recipes.md

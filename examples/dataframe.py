@@ -1,4 +1,4 @@
-"""From a raw data frame, with text, gaps and mixed units, to a saved model. It needs pandas."""
+"""From a raw data frame, with text, missing cells and any units, to a saved model. Needs pandas."""
 
 import numpy as np
 import pandas as pd

@@ -29,7 +29,7 @@ def save(path: FilePath, model: MLPClassifier | MLPRegressor) -> None:
 
     Args:
         path: Where to write. `load` and `nn_xp.load_predictor` read it.
-        model: The estimator. The file holds its settings, and its columns' levels and words.
+        model: The estimator. The file holds its settings, and its common levels and words.
 
     Examples:
         >>> from nn_xp.sklearn import MLPRegressor, save

@@ -1,14 +1,13 @@
 """What every kind of column does: it reads its cells as numbers, as terms or as both."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from ...backend import Array
-from .cells import Cells, is_missing, quoted, unusable
+from .cells import Cells, is_missing, quoted
 from .sources import Raw
 from .terms import Terms
 
@@ -48,15 +47,6 @@ class Column(ABC):
     def extended(self, raw: Raw) -> Self:
         """For a warm start: the same, with these cells' new terms after its own."""
         return self
-
-
-def each_value(cells: Cells, read: Callable[[str], float | None], expected: str) -> Array:
-    values = [
-        math.nan if text is None or is_missing(text) else read(text) for text in cells.distinct
-    ]
-    if None in values:
-        raise unusable(f"{expected}, as in fit", quoted(cells.distinct[values.index(None)]))
-    return np.array(values)[cells.codes]
 
 
 def doubt_of_new(cells: Cells, is_new: Array) -> str | None:

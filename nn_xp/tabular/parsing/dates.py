@@ -31,9 +31,9 @@ _FIELD = re.compile(rf"(\d+|(?:{'|'.join(name[0] for name in parserinfo.MONTHS)}
 # The lengths that the fields can have in each order, with "b" for the name of a month.
 _ORDERS = {"dmy": "[12][12b][24]", "mdy": "[12b][12][24]", "ymd": "4[12b][12]|2[12][12]"}
 _ORDERS |= {"my": "b[24]|[12]4", "ym": "[24]b|4[12]"}
-# Versions, lists, decimals, codes and seasons such as 2011-12 would parse as dates.
+# Versions, lists, decimals, fractions, codes and seasons such as 2011-12 would parse as dates.
 _LOOKALIKE = re.compile(
-    r"(?!\d\d\.\d\d\.\d\d$)\d{1,3}\.\d+\.\d\d?|\d+[,;][\d,; ]+|[\d ]+ \d\d?|\W*\d+\.\d+|"
+    r"(?!\d\d\.\d\d\.\d\d$)\d{1,3}\.\d+\.\d\d?|\d+[,;][\d,; ]+|[\d ]+ \d\d?(/\d\d?)?|\W*\d+\.\d+|"
     r"[03-9]\d{3}\W\d+|" + "|".join(f"20{year:02}[-/]{year + 1:02}" for year in range(12))
 )
 LEAST_INTEGER_DATE = np.float64(190_000)

@@ -85,7 +85,8 @@ class Pattern(Column):
         return reading._replace(terms=self.patterns.read(patterns).terms)
 
     def extended(self, raw: Raw) -> "Pattern":
-        return replace(self, patterns=self.patterns.extended(self.split(raw)[1]))
+        patterns = self.patterns.extended(self.split(raw)[1])
+        return self if patterns is self.patterns else replace(self, patterns=patterns)
 
 
 def infer_numbers(raw: Raw) -> Column | None:
