@@ -4,17 +4,16 @@ import math
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backend import Array, is_array, precision_of, to_numpy
+from ..backend import Array, is_array, to_numpy
 from ..checks import unexpected, warn
-from ..network import MLP
 from ..result import Result
 from . import folds
 from .classification import Classification
-from .encoders.categorical import with_keys
+from .encoders.categorical import are_known, with_keys
 from .encoders.encoding import Encoding, Role, require_usable_numbers
 from .encoders.inputs import Inputs
 from .groups import find_keys
@@ -36,9 +35,9 @@ from .training import (
     placed,
     share_of_linear,
     with_networks,
-    with_new_levels,
 )
 from .values import ValuePredictor
+from .warm_start import extended, with_new_levels
 
 _MOSTLY_LINEAR = 0.85
 _ROWS_TO_VALIDATE = 20
@@ -72,8 +71,8 @@ class Fit:
     ) -> tuple[Predictor, Examples]:
         """An untrained predictor, and the data as it reads it. `codes` are declared categories."""
         settings, recipe, task = self.settings, self.recipe, self.task
-        head = task.head(data.y, data.weights)
-        targets = task.targets(head, data.y, data.weights)  # type: ignore[arg-type]
+        head: Any = task.head(data.y, data.weights)
+        targets = task.targets(head, data.y, data.weights)
         if not len(rows := targets.used):
             raise unexpected("class_weight", "a weight above zero for some row", "only zeros")
 
@@ -96,7 +95,7 @@ class Fit:
             keys, group = find_keys(schema, inputs, targets, data.groups, validates)
             encoding, table = encoding.keyed(keys, responses), with_keys(table, keys)
         if isinstance(task, Regression) and recipe.log_link and kind == "robust" and not is_stream:
-            head = task.with_log_link(head, data.y, rows, table.terms)  # type: ignore[arg-type]
+            head = task.with_log_link(head, data.y, rows, table.terms)
             targets = task.targets(head, data.y, data.weights)
 
         net = recipe.network(settings, encoding, targets)
@@ -105,7 +104,7 @@ class Fit:
         has_bias = not is_stream and not recipe.has_skip(encoding, targets, members)
         bias = targets.constant(rows) if has_bias else 0.0
         result = Result(net, recipe.initial_params(net, encoding, members, bias, seed))
-        model = task.predictor(schema, encoding, None, result, seed, head)  # type: ignore[arg-type]
+        model = task.predictor(schema, encoding, None, result, seed, head)
         model = replace(model, known_groups=model) if group else model
         return model, Examples(table, targets, data.groups)
 
@@ -122,7 +121,7 @@ class Fit:
             from scipy.sparse import csr_array
 
             table = table._replace(numbers=csr_array(to_numpy(table.numbers)))
-        model = _extended(model, schema, table, targets.used) if learns_terms else model
+        model = extended(model, schema, table, targets.used) if learns_terms else model
         return model, Examples(with_keys(table, model.encoding.keys), targets, data.groups)
 
     def trained(
@@ -151,13 +150,11 @@ class Fit:
         rows, members = targets.used, len(model.result.params)
 
         # Split.
-        if not given and settings.n_iter_no_change and not recipe.holds_out(settings, 10**9):
+        if not given and settings.n_iter_no_change and not recipe.holds_out(settings, math.inf):
             found = settings.n_iter_no_change
             raise unexpected("n_iter_no_change", "None without early stopping", found)
-        keys, split = (
-            folds.row_keys(Inputs(model.encoding, table, "float64"), *data[1:], model.seed),
-            None,
-        )
+        inputs, split = Inputs(model.encoding, table, "float64"), None
+        keys = folds.row_keys(inputs, targets, groups, model.seed)
         if not given and recipe.holds_out(settings, len(rows)):
             splitter = folds.split if groups is None else folds.split_groups
             split = splitter(rows, keys, targets.labels, members, settings.validation_fraction)
@@ -204,7 +201,7 @@ class Fit:
             held = None if model.result.posterior else held
             intervals = calibrate(model, held, data.targets, self.task.loss) if held else None
             model = replace(model, intervals=intervals)
-        inputs = Inputs(model.encoding, table, precision_of(model.result.params) or "float64")
+        inputs = Inputs(model.encoding, inputs.table, precision)
         return replace(model, unknown_variance=unknown_variance(model, inputs, data.targets))
 
     def one_epoch(self, model: Predictor, data: Examples) -> Predictor:
@@ -227,26 +224,6 @@ class Fit:
 def _only(given: Examples, known: bool) -> Examples | None:
     """The validation rows of known groups or of new ones, if there are enough."""
     table, targets, _ = given
-    weights = (np.diff(table.terms[-1].starts) == known) * targets.weights_of(
-        np.arange(table.length)
-    )
+    weights = targets.weights_of(np.arange(table.length)) * (are_known(table) == known)
     is_enough = np.count_nonzero(weights) >= min(_ROWS_TO_VALIDATE, len(targets.used))
     return given._replace(targets=targets._replace(weights=weights)) if is_enough else None
-
-
-def _extended(model: Predictor, schema: Schema, table: Table, rows: Array) -> Predictor:
-    """The same with a table's new terms. Any new one-hot inputs start with weights of 0."""
-    old, net, line = model.encoding, model.result.net, model.line
-    new, known = old.extended(table, rows), model.known_groups
-    model = replace(model, schema=schema, encoding=new)
-    if places := old.one_hot.new_places(new.one_hot):
-        assert isinstance(net, MLP)
-        first = 1 + sum(old.role_counts[: Role.ONE_HOT]) + len(old.missing.column)
-        ends = np.repeat(np.add(places, first) * net.sizes[1], net.sizes[1])
-        net = MLP((len(new.roles), *net.sizes[1:]), net.activation, net.output)
-        params = np.insert(model.result.params, ends, 0, axis=1)
-        if line:  # It has each number again, and no bins.
-            first += len(line.low) - len(old.bins.column)
-            line = replace(line, weights=np.insert(line.weights, np.add(places, first), 0, axis=1))
-        model = replace(model, line=line, result=replace(model.result, net=net, params=params))
-    return replace(model, known_groups=known and _extended(known, schema, table, rows))

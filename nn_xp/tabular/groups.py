@@ -129,7 +129,7 @@ def _is_rough(codes: Array, y: Array) -> bool:
     counts = np.bincount(codes)
     means = np.bincount(codes, y) / counts
     squares = np.bincount(codes, (y - means[codes]) ** 2)
-    counts, means, squares = (each[counts > 1] for each in (counts, means, squares))
+    means, squares, counts = means[counts > 1], squares[counts > 1], counts[counts > 1]
     if len(counts) < _MANY_VALUES:
         return False
     # Each value has its own noise, and the weight that it would have if all had the same.

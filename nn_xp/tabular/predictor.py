@@ -11,7 +11,7 @@ from ..backend import Array, Device, precision_of
 from ..checks import require_untracked
 from ..posterior import Posterior
 from ..result import Result
-from .encoders.categorical import with_keys
+from .encoders.categorical import are_known, with_keys
 from .encoders.encoding import Encoding, Role, require_usable_numbers
 from .encoders.inputs import Block, Inputs
 from .export.ports import feed
@@ -125,12 +125,9 @@ class Predictor:
         own = precision_of(self.result.params) if self.encoding.sparse else None
         width += len(self.result.params) * sum(each.fan_out for each in self.result.net.chain)
         routes: list[tuple[Any, Array]] = [(self, None)]
-        if self.known_groups:  # The last key is the groups'.
-            is_known = np.diff(table.terms[-1].starts) > 0
-            routes = [
-                (self, np.flatnonzero(~is_known)),
-                (self.known_groups, np.flatnonzero(is_known)),
-            ]
+        if known := self.known_groups:
+            is_known = are_known(table)
+            routes = [(self, np.flatnonzero(~is_known)), (known, np.flatnonzero(is_known))]
         result = None
         for model, rows in routes:
             inputs = Inputs(model.encoding, table, own or table.origin.precision)

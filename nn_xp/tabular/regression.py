@@ -81,7 +81,8 @@ class Regression:
         if y.shape[1] != len(head.scale):
             raise unexpected("y", f"{len(head.scale)} column(s), as before", y.shape[1])
         if head.has_log_link and y.min() < 0:
-            raise unexpected("y", "no negative target, as the first fit took a log link", y.min())
+            warn(f"y: negative targets, such as {y.min():g}, count as 0 under the fit's log link")
+            y = np.maximum(y, 0)
         y, cost = (y - head.centre) / head.scale, self.cost
         if head.has_log_link and self.loss == "squared_error":
             cost = _OF_A_LOG_LINK

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,13 +11,9 @@ import numpy as np
 from ..backend import HOST, Array, NoBuffers, is_array, to_numpy
 from ..costs import cost_for
 from ..data import ArrayData
-from ..fitting.minimizing import minimize
-from ..fitting.solvers import LBFGS
 from ..losses import loss_for
-from ..network import MLP
 from ..objective import Objective
 from ..result import Result
-from .encoders.encoding import Role
 from .encoders.inputs import Block, Inputs
 from .forward import Forward
 from .linear_skip import LinearSkip
@@ -126,47 +122,19 @@ def with_networks(
         validation = objectives.over(held.rows)
     elif held:  # Every member sees all of the user's validation set.
         validation = Objectives(settings, model, held.inputs, held.targets).over()
-    if validation:
-        validation = validation.replace(
-            cost=cost_for(validation.net.output, targets.validation_cost)
-        )
+    cost = cost_for(model.result.net.output, targets.validation_cost)
+    validation = validation and validation.replace(cost=cost)
     options = {
         "patience": settings.n_iter_no_change if validation else None,
         "seed": model.seed + model.result.iterations,
         "progress": bool(settings.verbose),
     }
     objective, on_gpu = objectives.over(rows), settings._is_on_gpu(inputs.table)
-    run = Run(
-        objective, placed(objective, model.result.params), validation, is_warm, on_gpu, options
-    )
+    params = placed(objective, model.result.params)
+    run = Run(objective, params, validation, is_warm, on_gpu, options)
     result = RECIPES[settings.solver].train(settings, model.encoding, run)
     result = replace(result, history=_joined(model.result, result), state={})
     return replace(model, result=result.moved(to_numpy))
-
-
-def with_new_levels(model: P, inputs: Inputs, targets: Targets, train: Sequence[Array]) -> P:
-    """Fit the linear skip's new one-hot inputs. Networks would forget old levels to learn them."""
-    encoding, (net, params) = model.encoding, (model.result.net, model.result.params)
-    is_new = ~net.layers(params)[0][:, 1:].any(axis=(0, 2)) & (encoding.roles == Role.ONE_HOT)
-    if not (model.line and is_new.any()):
-        return model
-    places, parts = np.flatnonzero(is_new[encoding.is_plain]), []
-    with inputs.device.active():
-        for block in map(inputs.block, inputs.slices(params.size // net.n_inputs)):
-            logits = model.forward(block, inputs.device.floats(params)).logits
-            parts.append((to_numpy(block.plain())[:, places], to_numpy(logits).copy()))
-    x, logits = (np.concat(each, axis=-2) for each in zip(*parts, strict=True))
-    linear = MLP((len(places), net.n_outputs), output=net.output)
-    objective = Objective(linear, x, targets.y, targets.cost, 0.1, sample_weight=targets.weights)
-    objective = with_offsets(objective, logits).subset(
-        np.resize(train, (len(params), len(train[0])))
-    )
-    start, weights = np.zeros((len(params), linear.n_params)), model.line.weights.copy()
-    (found,) = linear.layers(
-        minimize(objective, start, LBFGS(), max_steps=30, progress=False).params
-    )
-    weights[:, 1 + len(model.line.low) + places] += (found[:, 1:] + found[:, :1])[: len(weights)]
-    return replace(model, line=replace(model.line, weights=weights))
 
 
 def _joined(earlier: Result, later: Result) -> dict[str, Array]:

@@ -119,3 +119,8 @@ def with_keys(table: Table, keys: list[Key]) -> Table:
     """The table with a `Terms` for each key after its own."""
     terms = [Terms.of_levels(key.levels(table), len(key.known)) for key in keys]
     return table._replace(terms=table.terms + terms)
+
+
+def are_known(table: Table) -> Array:
+    """Whether each row is of a known group. The last key is the groups'."""
+    return np.diff(table.terms[-1].starts) > 0
