@@ -47,7 +47,9 @@ def calibrate(
     errors, weights = held.targets.matrix(rows) - means, held.targets.weights_of(rows)
     zero = (0 - model.head.centre) / model.head.scale
     zero = np.where(targets.y[targets.used].min(axis=0) >= zero, zero, np.nan)
-    sizes = Sizes(np.quantile(means, np.linspace(0, 1, 13), axis=0).T.copy(), zero)
+    anchors = np.quantile(means, np.linspace(0, 1, 13), axis=0).T
+    # Equal ones, as at the floor, would make a step on which rounding decides.
+    sizes = Sizes(anchors + 1e-3 * np.cumsum(abs(anchors), axis=1), zero)
     of_sizes = sizes(HOST, means)
     design = np.concat([of_sizes, plain], axis=1).astype(np.float32)
     if held.groups is None:  # Copies of a row share a key.
