@@ -6,8 +6,6 @@ The number of rows is not known, and is None in a shape.
 import math
 import re
 from collections.abc import Mapping, Sequence
-from functools import reduce
-from operator import add
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -92,9 +90,9 @@ def argument(dtype: str, *widths: int) -> Array:
 def looked_up(keys: Array, table: Mapping[Any, int]) -> Array:
     """Each key's value in the table, or -1. Text is compared word by word."""
     if keys.dtype == ndonnx.utf8:
-        # One word more than any entry has, so that a longer text matches none.
-        count = 1 + max((len(_words(text)) for text in table), default=0)
-        keys = _rejoined(_with_plain_spaces(keys, count + 1), count)
+        # More words than any entry has, so that a longer text matches none.
+        count = 2 ** max((len(_words(text)) for text in table), default=0).bit_length()
+        keys = _rejoined(_with_plain_spaces(keys, 2 * count - 1), count)
         table = {" ".join(_words(text, count)) + " ": table[text] for text in reversed(list(table))}
     return ndonnx.extensions.static_map(keys, table, -1)
 
@@ -122,7 +120,9 @@ def _rejoined(texts: Array, count: int, **how: Any) -> Array:
     pieces = ndonnx.asarray(operators.string_split(texts.unwrap_spox(), **how)[0])
     blanks = ndonnx.broadcast_to(ndonnx.asarray(""), _with_last(texts.dynamic_shape, count))
     pieces = ndonnx.concat([pieces, blanks], axis=1)[:, :count] + " "
-    return reduce(add, (pieces[:, i] for i in range(count)))
+    for _ in range(count.bit_length() - 1):  # It is a power of two.
+        pieces = pieces[:, ::2] + pieces[:, 1::2]
+    return pieces[:, 0]
 
 
 def _words(text: str, least: int = 0) -> list[str]:

@@ -148,11 +148,14 @@ def _keys(groups: Any, count: int) -> Array:
     """A number from 0 to 1 for each row, which follows from its group's label alone."""
     labels = on_host("groups", groups)
     if labels.shape not in ((count,), (count, 1)):
-        raise unexpected("groups", f"a label for each of {count} rows", f"shape {labels.shape}")
+        found = f"shape {labels.shape}" if labels.ndim else f"{groups!r}; pass the column itself"
+        raise unexpected("groups", f"a label for each of {count} rows", found)
     distinct, codes = cells_of(labels.ravel())
     if None in distinct or len(distinct) < 2:
         found = "a missing label" if None in distinct else "one group"
         raise unexpected("groups", "two groups or more, with no label missing", found)
+    if len(distinct) == count:  # They say nothing, so groups are looked for as usual.
+        return None
     return np.array([zlib.crc32(ascii(label).encode()) / 2**32 for label in distinct])[codes]
 
 

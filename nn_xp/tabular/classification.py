@@ -69,7 +69,8 @@ class ClassPredictor(Predictor):
         """Each class's log-probability, and the decision function."""
         device = block.device
         # The mean probability over an uncertain logit is about that of this one (MacKay, 1992).
-        z = forward.logits / (1 + math.pi / 8 * self.added_variance(block)) ** 0.5
+        variance = self.unknown_part(block) + self.collision_part(block)
+        z = forward.logits / (1 + math.pi / 8 * variance) ** 0.5
         if self.result.net.output is SOFTMAX:
             logs = _log_of_mean(device, log_softmax(forward.work, z))
             return logs, logs

@@ -148,6 +148,7 @@ class Fit:
     ) -> Predictor:
         settings, recipe, (table, targets, groups) = self.settings, self.recipe, data
         rows, members = targets.used, len(model.result.params)
+        model = replace(model, unknown_variance=None)
 
         # Split.
         if not given and settings.n_iter_no_change and not recipe.holds_out(settings, math.inf):
@@ -168,6 +169,7 @@ class Fit:
             inputs = Inputs(model.encoding, table, precision)
             residuals, target = LinearModels(inputs, targets).residuals, model.encoding.target
             target, own = target.fit_transform(inputs.terms, targets, residuals, train, keys)
+            target = target if groups is None else target.shared(inputs.terms, groups)
             model = replace(model, encoding=replace(model.encoding, target=target))
         on_host = Inputs(model.encoding, table, precision, own)
         if recipe.uses_evidence and targets.cost == "squared_error" and not split:

@@ -4,6 +4,8 @@ Both show as a random effect: rows that share a value share more of their target
 function of that value would explain.
 """
 
+from functools import reduce
+
 import numpy as np
 
 from ..backend import Array
@@ -16,13 +18,14 @@ from .parsing.columns import FEW_LEVELS
 from .parsing.schema import Schema, Table
 from .targets import Targets
 
-_MAX_COLUMNS = 192
+_MAX_COLUMNS, _MAX_CELLS = 192, 2**21  # A table that is above both is not searched.
 _MANY_VALUES, _ROWS_PER_VALUE = 10, 1.8
 _CERTAIN = 5.0  # In standard errors.
 _ROUGH = 0.1  # The least share of the variance between values that their neighbours leave.
 _CORRELATED = 0.2  # The least intraclass correlation of a group's rows.
 _MORE_OFTEN, _FAR_MORE_OFTEN = 1.2, 5.0  # Than by chance.
-_SEEDS = 3
+_SEEDS, _MAX_RESPONSES = 3, 8
+_STEADY = 0.4  # How far beyond chance a group's rows must agree on a column of its key.
 
 
 def find_keys(
@@ -30,20 +33,24 @@ def find_keys(
 ) -> tuple[list[Key], Key | None]:
     """A key for each column of codes, and last that of the groups, which is also given apart."""
     table, rows = inputs.table, targets.used
-    searches = len(schema.layout.number_column) + len(table.terms) <= _MAX_COLUMNS
+    searches = schema.width <= max(_MAX_COLUMNS, _MAX_CELLS / len(rows))
     if not searches and given is None:
         return [], None
     # Copies of a row share a fold already, and are no sign of a group.
     rows = np.sort(rows[np.unique(row_keys(inputs, targets, None, 0)[rows], return_index=True)[1]])
     columns, keys = _Columns(schema, table, rows), []
     groups = None if given is None else given[rows]
-    if searches and columns.have_many_values:
-        y = targets.response() @ np.random.default_rng(0).normal(size=(targets.responses, 1))
-        residuals = LinearModels(inputs, targets).residuals(y, rows)[:, 0]
+    if searches and columns.codes:
+        y = targets.response()[:, :_MAX_RESPONSES]
+        residuals, y = LinearModels(inputs, targets).residuals(y, rows), y[rows] - y[rows].mean(0)
         keys = columns.identifiers(residuals)
-        # Many traits of few groups let a linear model explain the groups away.
-        for each in residuals, y[rows, 0] - y[rows].mean():
-            groups = columns.likeliest_groups(each) if groups is None else groups
+        # Many traits of few groups let a linear model explain the groups away, so `y` is tried too.
+        tries = [(columns.from_a_column, residuals), (columns.from_a_column, y)]
+        tries.append((columns.from_few_values, residuals))
+        found = (search(each) for search, matrix in tries for each in matrix.T)
+        groups = (
+            next((each for each in found if each is not None), None) if given is None else groups
+        )
     group = columns.key_of(groups) if validates and groups is not None else None
     if group:
         keys = [*(key for key in keys if key.numbers[0] not in group.numbers), group]
@@ -54,45 +61,64 @@ class _Columns:
     """A table's columns whose values repeat, as codes from 0 in the order of those values."""
 
     def __init__(self, schema: Schema, table: Table, rows: Array) -> None:
-        layout, none = schema.layout, np.zeros(0)
-        numbers = np.flatnonzero(layout.is_whole | layout.is_trend).tolist()
-        keys = [Key([i], [], none) for i in numbers]
+        layout, none, keys = schema.layout, np.zeros(0), []
+        for column in np.unique(layout.number_column):  # A date is its trend, and `101-41` a pair.
+            own = np.flatnonzero(layout.number_column == column).tolist()
+            keys.append(Key(own[:1] if layout.is_trend[own[0]] else own, [], none))
         keys += [Key([], [i], none) for i, kind in enumerate(layout.term_kinds) if kind == "levels"]
-        self._codes: dict[Key, Array] = {}
+        self.codes: dict[Key, Array] = {}
+        self._whole = set()
         for key in keys:
-            values = key.vectors(table)[0][rows]
-            if 1 < len(np.unique(values)) <= len(rows) / _ROWS_PER_VALUE:
-                self._codes[key] = np.unique(values, return_inverse=True)[1].astype(np.int32)
-        self.have_many_values = any(c.max() + 1 >= _MANY_VALUES for c in self._codes.values())
+            vectors = [each[rows] for each in key.vectors(table)]
+            if len(np.unique(vectors[0])) * _ROWS_PER_VALUE <= len(rows):
+                codes = reduce(_joined, (np.unique(v, return_inverse=True)[1] for v in vectors))
+                if 1 < codes.max() + 1 <= len(rows) / _ROWS_PER_VALUE:
+                    self.codes[key] = codes.astype(np.int32)
+            if (vectors[0] == vectors[0].round()).all():
+                self._whole.add(key)
 
     def identifiers(self, residuals: Array) -> list[Key]:
         """The numeric columns that have more values than bins could tell apart, and are rough."""
-        numeric = {key: codes for key, codes in self._codes.items() if key.numbers}
-        return [k for k, c in numeric.items() if c.max() >= FEW_LEVELS and _is_rough(c, residuals)]
+        many = {k: c for k, c in self.codes.items() if k.numbers and c.max() >= FEW_LEVELS}
+        return [key for key, c in many.items() if any(_is_rough(c, y) for y in residuals.T)]
 
-    def likeliest_groups(self, y: Array) -> Array | None:
+    def from_a_column(self, y: Array) -> Array | None:
         """Each row's group. To a many-valued column it adds those that raise the evidence."""
-        many = [(k, c) for k, c in self._codes.items() if c.max() + 1 >= _MANY_VALUES]
+        many = [(k, c) for k, c in self.codes.items() if c.max() + 1 >= _MANY_VALUES]
         seeds = [(key, codes) for key, codes in many if key.terms or _is_rough(codes, y)]
-        best, most = None, EVIDENCE
-        for key, codes in sorted(seeds, key=lambda s: -_random_effect(s[1], y)[1])[:_SEEDS]:
-            groups, surprise = self._refined(codes, y)
-            strength, evidence = _random_effect(groups, y)
-            # A category alone is no group: its target encoding knows the variance between levels.
-            is_group = key.numbers or surprise > _FAR_MORE_OFTEN
-            is_group = is_group and len(y) >= _ROWS_PER_VALUE * (groups.max() + 1)
-            if is_group and 1 / (1 + strength) > _CORRELATED and evidence > most:
-                best, most = groups, evidence
-        return best
+        seeds = sorted(seeds, key=lambda seed: -_random_effect(seed[1], y)[1])[:_SEEDS]
+        refined = ((key, *self._refined(codes, y)) for key, codes in seeds)
+        # A category alone is no group: its target encoding knows the variance between levels.
+        found = [each for key, each, ratio in refined if key.numbers or ratio > _FAR_MORE_OFTEN]
+        found = [each for each in found if _are_groups(each, y)]
+        return max(found, key=lambda each: _random_effect(each, y)[1], default=None)
+
+    def from_few_values(self, y: Array) -> Array | None:
+        """The same from all the few-valued columns, less those that lower the evidence."""
+        rng, few = (
+            np.random.default_rng(0),
+            [c for c in self.codes.values() if c.max() < _MANY_VALUES],
+        )
+        hashes = [rng.integers(2**48, size=_MANY_VALUES)[codes] for codes in few]
+        total, chance = sum(hashes, np.zeros(len(y), np.int64)), 1.0
+        groups = np.unique(total, return_inverse=True)[1]
+        for codes, own in zip(few, hashes, strict=True) if groups.max() < 0.9 * len(y) else ():
+            coarser = np.unique(total - own, return_inverse=True)[1]
+            if _random_effect(coarser, y)[1] > _random_effect(groups, y)[1] + EVIDENCE:
+                total, groups = total - own, coarser
+            else:
+                chance *= _agreement(codes)
+        is_surprising = _agreement(groups) > _FAR_MORE_OFTEN * chance
+        return groups if is_surprising and _are_groups(groups, y) else None
 
     def _refined(self, groups: Array, y: Array) -> tuple[Array, float]:
         """Finer groups, and how many times as often as by chance rows agree on what was added."""
         order = np.lexsort([np.random.default_rng(0).random(len(groups)), groups])
         first, second = (ends[np.diff(groups[order]) == 0] for ends in (order[:-1], order[1:]))
         best, most, ratio = groups, _random_effect(groups, y)[1] + EVIDENCE, 1.0
-        for codes in self._codes.values():
+        for codes in self.codes.values():
             agreeing = np.count_nonzero(codes[first] == codes[second])
-            chance = len(first) * np.sum((np.bincount(codes) / len(codes)) ** 2)
+            chance = len(first) * _agreement(codes)
             if max(_MORE_OFTEN * chance, chance + _CERTAIN * chance**0.5) < agreeing < len(first):
                 finer = _joined(groups, codes)
                 if (evidence := _random_effect(finer, y)[1]) > most:
@@ -101,19 +127,43 @@ class _Columns:
         return best, ratio * further
 
     def key_of(self, groups: Array) -> Key | None:
-        """The columns that are constant within each group, if they tell most groups apart."""
-        _, firsts, groups = np.unique(groups, return_index=True, return_inverse=True)
-        fixed = {k: c[firsts] for k, c in self._codes.items() if (c == c[firsts][groups]).all()}
-        distinct = np.unique(np.stack([0 * firsts, *fixed.values()]), axis=1).shape[1]
-        if distinct < max(len(firsts) / 2, 2):
+        """The fewest columns that tell the groups apart, of those that seldom vary within one."""
+        groups = np.unique(groups, return_inverse=True)[1]
+        counts, pairs, usual, shares = np.bincount(groups), _agreement(groups) or 1.0, {}, {}
+        for key, codes in self.codes.items():  # A group's median is the value of most of its rows.
+            usual[key] = codes[np.lexsort([codes, groups])[np.cumsum(counts) - (counts + 1) // 2]]
+            within, chance = _agreement(_joined(groups, codes)) / pairs, _agreement(codes)
+            shares[key] = (within - chance) / (1 - chance)  # Cohen's kappa.
+        steady, joint = [key for key in usual if shares[key] > _STEADY], 0 * counts
+        chosen: list[Key] = []
+
+        def merit(key: Key) -> tuple[float, ...]:
+            """Among equals, a label is likelier to be given again than a measurement."""
+            gain = (_joined(joint, usual[key]).max() - joint.max()) * shares[key]
+            return gain, bool(key.terms), key in self._whole
+
+        while steady and merit(best := max(steady, key=merit))[0] > 0:
+            chosen, joint = [*chosen, best], _joined(joint, usual[best])
+        if joint.max() + 1 < max(len(counts) / 2, 2):
             return None
         # The chance that a group, were it new, would be taken for each other one.
-        shares = [(np.bincount(codes)[codes] - 1) / (len(codes) - 1) for codes in fixed.values()]
-        collisions = max(np.prod(shares, axis=0).sum(), 2 * (1 - distinct / len(firsts)))
-        numbers, terms = (
-            [i for key in fixed for i in getattr(key, n)] for n in ("numbers", "terms")
-        )
+        alike = [(np.bincount(usual[key])[usual[key]] - 1) / (len(counts) - 1) for key in chosen]
+        collisions = max(np.prod(alike, axis=0).sum(), 2 * (1 - (joint.max() + 1) / len(counts)))
+        numbers = [i for key in chosen for i in key.numbers]
+        terms = [i for key in chosen for i in key.terms]
         return Key(numbers, terms, np.zeros(0), min(float(collisions), 1.0))
+
+
+def _are_groups(groups: Array, y: Array) -> bool:
+    (strength, evidence), count = _random_effect(groups, y), groups.max() + 1
+    are_many = _MANY_VALUES <= count <= len(y) / _ROWS_PER_VALUE
+    return bool(are_many and evidence > EVIDENCE and 1 / (1 + strength) > _CORRELATED)
+
+
+def _agreement(codes: Array) -> float:
+    """The share of the pairs of rows that agree."""
+    counts = np.bincount(codes)
+    return float(counts @ (counts - 1) / (len(codes) * (len(codes) - 1)))
 
 
 def _joined(one: Array, other: Array) -> Array:

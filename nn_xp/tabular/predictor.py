@@ -109,13 +109,15 @@ class Predictor:
             parts.append(device.move((terms.times(indicators) != 0) != np.array([False, True])))
         return device.floats(device.xp.concat(parts, axis=1))
 
-    def added_variance(self, block: Block) -> Array:
-        """What each row's unknown cells, and the doubt about its group, add to each output's."""
-        device, variance = block.device, 0.0
-        if self.unknown_variance is not None:
-            variance = device.matmul(self.unknown(block), device.floats(self.unknown_variance))
-        collisions = self.collision_variance
-        return variance if collisions is None else variance + device.floats(collisions)
+    def unknown_part(self, block: Block) -> Array:
+        """What each row's unknown cells add to the variance of each output."""
+        if self.unknown_variance is None:
+            return 0.0
+        return block.device.matmul(self.unknown(block), block.device.floats(self.unknown_variance))
+
+    def collision_part(self, block: Block) -> Array:
+        variance = self.collision_variance
+        return 0.0 if variance is None else block.device.floats(variance)
 
     def _map(
         self, table: Table, finish: Callable[[Self, Block, Forward], Array], width: int = 0

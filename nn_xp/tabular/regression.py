@@ -14,7 +14,8 @@ from .values import Units, ValuePredictor
 
 _FAR = 1e4
 _APART, _LEAST_OTHER_VALUES = 30, 3
-_LEVELS, _ROWS_PER_LEVEL, _SIZES, _GROWTH = 5, 5, 10.0, 0.4
+_LEVELS, _ROWS_PER_LEVEL, _SIZES, _GROWTH = 5, 3, 10.0, 0.4
+_REFUNDS = 0.01  # The share of the rows, and of the total, that may be negative under a log link.
 # Like the squared error, it is least at the mean. But it lets small levels count too.
 _OF_A_LOG_LINK = costs.tweedie(1.5)
 
@@ -62,15 +63,19 @@ class Regression:
         if self.encoding is None or is_kept or output not in (None, "exp", "softplus"):
             centre, scale = 0 * centre, np.ones_like(scale)
         units, least = Units(centre, scale, is_vector, name == "poisson"), y.min(axis=0)
+        if output == "exp" and not self.keeps_counts:
+            return replace(units, has_log_link=True)
         if self.encoding != "robust" or output or (least < 0).all():
             return units
         return replace(units, floor=np.where(least < 0, -(_FAR**2), (least / 100 - centre) / scale))
 
     def with_log_link(self, head: Units, y: Array, rows: Array, terms: list[Terms]) -> Units:
         """If a category's levels differ greatly in size, and their targets vary in proportion."""
-        if self.loss != "squared_error" or y.min() < 0:
-            return head
         y = y.reshape(len(y), -1)[rows]
+        negatives = max(np.mean(y < 0), -y[y < 0].sum() / (abs(y).sum() + HOST.tiny))
+        if self.loss != "squared_error" or negatives > _REFUNDS:
+            return head
+        y = np.maximum(y, 0)
         categories = (each.take(rows) for each in terms if np.diff(each.starts).max() == 1)
         if not any(all(_are_proportional(own, terms) for own in y.T) for terms in categories):
             return head

@@ -1,5 +1,6 @@
 """The predictor of numeric targets."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -30,7 +31,7 @@ class Units:
     is_vector: bool
     are_counts: bool  # Then a posterior's noise is Poisson's.
     floor: Array | None = None  # Of the scaled predictions, where no target was negative.
-    has_log_link: bool = False  # Though the loss is the squared error.
+    has_log_link: bool = False  # Then what unknown cells add is a variance of the logarithm.
 
 
 @stored("ValuePredictor", intervals="spread", unknown_variance="gap_variance")
@@ -102,6 +103,8 @@ class ValuePredictor(Predictor):
     def members(self, block: Block, forward: Forward) -> Array:
         device, xp = block.device, block.device.xp
         found = outputs(forward.work, self.result.net.output, forward.logits)
+        if self.head.has_log_link:  # The mean of a log-normal factor.
+            return found * math.e ** (self.unknown_part(block) / 2)
         if self.head.floor is None:
             return found
         beyond = xp.sum(xp.maximum(block.distance - 1, 0.0), axis=1, keepdims=True)
@@ -119,12 +122,22 @@ class ValuePredictor(Predictor):
             variances = self.result.posterior.variance(*forward, noise)
             variances = variances + members if self.head.are_counts and noise else variances
             variance = xp.mean(variances, axis=0) + xp.var(members, axis=0)
-        return xp.sqrt(variance + self.added_variance(block))
+        added = self.unknown_part(block)
+        if self.head.has_log_link:
+            added = xp.mean(members, axis=0) ** 2 * (math.e**added - 1)
+        return xp.sqrt(variance + added + self.collision_part(block))
 
     def quantiles(self, block: Block, forward: Forward, levels: Array, noise: bool) -> Array:
         if isinstance(self.intervals, IntervalModel):
-            members, added = self.members(block, forward), self.added_variance(block)
-            return self.intervals.quantiles(block, members, levels, added)
+            members, unknown = self.members(block, forward), self.unknown_part(block)
+            added = self.collision_part(block) + unknown * (1.0 - self.head.has_log_link)
+            found = self.intervals.quantiles(block, members, levels, added)
+            if not self.head.has_log_link or self.unknown_variance is None:
+                return found
+            # The log-normal factor widens the noise as their variances add up.
+            noise_part = self.intervals.std(block, members) / block.device.xp.mean(members, axis=0)
+            wider = (unknown + noise_part**2) ** 0.5 - noise_part
+            return found * math.e ** normal_quantiles(block.device, -unknown / 2, wider, levels)
         mean, std = self.mean(block, forward), self.std(block, forward, noise)
         found = normal_quantiles(block.device, mean, std, levels)
         return block.device.xp.maximum(found, 0.0) if self.head.are_counts else found
@@ -156,8 +169,9 @@ class ValuePredictor(Predictor):
     def _derivatives(self, block: Block, forward: Forward) -> Array:
         (work, tape), device, grad_inputs, grad_z = forward, block.device, [], []
         is_free = self.head.floor is None or self.members(block, forward) == forward.logits
+        factor = math.e ** (self.unknown_part(block) / 2) if self.head.has_log_link else 1.0
         for cotangent in output_cotangents(work, self.result.net.output, forward.logits, 1.0):
-            cotangent = cotangent * is_free
+            cotangent = cotangent * is_free * factor
             grad_inputs.append(vjp(work, tape, cotangent).grad_inputs().mean(axis=0))
             grad_z.append(device.zeros(block.z.shape))
             if self.line:

@@ -318,3 +318,10 @@ def test_a_model_of_the_first_release(name):
     model = pickle.loads((STORED / "version_1" / f"{name}.pickle").read_bytes())
     X = {"size": [1, np.nan, -9, 3], "age": [11, 12, 0, 50.0], "colour": ["red", "RED", None, "x"]}
     assert_same(model, pd.DataFrame(X))
+
+
+def test_a_level_of_many_words_makes_a_small_graph():
+    X = pd.DataFrame({"c": [" ".join(["word"] * 1000), "b"] * 50})
+    model = MLPRegressor(**QUICK).fit(X, np.arange(100) % 2)
+    assert_same(model, X)
+    assert len(to_onnx(model).graph.node) < 1500

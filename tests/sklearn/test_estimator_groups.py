@@ -19,6 +19,7 @@ TRAITS = {
     "measured": lambda rng, n: rng.normal(size=(n, 4)),
     "rounded": lambda rng, n: rng.normal([45, 170, 75], [12, 10, 12], (n, 3)).round(),
     "categories": lambda rng, n: np.char.add("k", rng.integers(20, size=(n, 4)).astype(str)),
+    "yes or no": lambda rng, n: rng.integers(2, size=(n, 14)),
     "identifier": lambda rng, n: np.char.add("s", rng.permutation(n).astype(str))[:, None],
 }
 
@@ -141,7 +142,7 @@ def test_a_model_with_groups_is_saved_exported_and_trained_on(rng, tmp_path):
     )
     model = MLPRegressor(**QUICK, warm_start=True).fit(x, y, groups=groups)
     expected = model.predict(rows, return_std=True)
-    assert model.columns_[0]["read as"] == "number; marks 60 groups"
+    assert "marks 60 groups" in str(model.columns_)
     save(tmp_path / "model", model)
     for copy in nn.load_predictor(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
         np.testing.assert_array_equal(copy.predict(rows, return_std=True), expected)
@@ -149,7 +150,7 @@ def test_a_model_with_groups_is_saved_exported_and_trained_on(rng, tmp_path):
     session = onnxruntime.InferenceSession(to_onnx(model).SerializeToString())
     np.testing.assert_allclose(session.run(["mean", "std"], model.onnx_inputs(rows)), expected)
     model.fit(pd.concat([x, rows]), np.r_[y, expected[0]]).partial_fit(x, y)
-    assert model.columns_[0]["read as"] == "number; marks 69 groups"
+    assert "marks 69 groups" in str(model.columns_)
 
 
 @pytest.mark.libraries("numpy", "cupy")
@@ -187,3 +188,32 @@ def test_groups_that_cannot_be_used_are_named(groups, message):
 def test_a_fit_that_holds_no_group_out_says_so(settings):
     with pytest.warns(UserWarning, match="groups has no effect"):
         MLPRegressor(max_iter=1, **settings).fit(np.c_[:9], np.arange(9), groups=np.arange(9) // 3)
+
+
+@pytest.mark.parametrize("has_label", [False, True])
+def test_known_subjects_whose_traits_are_missing_or_change(rng, has_label):
+    (x, y, groups), known, _ = study(rng, subjects=100)
+    x, rows = x.mask(rng.random(x.shape) < [0.02] * 4 + [0]), known[0]
+    if has_label:  # Then it alone decides. It looks like a range.
+        labels = np.array([f"{101 + i // 20}-{40 + i % 20}" for i in range(100)])
+        x, rows = x.assign(id=labels[groups]), rows.assign(id=labels[known[2]], trait0=np.nan)
+    model = MLPRegressor(random_state=0).fit(x, y, groups=groups)
+    assert np.std(model.predict(rows) - known[1]) < 0.5
+    assert np.std(model.predict(x) - y) < 0.5
+
+
+def test_groups_are_found_for_many_classes_and_for_one_output_of_several(rng):
+    (x, y, _), _, _ = study(rng, subjects=100)
+    classes, outputs = np.digitize(y, [-1, -0.5, 0, 0.5, 1]), np.c_[rng.normal(size=(1000, 3)), y]
+    assert MLPClassifier(**QUICK).fit(x, classes).predictor_.known_groups
+    assert MLPRegressor(**QUICK).fit(x, outputs).predictor_.known_groups
+
+
+def test_a_new_series_is_like_the_others_in_size(rng):
+    sizes, shop = np.exp(4 + np.linspace(-2, 2, 40)), np.arange(40).repeat(4)
+    y = np.r_[-1, rng.lognormal(np.log(sizes[shop]), 0.1)[1:]]  # With one refund.
+    with pytest.warns(UserWarning, match="such as -1, count as 0"):
+        model = MLPRegressor(random_state=0).fit({"shop": [f"s{i}" for i in shop]}, y)
+    assert model.predict({"shop": "new"}) == pytest.approx(sizes.mean(), rel=0.4)
+    low, median, high = model.predict_quantiles({"shop": "new"}, [0.025, 0.5, 0.975])[0]
+    assert 2 < low < 20 < median < 120 < 200 < high

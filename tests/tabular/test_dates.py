@@ -338,3 +338,13 @@ def test_damaged_years_are_refused(years):
     tree = {"part": "Time", "spelling": "", "zone": [], "parts": ["trend"], "slots": []}
     with pytest.raises(nn.FormatError), interpreting("the file"):
         from_tree(tree | {"years": years}, Custom())
+
+
+@pytest.mark.parametrize("format", ["%Y-%m", "%Y/%m/%d", "%b %d, %Y"])
+def test_the_format_that_is_shown(format):
+    assert infer_dates(raw(MONTHS.strftime(format))).format == format
+
+
+@pytest.mark.parametrize("format", ["%d-%b-%y %I.%M.%S %p", "%Y-%m-%dT%H:%M:%SZ[UTC]"])
+def test_stamps_of_oracle_and_java(format):
+    assert_dates(TIMES.strftime(format), TIMES)

@@ -350,3 +350,32 @@ def test_an_estimator_uses_the_numbers_and_stores_no_stray(tmp_path):
     assert b"Secret" not in (tmp_path / "model").read_bytes()
     for copy in load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
         np.testing.assert_array_equal(copy.predict(table[1:]), model.predict(table[1:]))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["12.500", "7.250"] * 100 + ["100", "200"], each(lambda a, b: f"{a / 3:.{3 * (b > 5)}f}")],
+)
+def test_whole_numbers_among_three_decimals_make_no_thousands(cells):
+    assert_reads(cells, list(map(float, cells)))
+
+
+@pytest.mark.parametrize(("rows", "slips"), [(29, ["2O"]), (296, ["2O", "3O", "x", "2l"])])
+def test_slips_among_few_values(rows, slips):
+    values = [20 + i % 15 for i in range(rows)]
+    assert_reads([*map(str, values), *slips], values + [math.nan] * len(slips), named="'2O'")
+
+
+@pytest.mark.parametrize("others", [None, "0"])
+def test_the_words_of_one_cell_are_no_unit(others):
+    assert "baker" not in repr(inferred(["221 Baker Street"] + [others] * 299))
+
+
+def test_a_range_that_crosses_into_thousands():
+    cells = [f"${low}-${low / 200:.1f}K" for low in range(500, 800)]
+    found = inferred(cells).read(raw(["$800-$1.2K", "$2-$3.5K"])).numbers
+    np.testing.assert_allclose(found, [[800, 2000], [1200, 3500]])
+
+
+def test_addresses_are_no_thousands():
+    assert inferred(each(lambda a, b: f"192.168.{100 + a % 99}.{100 + b}")) is None

@@ -92,3 +92,9 @@ def test_one_warning_at_the_users_line_names_the_columns_without_input():
         make_pipeline(quick()).fit(table, Y)
     assert [each.filename for each in caught] == [__file__]
     assert "same" not in str(caught[0].message)
+
+
+def test_series_in_a_dict_are_matched_by_their_index():
+    a = pd.Series([3.0, 1.0, 2.0])
+    source = source_of({"a": a, "sorted": a.sort_values(), "index": pd.Index(a)})
+    np.testing.assert_array_equal([source.column(i).values for i in range(3)], [a] * 3)

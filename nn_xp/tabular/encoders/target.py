@@ -107,6 +107,19 @@ class TargetEncoding:
                     own[member, source == fold, place] = x[source == fold] @ fit[:, fold]
         return fitted, own.reshape(*own.shape[:2], -1)
 
+    def shared(self, terms: list[Terms], groups: Array) -> "TargetEncoding":
+        """Without the effects of terms that one group has alone.
+
+        Cross-fitted by group those are always 0, so the networks have never seen them.
+        """
+        effects = []
+        for each, table in zip(terms, self.effects, strict=True):
+            least, most = np.full(each.size, np.inf), np.full(each.size, -np.inf)
+            np.minimum.at(least, each.indices, groups[each.rows])
+            np.maximum.at(most, each.indices, groups[each.rows])
+            effects.append(table * (least != most)[:, None])
+        return TargetEncoding(effects, self.counts)
+
     def _prior(self, index: int, absent: Array, strength: float) -> Array:
         """The earlier effects, shrunk as if they had been learnt from `absent` rows alone."""
         counts = self.counts[index] + 1e-9

@@ -53,7 +53,7 @@ def _inputs(name: str, column: Column, names: list[str]) -> list[Input]:
     if isinstance(column, Category):
         return [_levels(name, column, lambda raw: raw)]
     if isinstance(column, Pattern):
-        split, meaning = column.split, "The numbers in the text, or NaN"
+        split, meaning = column.split, "The numbers in the text as `onnx_inputs` gives them, or NaN"
         own = Input(name, meaning, column, lambda raw: np.transpose(split(raw)[0]))
         patterns = _levels(f"{name} pattern", column.patterns, lambda raw: split(raw)[1])
         return [own._replace(widths=(column.count,))] + [patterns] * bool(column.patterns.levels)

@@ -44,6 +44,7 @@ def unknown_variance(model: Predictor, inputs: Inputs, targets: Targets) -> Arra
     # A classifier's probabilities for missing numbers were no better for it.
     probed = numbers * (numbers <= _MAX_COLUMNS and targets.cost is not None)
     counted = sample_of(rows, _ROWS_COUNTED)
+    has_log_link = getattr(model.head, "has_log_link", False)
     levels = [(i, each) for i, level in enumerate(model.missing_levels) for each in (level, -1)]
     if not probed + len(levels) or len(levels) > 2 * _MAX_COLUMNS:
         return None
@@ -53,7 +54,8 @@ def unknown_variance(model: Predictor, inputs: Inputs, targets: Targets) -> Arra
             (block.with_number(i, None) for i in range(probed)),
             (block.with_level(*level) for level in levels),
         )
-        found = np.pad(_square_changes(model, block, changed), [(numbers - probed, 0), (0, 0)])
+        found = (_log_variances if has_log_link else _square_changes)(model, block, changed)
+        found = np.pad(found, [(numbers - probed, 0), (0, 0)])
         block = inputs.block(counted)
         unknown = to_numpy(model.unknown(block)).astype(float).T
         counts, shown = unknown.sum(axis=1, keepdims=True), 0.0
@@ -80,8 +82,11 @@ def collision_variance(new: Predictor, known: Predictor, table: Table, rows: Arr
     return 2 * (squares.mean(keepdims=True) if new.result.net.output is SOFTMAX else squares)
 
 
-def _predicted(model: Predictor, block: Block, without_skip: bool = False) -> Array:
-    found = model.members(block, model.forward(block, block.device.floats(model.result.params)))
+def _predicted(
+    model: Predictor, block: Block, without_skip: bool = False, of_logits: bool = False
+) -> Array:
+    forward = model.forward(block, block.device.floats(model.result.params))
+    found = forward.logits if of_logits else model.members(block, forward)
     if model.line and without_skip:
         work = NoBuffers(block.device, (), 0)  # `found` lies in the buffers of the other.
         found = found - outputs(work, model.result.net.output, model.line(block))
@@ -89,11 +94,14 @@ def _predicted(model: Predictor, block: Block, without_skip: bool = False) -> Ar
     return mean - mean.mean(axis=1, keepdims=True) * (model.result.net.output is SOFTMAX)
 
 
-def _square_changes(
-    model: Predictor, block: Block, changed: Iterable[Block], without_skip: bool = False
-) -> Array:
+def _square_changes(model: Predictor, block: Block, changed: Iterable[Block], **how: bool) -> Array:
     """The predictions' mean square change from `block` to each of `changed`."""
-    usual = _predicted(model, block, without_skip)
-    return np.array(
-        [np.mean((_predicted(model, e, without_skip) - usual) ** 2, 0) for e in changed]
-    )
+    usual = _predicted(model, block, **how)
+    return np.array([np.mean((_predicted(model, each, **how) - usual) ** 2, 0) for each in changed])
+
+
+def _log_variances(model: Predictor, block: Block, changed: Iterable[Block]) -> Array:
+    """Those of log-normal factors with the changes' moments. Near-zeros would swamp the logs'."""
+    usual = _predicted(model, block, of_logits=True)
+    ratios = np.exp([(usual - _predicted(model, e, of_logits=True)).clip(-99, 99) for e in changed])
+    return np.log(np.mean(ratios**2, axis=1) / np.mean(ratios, axis=1) ** 2).clip(0)

@@ -27,6 +27,8 @@ _CLOCK = re.compile(
     r"[T:]?(?<!\d)(\d\d?:\d\d?)(?::([0-5]?\d(?:\.\d+)?))?(?!\d) ?((?i:[AP]\.?M\b\.?))?"
     r" ?(Z|UTC|[A-Z]{2,3}T\b)? ?([+-]\d\d?(?::?\d\d)?)?(?: \([A-Za-z ]+\))?"
 )
+# Oracle's 08.24.53 PM, and the zone's name that Java puts after an offset.
+_ORACLE, _JAVA = re.compile(r" (\d\d)\.(\d\d)\.(?=\d\d)"), re.compile(r"([\dZ])\[[\w/+-]+\]$")
 _FIELD = re.compile(rf"(\d+|(?:{'|'.join(name[0] for name in parserinfo.MONTHS)})[a-z]*)", re.I)
 # The lengths that the fields can have in each order, with "b" for the name of a month.
 _ORDERS = {"dmy": "[12][12b][24]", "mdy": "[12b][12][24]", "ymd": "4[12b][12]|2[12][12]"}
@@ -56,6 +58,7 @@ def _parse(text: str, day_first: bool = False) -> datetime:
 def _split(text: str | None) -> tuple[date | str, float, float]:
     """A cell's date part, its seconds after midnight, and its offset from UTC or NaN."""
     text = text if text and len(text) <= MAX_LENGTH else ""
+    text = _ORACLE.sub(r" \1:\2:", _JAVA.sub(r"\1", text)) if text[-1:] in "M]" else text
     day: date | str
     try:
         if moment := iso_moment(f"{text[:8]}T{text[8:] or '00'}" if text.isdigit() else text):
@@ -80,13 +83,18 @@ def _start_of_period(text: str) -> date | None:
     return date.fromisoformat(week[1] or week[2]) if week else None
 
 
+def _shape(part: str) -> str:
+    """As in `_ORDERS`."""
+    return "".join(str(min(len(f), 9)) if f.isdigit() else "b" for f in _FIELD.findall(part))
+
+
 @lru_cache(2**14)
 def _date(part: date | str, order: str, first_year: int = 1950) -> date | None:
     """A part that shows its own order is read in that. Two-digit years run from `first_year`."""
     if isinstance(part, date):
         return part
     pieces = _FIELD.split(part)
-    shape = "".join(str(min(len(each), 9)) if each.isdigit() else "b" for each in pieces[1::2])
+    shape = _shape(part)
     with suppress(ValueError, ArithmeticError):
         if not re.fullmatch(_ORDERS.get(order, "none"), shape):
             (order,) = (o for o in _ORDERS if "4" in shape and re.fullmatch(_ORDERS[o], shape))
@@ -168,7 +176,8 @@ class Time(Column):
         numbers, places = self.calendar(np, wall := moments.wall_in(self.zone))
         is_lost = np.isnan(numbers[0]) & ~is_limit(np, moments.wall)
         if is_lost.any() and (lost := raw.take(is_lost).cells.filled):
-            doubt = f"cells such as {quoted(lost[0])} are unlike its dates, and count as missing"
+            some = f"{len(lost):,} value(s), such as {quoted(lost[0])},"
+            doubt = f"{some} are unlike its dates, and count as missing"
         elif isinstance(self.zone, list) and self.zone[1:] and (abs(wall - moments.wall) > 0).any():
             doubt = "fit had other offsets from UTC and no zone, so these may be an hour off"
         sizes = (SLOTS[name].size for name in self.slots)
@@ -201,8 +210,8 @@ def _format_of(raw: Raw) -> tuple[str, int] | None:
         return None
     if 2 * sum(map(str.isdigit, sample)) > len(sample):
         return (ISO, 0) if _are_integer_dates(raw.cells.filled) else None
-    texts = [(part, len(_FIELD.findall(part))) for part in parts if isinstance(part, str)]
-    examples = {o: text for text, n in texts for o in _ORDERS if len(o) == n and _date(text, o)}
+    pairs = ((o, text) for text in parts if isinstance(text, str) for o in _ORDERS)
+    examples = {o: t for o, t in pairs if re.fullmatch(_ORDERS[o], _shape(t)) and _date(t, o)}
     return _settled(raw.cells.filled, examples) if examples else (ISO, 0)
 
 

@@ -1,9 +1,10 @@
 """Numbers as people write them: `17.74%`, `$1,100.00`, `74 bhp`, `6 351,8`, `(12.50)`."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from statistics import mode
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,12 @@ import numpy as np
 from ...backend import Array
 from ...tags import stored
 from .cells import MAX_LENGTH, TRUTHS, Cells, is_missing, normalized, quoted, unusable
-from .columns import Column, Reading
+from .columns import COMMON, Column, Reading
 from .sources import Raw
 
 RARE, MOSTLY = 0.01, 0.8  # Shares of a column's cells: that of slips, and that which sets its kind.
 _ROWS = 5  # Fewer unreadable rows are not refused, as they may be slips that were passed alone.
+_SYMBOL = 4  # The longest unit that is no word, such as km/h.
 _ISO_CURRENCY = "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL"  # Unlike V in V45.
 _CURRENCY = rf"[A-Z]{{0,2}}[$£¥€₹₩₽₺₪₫₴฿₱₦]|(?:{_ISO_CURRENCY}|kr\.?|Rs\.?)(?= )"
 _AMOUNT = re.compile(
@@ -107,10 +109,16 @@ class Number(Column):
         return readings.pop() if len(readings) == 1 else plain
 
 
+def is_storable(unit: str, rows: int) -> bool:
+    """The `Baker Street` of one cell is no unit."""
+    return rows >= COMMON or len(unit) <= _SYMBOL or "/" in unit[:_SYMBOL]
+
+
 def number_of(texts: Iterable[str]) -> Number:
-    """In the commonest unit, with the decimal mark that the cells settle on."""
-    amounts = list(filter(None, map(amount_in, texts)))
-    unit = mode([each[2] for each in amounts] or [""])
+    """In the commonest unit of these rows, with the decimal mark that they settle on."""
+    amounts = list(filter(None, map(cache(amount_in), texts)))
+    unit, count = Counter([each[2] for each in amounts] or [""]).most_common(1)[0]
+    unit = unit if is_storable(unit, count) else ""
     if not (marked := [digits for _, digits, _ in amounts if "." in digits or "," in digits]):
         return Number(None, unit)
     points, commas = ([each for each in marked if not _FORMATS[mark](each)] for mark in ",.")
@@ -122,7 +130,7 @@ def number_of(texts: Iterable[str]) -> Number:
     # All are like 1.200, or like 1,200: thousands, if they go on from the like of 950.
     bare = [len(digits) for _, digits, _ in amounts if digits.isdecimal()]
     follow = max(bare, default=0) == 3 and any(n[-1] == "0" for n in marked) and not may_be_lists
-    if follow and len(bare) >= min(3, len(marked) / 10) and any(n[1] == "." for n in marked):
+    if follow and any(n[1] == "." for n in marked) and _lead_up_to(amounts, marked):
         return Number(",", unit)
     if follow if "," in marked[0] else not re.match(_CURRENCY, unit + " "):
         return Number(".", unit)
@@ -130,9 +138,18 @@ def number_of(texts: Iterable[str]) -> Number:
     raise unusable("numbers that show if their mark sets off decimals, thousands or items", found)
 
 
+def _lead_up_to(amounts: list[tuple[str, str, str]], marked: list[str]) -> bool:
+    """Whether enough whole numbers lie above those like 1.200, and not among them."""
+    bare = [int(digits) for _, digits, _ in amounts if digits.isdecimal()]
+    decimals = [float_of(digits) or 0.0 for digits in marked]
+    is_above = np.median(bare) > np.quantile(decimals, 0.8)
+    return len(bare) > 2 * RARE * len(amounts) and bool(is_above)
+
+
 def parsed_numbers(values: Array) -> Array:
     """A target's text, read as a column of numbers is, except that a stray is refused."""
-    column = number_of((raw := Raw(values)).cells.filled)
+    distinct, codes = (raw := Raw(values)).cells
+    column = number_of(distinct[code] or "" for code in codes)
     if strays := [text for text in raw.cells.filled if column.value(text) is None]:
         raise unusable(f"a {column.describe()}", f"{quoted(strays[0])}; convert such cells")
     return column.read(raw).numbers[0]

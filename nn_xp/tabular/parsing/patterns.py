@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from statistics import mode
 from zlib import crc32
 
@@ -14,14 +15,26 @@ from ...tags import stored
 from .categories import Category
 from .cells import Unusable, cells_of, is_missing, unusable
 from .columns import FEW_LEVELS, Column, NumberKind, Reading, TermKind
-from .numbers import MOSTLY, RARE, amount_in, cleaned, float_of, number_of, read_each, unit_of
+from .numbers import (
+    MOSTLY,
+    RARE,
+    amount_in,
+    cleaned,
+    float_of,
+    is_storable,
+    number_of,
+    read_each,
+    unit_of,
+)
 from .sources import Raw
 
 _SAMPLE_ROWS, _MAX_SLOTS = 1000, 12  # Enough rows to see a rare pattern; more slots mean names.
 _NUMBER = r"((?:(?<![\w%°'\")])-)?(?:\d\d?\d?(?:[{}]\d\d\d)+(?!\d)|\d+)(?:[{}]\d+)?(?:e[-+]\d\d?)?)"
-_SCALES = {p + b: (b, 10.0**n) for b in "gml" for p, n in [("m", -3), ("c", -2), ("k", 3)]}
+_POWERS = {"\N{GREEK SMALL LETTER MU}": -6, "m": -3, "c": -2, "k": 3}
+_SCALES = {p + b: (b, 10.0**n) for b in "gml" for p, n in _POWERS.items()}
 _SCALES |= {"k": ("", 1e3), "M": ("", 1e6), "b": ("", 1e9)}
 _DIGIT_CODE = re.compile(r"(0\d+|\d{16,99}|[0+][\d ]{10,}|\d{4,}[eE]\d+|(\d+,){2,}(?!\d{3}$)\d+)$")
+_ADDRESS = re.compile(r"(1\d\d|2[0-5]\d)(\.(1\d\d|2[0-5]\d)){3}$")  # Of IPv4, and no thousands.
 # V45; user_17; 85123A; versions; then phone numbers and 12-007.
 _CODE = r"^[^\W\d]+[-/]?\d|[_#]|^\d+[A-JLN-Z]$|\d\.\d+\.\d"
 _CODE += r"|^\W*\d+([-() ]+\d+){2}|^\+?\d+[ /]\d{4,}$|^\d{3}-\d{4}$|(?<![\d.,])0\d\d"
@@ -38,6 +51,8 @@ def split_cell(text: str, decimal: str) -> tuple[str, dict[int, float]]:
         return "", {}  # 7283-6 and 2020-69828 are serial numbers, and no ranges.
     words = re.findall(r"#(?=(?: ?(?:[-~]|to) ?\W?#)? ?([^\W\d]*))", pattern)  # 10-20 kg has two.
     units = [_SCALES.get(word, (word, 1)) for word in map(unit_of, words[: _MAX_SLOTS + 1])]
+    if len(units) == 2 and units[0] == units[1] and values[0] > values[1] > 0 and "#-" in pattern:
+        units[0] = units[0][0], 1  # In 800-1.2K, the K is not the start's.
     names = [name for name, _ in units]
     slots = [crc32(f"{names[:i].count(name)} {name}".encode()) for i, name in enumerate(names)]
     return pattern, {s: v * unit[1] for s, v, unit in zip(slots, values, units, strict=False)}
@@ -97,18 +112,26 @@ def infer_numbers(raw: Raw) -> Column | None:
     rows = np.random.default_rng(0).permutation(rows[~np.array([*map(is_missing, distinct)])[rows]])
     counts = Counter(distinct[row] or "" for row in np.sort(rows[:_SAMPLE_ROWS]))
     units = {text: found[2] for text in counts if (found := amount_in(text))}
-    usual, rare = ("", mode(units.values() or [""])), RARE * counts.total()
+    unit, rare = mode(units.values() or [""]), RARE * counts.total()
+    usual = (
+        "",
+        unit if is_storable(unit, sum(counts[t] for t in units if units[t] == unit)) else "",
+    )
     strays = Counter({text: n for text, n in counts.items() if units.get(text) not in usual})
-    if _are_scattered([*counts]) or sum(counts[t] for t in counts if _DIGIT_CODE.match(t)) > rare:
+    of_digits = sum(n for t, n in counts.items() if _DIGIT_CODE.match(t) or _ADDRESS.match(t))
+    if _are_scattered([*counts]) or of_digits > rare:
         return None
     if strays.total() > max(rare, are_many := len(counts) > FEW_LEVELS):
         codes = Counter({text: n for text, n in strays.items() if re.search(_CODE, cleaned(text))})
         if are_many and (pattern := _pattern_of(counts - codes, len(counts))):
             return pattern
-        if not are_many or codes.total() > rare or 2 * len(strays) > len(counts):
+        are_others = not are_many or codes.total() > rare or 2 * len(strays) > len(counts)
+        # Slips of typing are few beside the numbers, and each is made once. V45 is none.
+        are_few = strays.total() == len(strays) <= min(len(counts) / 4, counts.total() / 10)
+        if are_others and not (are_few and not any(re.match(r"[A-Z]+\d\d", t) for t in codes)):
             return None
     telling = filter(re.compile(r"[.,](?!\d{3}(?![\d.,]))").search, raw.cells.filled)
-    return number_of([*counts, *list(telling)[:_SAMPLE_ROWS]])
+    return number_of([*counts.elements(), *list(telling)[:_SAMPLE_ROWS]])
 
 
 def _are_scattered(texts: list[str]) -> bool:
@@ -127,7 +150,8 @@ def _pattern_of(counts: Counter[str], distinct: int) -> Pattern | None:
     split = {text: split_cell(text, decimal) for text in counts}
     rows = [split[text] for text in counts.elements() if split[text][0]]
     common = {p for p, n in Counter(p for p, _ in rows).most_common(FEW_LEVELS) if n > least}
-    slots = sorted(s for s, n in Counter(s for _, own in rows for s in own).items() if n > least)
+    longest_first = sorted((own for p, own in rows), key=len, reverse=True)
+    slots = [s for s, n in Counter(chain(*longest_first)).items() if n > least]  # As they are read.
     covered = sum(bool(numbers) and pattern in common for pattern, numbers in split.values())
     if covered < MOSTLY * distinct or len(slots) > _MAX_SLOTS or common == {"#"}:
         return None

@@ -109,7 +109,7 @@ def source_of(data: Any) -> Source:
 
 def _of_dict(data: Mapping[Any, Any]) -> Source:
     """Each value is a column, or a cell of the only row."""
-    given = list(data.values())
+    given = _aligned(list(data.values()))
     # As from `to_dict`, a column may be a dict, whose keys name the rows.
     keys = dict.fromkeys(key for each in given if isinstance(each, dict) for key in each)
     given = [list(map(each.get, keys)) if isinstance(each, dict) else each for each in given]
@@ -124,9 +124,20 @@ def _of_dict(data: Mapping[Any, Any]) -> Source:
     return Source(_checked((lengths[0], len(data))), list(data), HOST, columns=columns)
 
 
+def _aligned(columns: list[Any]) -> list[Any]:
+    """Series of pandas that have the same rows in other orders, in the order of the first."""
+    indexes = {i: each.index for i, each in enumerate(columns) if hasattr(each, "iloc")}
+    first: Any = next(iter(indexes.values()), None)
+    for i, index in indexes.items():
+        if index.is_unique and len(index) == len(first) and index.isin(first).all():
+            columns[i] = columns[i].reindex(first)
+    return columns
+
+
 def _of_sequence(values: Any) -> Raw:
     if type(values) in (float, int, bool, str):  # A row's usual cells, kept quick.
         return Raw(np.array([values], object if type(values) is str else None))
+    values = values.to_series() if hasattr(values, "get_loc") else values  # An index of pandas.
     series = nw.from_native(values, pass_through=True, allow_series=True)
     if isinstance(series, nw.Series):
         return _of_series(series)
