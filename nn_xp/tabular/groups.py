@@ -5,6 +5,7 @@ function of that value would explain.
 """
 
 from functools import reduce
+from itertools import pairwise
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from .parsing.columns import FEW_LEVELS
 from .parsing.schema import Schema, Table
 from .targets import Targets
 
-_MAX_COLUMNS, _MAX_CELLS = 192, 2**21  # A table that is above both is not searched.
+_MAX_COLUMNS, _MAX_COLUMNS_IF_SMALL, _SMALL = 192, 1000, 2**21  # For a search; the last in cells.
 _MANY_VALUES, _ROWS_PER_VALUE = 10, 1.8
 _CERTAIN = 5.0  # In standard errors.
 _ROUGH = 0.1  # The least share of the variance between values that their neighbours leave.
@@ -33,7 +34,8 @@ def find_keys(
 ) -> tuple[list[Key], Key | None]:
     """A key for each column of codes, and last that of the groups, which is also given apart."""
     table, rows = inputs.table, targets.used
-    searches = schema.width <= max(_MAX_COLUMNS, _MAX_CELLS / len(rows))
+    is_small = schema.width * len(rows) <= _SMALL
+    searches = schema.width <= (_MAX_COLUMNS_IF_SMALL if is_small else _MAX_COLUMNS)
     if not searches and given is None:
         return [], None
     # Copies of a row share a fold already, and are no sign of a group.
@@ -48,9 +50,8 @@ def find_keys(
         tries = [(columns.from_a_column, residuals), (columns.from_a_column, y)]
         tries.append((columns.from_few_values, residuals))
         found = (search(each) for search, matrix in tries for each in matrix.T)
-        groups = (
-            next((each for each in found if each is not None), None) if given is None else groups
-        )
+        if given is None:
+            groups = next((each for each in found if each is not None), None)
     group = columns.key_of(groups) if validates and groups is not None else None
     if group:
         keys = [*(key for key in keys if key.numbers[0] not in group.numbers), group]
@@ -62,9 +63,9 @@ class _Columns:
 
     def __init__(self, schema: Schema, table: Table, rows: Array) -> None:
         layout, none, keys = schema.layout, np.zeros(0), []
-        for column in np.unique(layout.number_column):  # A date is its trend, and `101-41` a pair.
-            own = np.flatnonzero(layout.number_column == column).tolist()
-            keys.append(Key(own[:1] if layout.is_trend[own[0]] else own, [], none))
+        starts = np.flatnonzero(np.diff(layout.number_column, prepend=-1, append=-1)).tolist()
+        for start, stop in pairwise(starts):  # A date is its trend, and `101-41` a pair.
+            keys.append(Key([start] if layout.is_trend[start] else [*range(start, stop)], [], none))
         keys += [Key([], [i], none) for i, kind in enumerate(layout.term_kinds) if kind == "levels"]
         self.codes: dict[Key, Array] = {}
         self._whole = set()
@@ -95,10 +96,8 @@ class _Columns:
 
     def from_few_values(self, y: Array) -> Array | None:
         """The same from all the few-valued columns, less those that lower the evidence."""
-        rng, few = (
-            np.random.default_rng(0),
-            [c for c in self.codes.values() if c.max() < _MANY_VALUES],
-        )
+        few = [codes for codes in self.codes.values() if codes.max() < _MANY_VALUES]
+        rng = np.random.default_rng(0)
         hashes = [rng.integers(2**48, size=_MANY_VALUES)[codes] for codes in few]
         total, chance = sum(hashes, np.zeros(len(y), np.int64)), 1.0
         groups = np.unique(total, return_inverse=True)[1]
@@ -163,7 +162,7 @@ def _are_groups(groups: Array, y: Array) -> bool:
 def _agreement(codes: Array) -> float:
     """The share of the pairs of rows that agree."""
     counts = np.bincount(codes)
-    return float(counts @ (counts - 1) / (len(codes) * (len(codes) - 1)))
+    return float(counts @ (counts - 1) / max(len(codes) * (len(codes) - 1), 1))
 
 
 def _joined(one: Array, other: Array) -> Array:
