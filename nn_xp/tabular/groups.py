@@ -26,6 +26,7 @@ _ROUGH = 0.1  # The least share of the variance between values that their neighb
 _CORRELATED = 0.2  # The least intraclass correlation of a group's rows.
 _MORE_OFTEN, _FAR_MORE_OFTEN = 1.2, 5.0  # Than by chance.
 _SEEDS, _MAX_RESPONSES = 3, 8
+_SELDOM = 0.01  # How often a new group may have a known one's key, if more columns can help.
 _STEADY = 0.4  # How far beyond chance a group's rows must agree on a column of its key.
 
 
@@ -44,7 +45,8 @@ def find_keys(
     groups = None if given is None else given[rows]
     if searches and columns.codes:
         y = targets.response()[:, :_MAX_RESPONSES]
-        residuals, y = LinearModels(inputs, targets).residuals(y, rows), y[rows] - y[rows].mean(0)
+        residuals = LinearModels(inputs, targets).residuals(y, rows)[0]
+        y = y[rows] - y[rows].mean(axis=0)
         keys = columns.identifiers(residuals)
         # Many traits of few groups let a linear model explain the groups away, so `y` is tried too.
         tries = [(columns.from_a_column, residuals), (columns.from_a_column, y)]
@@ -141,16 +143,20 @@ class _Columns:
             gain = (_joined(joint, usual[key]).max() - joint.max()) * shares[key]
             return gain, bool(key.terms), key in self._whole
 
-        while steady and merit(best := max(steady, key=merit))[0] > 0:
+        alike = np.ones(len(counts))  # The chance that a new group would be taken for each one.
+        while steady and (merit(best := max(steady, key=merit))[0] > 0 or alike.sum() > _SELDOM):
+            steady.remove(best)
             chosen, joint = [*chosen, best], _joined(joint, usual[best])
+            alike *= (np.bincount(usual[best])[usual[best]] - 1) / (len(counts) - 1)
         if joint.max() + 1 < max(len(counts) / 2, 2):
             return None
-        # The chance that a group, were it new, would be taken for each other one.
-        alike = [(np.bincount(usual[key])[usual[key]] - 1) / (len(counts) - 1) for key in chosen]
-        collisions = max(np.prod(alike, axis=0).sum(), 2 * (1 - (joint.max() + 1) / len(counts)))
+        collisions = max(alike.sum(), 2 * (1 - (joint.max() + 1) / len(counts)))
+        # A 95% interval can ignore a few such rows. Beyond that, it soon needs a new group's width.
         numbers = [i for key in chosen for i in key.numbers]
         terms = [i for key in chosen for i in key.terms]
-        return Key(numbers, terms, np.zeros(0), min(float(collisions), 1.0))
+        return Key(
+            numbers, terms, np.zeros(0), float(np.clip(3 * (collisions - 3 * _SELDOM), 0, 0.5))
+        )
 
 
 def _are_groups(groups: Array, y: Array) -> bool:

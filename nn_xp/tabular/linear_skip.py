@@ -113,15 +113,15 @@ class LinearModels:
         by_work = max(_MAX_WORK / width**2, math.sqrt(_MAX_WORK / width))
         return sample_of(rows, int(min(_MAX_ROWS, max(_MAX_CELLS / width, 500), by_work)))
 
-    def residuals(self, response: Array, rows: Array) -> Array:
-        """What least squares on `rows` leave of a response there, with no target encoding."""
+    def residuals(self, response: Array, rows: Array) -> tuple[Array, Array]:
+        """What least squares with no target encoding leave of `rows`, and their intercept."""
         some, used = self._sample(rows, self._used), self._used
         design, y, w = self._design(some)[:, used], response[some], self.targets.weights_of(some)
         fit = fit_ridge(design, y, w, _SQUARED_ERROR, y.mean(axis=0), self._least_scale[used])
         parts = [
             self._design(each)[:, used] @ fit.weights[1:] for each in blocks_of(rows, len(used))
         ]
-        return response[rows] - fit.weights[0] - np.concat(parts)
+        return response[rows] - fit.weights[0] - np.concat(parts), fit.weights[0]
 
     def skips(self, train: Sequence[Array], is_trend: Array, l2: float) -> list[LinearSkip]:
         """One with only the trends and the strong, straight slopes; and the whole linear model."""

@@ -144,6 +144,7 @@ def _require_terms(encoding: Encoding, schema: Schema, numbers: int, inputs: int
     ):
         require_tensor("effects", table, size, None)
         require_tensor("counts", rows, size)
+    _require_shapes(encoding.target, "intercept", max(encoding.target.widths, default=0))
     _require_equal("the inputs", inputs, sum(encoding.role_counts))
 
 

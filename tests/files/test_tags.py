@@ -33,7 +33,7 @@ KEYS = {
     "PiecewiseLinear": "column start width",
     "MissingIndicator": "column",
     "OneHot": "counts",
-    "TargetEncoding": "effects counts",
+    "TargetEncoding": "effects counts intercept",
     "SparseBlock": "is_dense column scale",
     "Key": "numbers terms known collisions",
     "Line": "weights low high",

@@ -301,7 +301,7 @@ def test_series_of_very_different_sizes_are_each_fitted_and_forecast(rng, noise)
 @pytest.mark.parametrize("levels", [15, 100])
 @pytest.mark.parametrize("later", ["skewed", "new"])
 def test_a_warm_start_is_near_a_fit_on_all_the_rows(rng, levels, later):
-    effects = np.r_[np.sort(rng.normal(size=levels)), rng.normal(size=50)]
+    effects = np.r_[np.sort(rng.normal(size=levels)), rng.normal(0.5, size=50)]
     shares = 1 / np.arange(1, levels + 1) ** 1.5
     more = {
         "skewed": rng.choice(levels, 1000, p=shares / shares.sum()),

@@ -67,7 +67,7 @@ class Key:
     numbers: list[int]  # Places among the table's numbers, and among its `Terms`.
     terms: list[int]
     known: Array  # The levels' fingerprints.
-    collisions: float = 0.0  # For groups: about how often a new one has a known one's key.
+    collisions: float = 0.0  # For groups: the weight of a new one's having a known one's key.
 
     def fingerprints(self, xp: Namespace, values: list[Array]) -> Array:
         """A hash of each row's values, in arithmetic that an ONNX graph repeats exactly."""

@@ -6,7 +6,7 @@ network gets an encoding from its own rows, cross-fitted within those.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -31,6 +31,7 @@ class TargetEncoding:
 
     effects: list[Array]  # (terms, outputs), or no columns where it is not used.
     counts: list[Array]  # How many rows each term's effect was learnt from.
+    intercept: Array | None = None  # Of the linear model, from which the effects are measured.
 
     @classmethod
     def blank(cls, sizes: list[int], widths: list[int]) -> "TargetEncoding":
@@ -48,7 +49,7 @@ class TargetEncoding:
             self.effects + self.counts, larger.effects + larger.counts, strict=True
         ):
             new[: len(old)] = old
-        return larger
+        return replace(larger, intercept=self.intercept)
 
     def transform(self, terms: list[Terms]) -> list[Array]:
         pairs = zip(terms, self.effects, strict=False)
@@ -58,7 +59,7 @@ class TargetEncoding:
         self,
         terms: list[Terms],
         targets: Targets,
-        residuals: Callable[[Array, Array], Array],
+        residuals: Callable[[Array, Array], tuple[Array, Array]],
         train: Sequence[Array],
         keys: Array,
     ) -> tuple["TargetEncoding", Array]:
@@ -76,16 +77,20 @@ class TargetEncoding:
         inner = (keys * 7919 * _INNER_FOLDS).astype(np.int64) % _INNER_FOLDS
         own = np.zeros((len(train), len(response), len(blocks), response.shape[1]), np.float32)
         fitted, earlier = self.blank(list(map(len, self.counts)), self.widths), 0.0 * response
-        absent = []
+        absent, intercepts, are_new = [], [], np.zeros(len(response), bool)
         for i, x in zip(wanted, blocks, strict=True):
             counts = x[targets.used].power(2).sum(axis=0)
             absent.append(np.maximum(self.counts[i] - counts, 0))
             fitted.counts[i][:] = counts + absent[-1]
             earlier += x @ self.effects[i]
+            are_new |= x @ self.counts[i] == 0
 
         for member, rows in enumerate(train):
-            y, w = residuals(response - earlier, rows), effective(targets.weights_of(rows))
-            y += earlier[rows]
+            (y, intercept), w = residuals(response - earlier, rows), targets.weights_of(rows)
+            y, w = y + earlier[rows], effective(w)
+            intercepts.append(intercept)
+            if self.intercept is not None:  # What new levels have in common is their effect too.
+                y += (intercept - self.intercept) * are_new[rows].mean()
             strengths = [_strength(x[rows], y, w, inner[rows] == 0) for x in blocks]
             priors = list(map(self._prior, wanted, absent, strengths))
             y -= sum(x[rows] @ prior for x, prior in zip(blocks, priors, strict=True))
@@ -105,7 +110,8 @@ class TargetEncoding:
                 fitted.effects[wanted[place]] += fit[:, -1] / len(train)
                 for fold in range(_INNER_FOLDS + 1) if fit.any() else ():
                     own[member, source == fold, place] = x[source == fold] @ fit[:, fold]
-        return fitted, own.reshape(*own.shape[:2], -1)
+        intercept = np.mean(intercepts, axis=0) if self.intercept is None else self.intercept
+        return replace(fitted, intercept=intercept), own.reshape(*own.shape[:2], -1)
 
     def shared(self, terms: list[Terms], groups: Array) -> "TargetEncoding":
         """Without the effects of terms that one group has alone.
@@ -118,7 +124,7 @@ class TargetEncoding:
             np.minimum.at(least, each.indices, groups[each.rows])
             np.maximum.at(most, each.indices, groups[each.rows])
             effects.append(table * (least != most)[:, None])
-        return TargetEncoding(effects, self.counts)
+        return replace(self, effects=effects)
 
     def _prior(self, index: int, absent: Array, strength: float) -> Array:
         """The earlier effects, shrunk as if they had been learnt from `absent` rows alone."""
