@@ -77,8 +77,9 @@ def to_onnx(model: MLPClassifier | MLPRegressor, levels: Any = None) -> "ModelPr
     """An ONNX model of a whole estimator, from raw columns to answers. It needs the extra `onnx`.
 
     A model that was fitted on a frame has an input `(rows,)` named for each column: doubles with
-    NaN for a gap, or strings with "". Dates are seconds since 1970. One that was fitted on a
+    NaN if missing, or strings with "". Dates are seconds since 1970. One that was fitted on a
     matrix has the input `X`. A column that ONNX cannot express, such as free text, is refused.
+    Rare levels are held as digests, which `onnx_inputs` makes.
 
     Args:
         model: A fitted estimator.

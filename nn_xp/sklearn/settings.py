@@ -74,10 +74,8 @@ class CheckedSettings(Settings):
         if self.encoding not in _ENCODINGS:
             raise unexpected("encoding", f"one of {_ENCODINGS}", repr(self.encoding))
         for name in dict.fromkeys(name for recipe in RECIPES.values() for name in recipe.honours):
-            value, solvers = (
-                getattr(self, name),
-                [s for s, r in RECIPES.items() if name in r.honours],
-            )
+            value = getattr(self, name)
+            solvers = [solver for solver, recipe in RECIPES.items() if name in recipe.honours]
             if value not in (None, 0, "auto") and self.solver not in solvers:
                 expected = f"None with solver={self.solver!r} (it is for {', '.join(solvers)})"
                 raise unexpected(name, expected, repr(value))

@@ -62,7 +62,7 @@ class ClassPredictor(Predictor):
 
     def _from_logs(self, X: Any, finish: Callable[[Namespace, Array, Array], Array]) -> Array:
         table = self.table(X)
-        found = self._map(table, lambda m, *rows: finish(table.home.xp, *m.logs_and_odds(*rows)))
+        found = self._map(table, lambda m, *rows: finish(table.device.xp, *m.logs_and_odds(*rows)))
         return table.origin.floats(found)
 
     def logs_and_odds(self, block: Block, forward: Forward) -> tuple[Array, Array]:

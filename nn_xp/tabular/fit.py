@@ -169,7 +169,8 @@ class Fit:
             inputs = Inputs(model.encoding, table, precision)
             residuals, target = LinearModels(inputs, targets).residuals, model.encoding.target
             target, own = target.fit_transform(inputs.terms, targets, residuals, train, keys)
-            target = target if groups is None else target.shared(inputs.terms, groups)
+            if groups is not None:
+                target = target.for_new_groups(inputs.terms, groups, own)
             model = replace(model, encoding=replace(model.encoding, target=target))
         on_host = Inputs(model.encoding, table, precision, own)
         if recipe.uses_evidence and targets.cost == "squared_error" and not split:

@@ -56,7 +56,7 @@ def find_keys(
             groups = next((each for each in found if each is not None), None)
     group = columns.key_of(groups) if validates and groups is not None else None
     if group:
-        keys = [*(key for key in keys if key.numbers[0] not in group.numbers), group]
+        keys = [*(key for key in keys if not _is_trait(columns.codes[key], groups)), group]
     return [key.extended(table, targets.used) for key in keys], group
 
 
@@ -157,6 +157,12 @@ class _Columns:
         return Key(
             numbers, terms, np.zeros(0), float(np.clip(3 * (collisions - 3 * _SELDOM), 0, 0.5))
         )
+
+
+def _is_trait(codes: Array, groups: Array) -> bool:
+    """Whether a column's values are much the same as the groups."""
+    both = _joined(np.unique(groups, return_inverse=True)[1], codes)
+    return bool(both.max() < 2 * min(codes.max(), len(np.unique(groups))))
 
 
 def _are_groups(groups: Array, y: Array) -> bool:

@@ -90,7 +90,7 @@ class ValuePredictor(Predictor):
     def in_units(self, table: Table, scaled: Array, shifted: bool = False) -> Array:
         """Scaled results, whose axis 1 is the outputs, in the user's units and array library."""
         centre, scale, origin = self.head.centre, self.head.scale, table.origin
-        wide, shape = table.home.at("float64"), (-1,) + (1,) * (scaled.ndim - 2)
+        wide, shape = table.device.at("float64"), (-1,) + (1,) * (scaled.ndim - 2)
         with wide.active():
             values = scaled * wide.floats(scale.reshape(shape))
             values += wide.floats(centre.reshape(shape) * shifted)
@@ -188,10 +188,8 @@ class ValuePredictor(Predictor):
         lower, upper = (scaling.within_range(device, end) for end in (z - reach, z + reach))
         is_inside = (z == block.within_range) & (upper > lower)
         beyond = xp.where(z < block.within_range, z - reach, z)
-        lower, upper = (
-            xp.where(is_inside, lower, beyond),
-            xp.where(is_inside, upper, beyond + reach),
-        )
+        lower = xp.where(is_inside, lower, beyond)
+        upper = xp.where(is_inside, upper, beyond + reach)
         grad_z = device.zeros((len(z), len(self.head.scale), z.shape[1]))
         for i in np.flatnonzero(self.schema.layout.is_whole).tolist():
             moved = (block.with_number(i, end[:, i]) for end in (lower, upper))

@@ -53,11 +53,9 @@ def with_new_levels(
     linear = MLP((len(places), net.n_outputs), output=net.output)
     objective = Objective(linear, x, targets.y, targets.cost, 0.1, sample_weight=targets.weights)
     rows, weights = np.resize(train, (len(params), len(train[0]))), model.line.weights.copy()
-    objective, start = (
-        with_offsets(objective, logits).subset(rows),
-        linear.init(0, members=len(rows)),
-    )
-    result = minimize(objective, 0 * start, LBFGS(), max_steps=30, progress=False)
+    objective = with_offsets(objective, logits).subset(rows)
+    start = np.zeros((len(rows), linear.n_params))
+    result = minimize(objective, start, LBFGS(), max_steps=30, progress=False)
     (found,) = linear.layers(result.params)
     weights[:, 1 + len(model.line.low) + places] += (found[:, 1:] + found[:, :1])[: len(weights)]
     return replace(model, line=replace(model.line, weights=weights))

@@ -90,7 +90,7 @@ class Key:
 
     def vectors(self, table: Table) -> list[Array]:
         """The same on the host."""
-        with table.home.active():
+        with table.device.active():
             values = self.values(table, [each.size for each in table.terms])
             return [to_numpy(dense(each))[:, 0].astype(float) for each in values]
 

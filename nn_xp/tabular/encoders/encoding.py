@@ -60,7 +60,7 @@ class Encoding:
                 raise unexpected(name, "numbers, with encoding=None", found)
             return cls.identity(len(kept), sparse)
         numbers = table.numbers[:, kept] if sparse else table.numbers
-        with table.home.active():
+        with table.device.active():
             scaling = Scaling.fitted(kind, numbers, rows)
             is_binned = layout.is_binned[kept] & (bins and scaling.is_robust)
             binned = PiecewiseLinear.fitted(scaling, numbers, rows, is_binned)
@@ -141,8 +141,8 @@ def require_usable_numbers(kind: str | None, schema: Schema, table: Table) -> No
     entries = numbers if is_array(numbers) else numbers.data
     if kind == "robust" or entries.dtype.kind != "f" or not entries.size:
         return
-    with table.home.active():
-        if table.home.all_finite(entries):
+    with table.device.active():
+        if table.device.all_finite(entries):
             return
         found = numbers if is_array(numbers) else numbers.tocoo()
         values = to_numpy(found) if is_array(found) else found.data

@@ -24,7 +24,7 @@ class Inputs(LazyRows):
 
     def __init__(self, encoding: Encoding, table: Table, precision: str, own: Array = None) -> None:
         self.encoding, self.table, self.precision = encoding, table, precision
-        self.device = device = table.home.at(precision)
+        self.device = device = table.device.at(precision)
         self.block_cells = BLOCK_CELLS if device.on_host else device.block_size
         self.copies = 1 if own is None else len(own)
         self.shape = (self.copies * table.length, len(encoding.roles))
@@ -39,10 +39,8 @@ class Inputs(LazyRows):
     def slices(self, width: int = 0, count: int | None = None) -> Iterator[slice]:
         """Of all the rows or of `count`, for work that takes `width` more entries for each."""
         width += self.shape[1] - (0 if self.csr is None else self.csr.shape[1])
-        step, count = (
-            max(1, self.block_cells // max(width, 1)),
-            self.shape[0] if count is None else count,
-        )
+        step = max(1, self.block_cells // max(width, 1))
+        count = self.shape[0] if count is None else count
         return (slice(i, min(i + step, count)) for i in range(0, count, step))
 
     def block(self, rows: Array | slice) -> "Block":

@@ -21,6 +21,7 @@ _INNER_FOLDS = 5
 _LEVEL_STRENGTHS = np.logspace(-2, 4, 25)  # In rows.
 _WORD_STRENGTHS = np.array([0.1, 0.4, 1.6, 6.4, 25.6])  # In rows of the usual length.
 EVIDENCE = 7.0  # Twice the log of the likelihood ratio, from which levels have effects at all.
+_SEEN = 0.5
 _ITERATIONS, _TOLERANCE = 30, 1e-2
 
 
@@ -113,17 +114,19 @@ class TargetEncoding:
         intercept = np.mean(intercepts, axis=0) if self.intercept is None else self.intercept
         return replace(fitted, intercept=intercept), own.reshape(*own.shape[:2], -1)
 
-    def shared(self, terms: list[Terms], groups: Array) -> "TargetEncoding":
-        """Without the effects of terms that one group has alone.
+    def for_new_groups(self, terms: list[Terms], groups: Array, own: Array) -> "TargetEncoding":
+        """Without one group's own terms, in columns that cross-fitting by group left near 0.
 
-        Cross-fitted by group those are always 0, so the networks have never seen them.
+        The networks have never seen such a column's effects, and would magnify them.
         """
-        effects = []
-        for each, table in zip(terms, self.effects, strict=True):
-            least, most = np.full(each.size, np.inf), np.full(each.size, -np.inf)
-            np.minimum.at(least, each.indices, groups[each.rows])
-            np.maximum.at(most, each.indices, groups[each.rows])
-            effects.append(table * (least != most)[:, None])
+        effects, ends = list(self.effects), np.cumsum([0, *self.widths])
+        for i in np.flatnonzero(self.widths):
+            each, seen = terms[i], own[..., ends[i] : ends[i + 1]]
+            if seen.std() < _SEEN * each.times(effects[i]).std():
+                least, most = np.full(each.size, np.inf), np.full(each.size, -np.inf)
+                np.minimum.at(least, each.indices, groups[each.rows])
+                np.maximum.at(most, each.indices, groups[each.rows])
+                effects[i] = effects[i] * (least != most)[:, None]
         return replace(self, effects=effects)
 
     def _prior(self, index: int, absent: Array, strength: float) -> Array:
@@ -200,10 +203,8 @@ def _strength_of_words(x: Any, y: Array, w: Array, is_held: Array) -> float:
     fits = _solve(x, y, weights, np.broadcast_to(strengths, (x.shape[1], len(strengths))))
     found = (x[is_held] @ fits.reshape(len(fits), -1)).reshape(-1, *fits.shape[1:])
     y, w = y[is_held, None], w[is_held, None]
-    errors, agreement = (
-        (w * ((found - y) ** 2).sum(axis=2)).sum(axis=0),
-        w * (found * y).sum(axis=2),
-    )
+    errors = (w * ((found - y) ** 2).sum(axis=2)).sum(axis=0)
+    agreement = w * (found * y).sum(axis=2)
     best = np.argmin(errors)
     is_real = agreement[:, best].sum() > 1.5 * np.linalg.norm(agreement[:, best])
     return float(strengths[best]) if is_real else np.inf

@@ -111,8 +111,5 @@ def feed(schema: Schema, source: Source) -> dict[str, Array]:
         return {each.name: each.values(source.column(order[index])) for each in inputs[index]}
 
     found = dict(pair for own in schema.each(range(schema.width), values) for pair in own.items())
-    return (
-        {MATRIX: np.stack(list(found.values()), axis=1)}
-        if takes_a_matrix(schema, inputs)
-        else found
-    )
+    is_matrix = takes_a_matrix(schema, inputs)
+    return {MATRIX: np.stack(list(found.values()), axis=1)} if is_matrix else found

@@ -75,9 +75,8 @@ def calibrate(
     share = np.median(disagreement / np.exp(logs), axis=0).clip(0, 0.25)
     beyond = curvature(model, inputs, rows), model.is_trend
     if held.groups is not None:  # Few groups leave the variance in doubt, as in Student's t.
-        factor, quantiles = (
-            each * math.sqrt(1 + 4 / max(count - 3, 1)) for each in (factor, quantiles)
-        )
+        wider = math.sqrt(1 + 4 / max(count - 3, 1))
+        factor, quantiles = factor * wider, quantiles * wider
     return IntervalModel(sizes, log_variance, shape, quantiles, factor, share, *beyond, True)
 
 

@@ -74,7 +74,7 @@ def unknown_variance(model: Predictor, inputs: Inputs, targets: Targets) -> Arra
 def collision_variance(new: Predictor, known: Predictor, table: Table, rows: Array) -> Array:
     """What it adds to take a new group for a known one: twice the variance between groups."""
     rows = sample_of(rows, _ROWS_COUNTED)
-    with table.home.active():
+    with table.device.active():
         means = [
             _predicted(m, Inputs(m.encoding, table, "float64").block(rows)) for m in (new, known)
         ]

@@ -48,7 +48,7 @@ class Part(NamedTuple):
     """A part of the calendar. Without its `span` of time, it could not be told from the trend."""
 
     span: float
-    numbers: Callable[[Namespace, Array], list[Array]]  # Only the first is cut into pieces.
+    numbers: Callable[[Namespace, Array], list[Array]]  # Only the first is cut into bins.
 
 
 PARTS = {

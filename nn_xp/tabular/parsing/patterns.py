@@ -113,10 +113,8 @@ def infer_numbers(raw: Raw) -> Column | None:
     counts = Counter(distinct[row] or "" for row in np.sort(rows[:_SAMPLE_ROWS]))
     units = {text: found[2] for text in counts if (found := amount_in(text))}
     unit, rare = mode(units.values() or [""]), RARE * counts.total()
-    usual = (
-        "",
-        unit if is_storable(unit, sum(counts[t] for t in units if units[t] == unit)) else "",
-    )
+    rows_with_unit = sum(counts[text] for text in units if units[text] == unit)
+    usual = ("", unit) if is_storable(unit, rows_with_unit) else ("",)
     strays = Counter({text: n for text, n in counts.items() if units.get(text) not in usual})
     of_digits = sum(n for t, n in counts.items() if _DIGIT_CODE.match(t) or _ADDRESS.match(t))
     if _are_scattered([*counts]) or of_digits > rare:

@@ -34,7 +34,7 @@ class Table(NamedTuple):
         return int(self.numbers.shape[0] or 0)  # That of an ONNX graph is not known.
 
     @property
-    def home(self) -> Device:
+    def device(self) -> Device:
         return device_of(self.numbers) if is_array(self.numbers) else HOST
 
 

@@ -60,9 +60,8 @@ class FullBatchRecipe(Recipe):
         if not (validation and run.is_warm):
             return result
         # The weights that it started from are a candidate too.
-        first, last = (
-            to_numpy(validation.replace(l2=0.0).value(p)) for p in (params, result.params)
-        )
+        loss = validation.replace(l2=0.0).value
+        first, last = to_numpy(loss(params)), to_numpy(loss(result.params))
         stopping = EarlyStopping(validation.device, params, baseline=first, tolerance=0.0)
         with validation.device.active():
             return replace(result, params=stopping.update(result.params, last, result.iterations))

@@ -44,7 +44,7 @@ class Settings:
     verbose: bool = False
 
     def _device_for(self, table: Table) -> Device:
-        return table.home if self.device is None else device_named(self.device)
+        return table.device if self.device is None else device_named(self.device)
 
     def _is_on_gpu(self, table: Table) -> bool:
         return not self._device_for(table).on_host

@@ -100,10 +100,8 @@ def train_with_gates(
     decays[:, layer.gates.start : layer.gates.stop] += _GATE_DECAY
     optimizer = replace(optimizer, weight_decay=decays)
     with device.active():
-        params, validation = (
-            layer.unfold(device, params),
-            validation and validation.replace(net=net),
-        )
+        params = layer.unfold(device, params)
+        validation = validation and validation.replace(net=net)
         result = train_to_the_best(
             objective.replace(net=net), params, validation, optimizer, **options
         )
