@@ -135,7 +135,8 @@ class ValuePredictor(Predictor):
             if not self.head.has_log_link or self.unknown_variance is None:
                 return found
             # The log-normal factor widens the noise as their variances add up.
-            noise_part = self.intervals.std(block, members) / block.device.xp.mean(members, axis=0)
+            std, mean = self.intervals.std(block, members), block.device.xp.mean(members, axis=0)
+            noise_part = std / (mean + std / 100)  # The mean may underflow to 0.
             wider = (unknown + noise_part**2) ** 0.5 - noise_part
             return found * math.e ** normal_quantiles(block.device, -unknown / 2, wider, levels)
         mean, std = self.mean(block, forward), self.std(block, forward, noise)
