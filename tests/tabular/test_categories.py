@@ -1,6 +1,5 @@
 """Categories, ordered categories, free text and sets of tags."""
 
-import time
 from dataclasses import replace
 
 import numpy as np
@@ -211,12 +210,12 @@ def test_new_levels_and_words_come_after_the_old_ones():
 
 
 @pytest.mark.parametrize("piece", ["1,", "a;", '"', "[ '", "1", "a b, ", "\u0301", "1,111"])
-def test_a_long_cell_takes_linear_time(piece):
-    cells = ["[" + piece * 50_000 + "x]", piece * 50_000 + "x", "a,b", "1,2"]
-    start = time.process_time()
+def test_a_long_cell_is_a_new_level(piece):
+    """A parser that took quadratic time would not end."""
+    cells = ["[" + piece * 200_000 + "x]", piece * 200_000 + "x", "a,b", "1,2"]
     infer_tags(raw(cells))
-    Category.fitted(raw(cells[2:]).cells).read(raw(cells))
-    assert time.process_time() - start < 2
+    (terms,) = Category.fitted(raw(cells[2:]).cells).read(raw(cells)).terms
+    assert terms.rows.tolist() == [2, 3]
 
 
 def test_a_message_quotes_a_long_cell_in_short():

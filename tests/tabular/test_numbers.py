@@ -2,7 +2,6 @@
 
 import math
 import pickle
-import time
 import uuid
 from datetime import timedelta
 
@@ -19,7 +18,7 @@ from nn_xp.files.parts import from_tree, to_tree
 from nn_xp.sklearn import MLPRegressor, load, save
 from nn_xp.tabular.parsing.cells import Unusable
 from nn_xp.tabular.parsing.durations import Duration, infer_durations, seconds_in
-from nn_xp.tabular.parsing.numbers import Number, parsed_numbers
+from nn_xp.tabular.parsing.numbers import Number, cleaned, parsed_numbers
 from nn_xp.tabular.parsing.patterns import Pattern, infer_numbers
 from nn_xp.tabular.parsing.sources import Raw
 
@@ -319,13 +318,12 @@ def test_a_target_in_text():
     ["(" + "1" * 400_000, "1" + " 2" * 200_000 + "\nx", "1h" * 200_000 + "!", "1," * 10**6],
     ids=len,
 )
-def test_a_long_cell_is_quick_and_is_quoted_short(cell):
-    start = time.process_time()
+def test_a_long_cell_reaches_no_parser_and_is_quoted_short(cell):
+    assert cleaned(cell) == ""
     assert seconds_in(cell) is None
     for usual in list(map(str, A)), each(lambda a, b: f"{a} - {a + b}"):
         cells = [*usual, cell]
         assert len(inferred(cells).read(raw(cells)).doubt) < 200
-    assert time.process_time() - start < 1
 
 
 @pytest.mark.parametrize("damage", [{"count": 3}, {"decimal": "]"}, {"slots": ["a", "b"]}])

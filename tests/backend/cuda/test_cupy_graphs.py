@@ -15,7 +15,8 @@ from helpers import launches, problem
 
 import nn_xp as nn
 from nn_xp.backend import device_named
-from nn_xp.sklearn import MLPClassifier, objectives
+from nn_xp.sklearn import MLPClassifier
+from nn_xp.tabular import training
 
 EVERYTHING = {"dropout": 0.1, "clip_norm": 1.0, "average": 0.9, "validation": 0.2}
 NO_GRAPH = "the step runs without a CUDA graph"
@@ -80,7 +81,7 @@ def test_nothing_is_copied_inside_an_epoch_of_many_blocks(gpu, emulator, monkeyp
 
 def test_an_estimator_takes_at_most_1_2_launches_a_step(gpu, emulator, monkeypatch):
     monkeypatch.setattr(
-        objectives, "_CACHED_ENTRIES", 0
+        training, "_CACHED_ENTRIES", 0
     )  # As for a table too large to keep on the host.
     rng, runs = np.random.default_rng(0), []
     frame = pd.DataFrame({"a": rng.normal(size=700), "b": rng.choice(list("xyz"), 700)})
