@@ -28,14 +28,7 @@ from .recipes.minibatch import MinibatchRecipe
 from .recipes.settings import Settings, chosen
 from .regression import Regression
 from .targets import Targets
-from .training import (
-    Objectives,
-    ValidationRows,
-    blended,
-    placed,
-    share_of_linear,
-    with_networks,
-)
+from .training import Objectives, ValidationRows, blended, placed, share_of_linear, with_networks
 from .values import ValuePredictor
 from .warm_start import extended, with_new_levels
 
@@ -175,11 +168,13 @@ class Fit:
         on_host = Inputs(model.encoding, table, precision, own)
         if recipe.uses_evidence and targets.cost == "squared_error" and not split:
             targets = folds.without_copies(targets, on_host)
-        inputs, held = self._placed(model, table, precision, own), None
+        sent, held = self._sent(model, table), None
+        inputs = on_host if sent is table else Inputs(model.encoding, sent, precision, own)
         if split:
             held = ValidationRows(inputs, targets, split.held, groups)
         elif given:  # Each row counts once, by the members in turn.
-            theirs, used = self._placed(model, given.table, precision), given.targets.used
+            theirs = Inputs(model.encoding, self._sent(model, given.table), precision)
+            used = given.targets.used
             turns = np.resize(used, (members, math.ceil(len(used) / members)))
             held = ValidationRows(theirs, given.targets, turns, given.groups)
 
@@ -204,14 +199,14 @@ class Fit:
             held = None if model.result.posterior else held
             intervals = calibrate(model, held, data.targets, self.task.loss) if held else None
             model = replace(model, intervals=intervals)
-        inputs = Inputs(model.encoding, inputs.table, precision)
+        inputs = inputs if own is None else Inputs(model.encoding, sent, precision)
         return replace(model, unknown_variance=unknown_variance(model, inputs, data.targets))
 
     def one_epoch(self, model: Predictor, data: Examples) -> Predictor:
         """For `partial_fit`. The intervals would be stale, so they go."""
         settings, known = self.settings, model.known_groups
         assert isinstance(self.recipe, MinibatchRecipe)
-        inputs = self._placed(model, data.table, "float32")
+        inputs = Inputs(model.encoding, self._sent(model, data.table), "float32")
         objective = Objectives(settings, model, inputs, data.targets).over()
         start = replace(model.result, params=placed(objective, model.result.params))
         options = {"seed": model.seed, "progress": bool(settings.verbose)}
@@ -219,9 +214,8 @@ class Fit:
         model = replace(model, result=result, known_groups=known and self.one_epoch(known, data))
         return replace(model, intervals=None) if isinstance(model, ValuePredictor) else model
 
-    def _placed(self, model: Predictor, table: Table, precision: str, own: Array = None) -> Inputs:
-        sent = model.sent(table, partial(self.settings._device_for, table))
-        return Inputs(model.encoding, sent, precision, own)
+    def _sent(self, model: Predictor, table: Table) -> Table:
+        return model.sent(table, partial(self.settings._device_for, table))
 
 
 def _only(given: Examples, known: bool) -> Examples | None:

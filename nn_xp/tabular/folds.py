@@ -37,9 +37,8 @@ def row_keys(inputs: Inputs, targets: Targets, groups: Array | None, seed: int) 
         z = np.sort(to_numpy(inputs.block(sample_of(rows, 500)).z), axis=0)
     has_measurements = (np.count_nonzero(np.diff(z, axis=0), axis=0) >= _MANY_VALUES).any()
     for place, terms in enumerate(inputs.terms):  # New terms do not change the others' numbers.
-        keys += terms.times(np.random.default_rng([seed, place]).uniform(30, 90, (terms.size, 1)))[
-            :, 0
-        ]
+        numbers = np.random.default_rng([seed, place]).uniform(30, 90, (terms.size, 1))
+        keys += terms.times(numbers)[:, 0]
     keys, y = keys[rows], y.reshape(len(y), -1)[rows]
     y = (y * rng.uniform(1, 2, y.shape[1])).sum(axis=1)
     order = np.lexsort([y, keys])

@@ -103,10 +103,11 @@ class _Columns:
         hashes = [rng.integers(2**48, size=_MANY_VALUES)[codes] for codes in few]
         total, chance = sum(hashes, np.zeros(len(y), np.int64)), 1.0
         groups = np.unique(total, return_inverse=True)[1]
+        most = _random_effect(groups, y)[1]
         for codes, own in zip(few, hashes, strict=True) if groups.max() < 0.9 * len(y) else ():
             coarser = np.unique(total - own, return_inverse=True)[1]
-            if _random_effect(coarser, y)[1] > _random_effect(groups, y)[1] + EVIDENCE:
-                total, groups = total - own, coarser
+            if (evidence := _random_effect(coarser, y)[1]) > most + EVIDENCE:
+                total, groups, most = total - own, coarser, evidence
             else:
                 chance *= _agreement(codes)
         is_surprising = _agreement(groups) > _FAR_MORE_OFTEN * chance
@@ -152,11 +153,9 @@ class _Columns:
             return None
         collisions = max(alike.sum(), 2 * (1 - (joint.max() + 1) / len(counts)))
         # A 95% interval can ignore a few such rows. Beyond that, it soon needs a new group's width.
+        weight = float(np.clip(3 * (collisions - 3 * _SELDOM), 0, 0.5))
         numbers = [i for key in chosen for i in key.numbers]
-        terms = [i for key in chosen for i in key.terms]
-        return Key(
-            numbers, terms, np.zeros(0), float(np.clip(3 * (collisions - 3 * _SELDOM), 0, 0.5))
-        )
+        return Key(numbers, [i for key in chosen for i in key.terms], np.zeros(0), weight)
 
 
 def _is_trait(codes: Array, groups: Array) -> bool:

@@ -65,9 +65,9 @@ class Predictor:
         return self.schema.layout.is_trend[self.encoding.dense_column]
 
     def table(self, X: Any) -> Table:
-        require_untracked("X", X)
         if isinstance(X, Table):
             return X
+        require_untracked("X", X)
         table = self.schema.read(X if isinstance(X, Source) else source_of(X))
         require_usable_numbers(self.encoding.kind, self.schema, table)
         return with_keys(table, self.encoding.keys)

@@ -4,6 +4,7 @@ Every count is compared with the shape of a tensor before anything is made of th
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ from .values import ValuePredictor
 
 
 def tree_of(predictor: Predictor) -> dict[str, Any]:
-    parts, known = to_tree(predictor), predictor.known_groups
+    parts, known = to_tree(replace(predictor, known_groups=None)), predictor.known_groups
     del parts["part"], parts["result"]  # The head tells the kind, and the run is beside it.
     if known:
         parts["known_groups"] = tree_of(known)

@@ -69,11 +69,16 @@ class Key:
     known: Array  # The levels' fingerprints.
     collisions: float = 0.0  # For groups: the weight of a new one's having a known one's key.
 
+    @cached_property
+    def _factors(self) -> list[list[float]]:
+        """Stored fingerprints depend on them, and `RandomState`'s stream never changes."""
+        count = len(self.numbers) + len(self.terms)
+        return list(np.random.RandomState(0).uniform(1, 2, (count, 2)).tolist())
+
     def fingerprints(self, xp: Namespace, values: list[Array]) -> Array:
         """A hash of each row's values, in arithmetic that an ONNX graph repeats exactly."""
         total: Array = 0.0
-        factors = np.random.RandomState(0).uniform(1, 2, (len(values), 2)).tolist()
-        for x, (first, second) in zip(values, factors, strict=True):
+        for x, (first, second) in zip(values, self._factors, strict=True):
             x = xp.where(xp.isnan(x), -0.618, xp.clip(x, -1e30, 1e30))
             # A fraction is the same value in float32, and a whole number keeps all its digits.
             x = xp.where(x == xp.floor(x), x, xp.astype(xp.astype(x, xp.float32), xp.float64))

@@ -14,7 +14,7 @@ from ...backend import Array, is_array, to_numpy
 from ...checks import unexpected
 from ...tags import stored
 from ..parsing.schema import Schema, Table
-from .categorical import Key, OneHot, is_small, with_keys
+from .categorical import Key, OneHot, is_small
 from .numeric import FAR, MissingIndicator, PiecewiseLinear, Scaling
 from .sparse import SparseBlock
 from .target import TargetEncoding
@@ -87,7 +87,7 @@ class Encoding:
     def extended(self, table: Table, rows: Array) -> "Encoding":
         """For a warm start: with the new terms of a table, and its rows' new keys."""
         keys, before = [key.extended(table, rows) for key in self.keys], self.term_sizes
-        after = [each.size for each in with_keys(table, keys).terms]
+        after = [each.size for each in table.terms] + [len(key.known) for key in keys]
         one_hot = self.one_hot.extended(before, after)
         target = self.target.extended(after + before[len(after) :])
         return replace(self, one_hot=one_hot, target=target, keys=keys)

@@ -21,7 +21,7 @@ _INNER_FOLDS = 5
 _LEVEL_STRENGTHS = np.logspace(-2, 4, 25)  # In rows.
 _WORD_STRENGTHS = np.array([0.1, 0.4, 1.6, 6.4, 25.6])  # In rows of the usual length.
 EVIDENCE = 7.0  # Twice the log of the likelihood ratio, from which levels have effects at all.
-_SEEN = 0.5
+_SEEN = 0.5  # Cross-fitted effects under this share of the whole fit's count as near 0.
 _ITERATIONS, _TOLERANCE = 30, 1e-2
 
 

@@ -25,7 +25,8 @@ Answer = Callable[[Callable[..., Array]], Array]
 
 
 def exported(predictor: ClassPredictor | ValuePredictor, levels: Any) -> ModelProto:
-    (ports, table), encoding, passes = traced_table(predictor.schema), predictor.encoding, []
+    (ports, table), encoding = traced_table(predictor.schema), predictor.encoding
+    passes: list[Any] = []
     for key in encoding.keys:
         found = key.fingerprints(xp, key.values(table, encoding.term_sizes))[:, 0]
         places = looked_up(found, {each: place for place, each in enumerate(key.known.tolist())})
@@ -34,9 +35,11 @@ def exported(predictor: ClassPredictor | ValuePredictor, levels: Any) -> ModelPr
         block = Inputs(model.encoding, table, "float64").block(slice(None))
         passes.append((model, block, model.forward(block, TRACER.floats(model.result.params))))
 
-    def answer(finish: Callable[..., Array]) -> Array:
-        new, *known = (finish(*each) for each in passes)
+    def routed(new: Array, *known: Array) -> Array:
         return xp.where(_by_row(places >= 0, new), known[0], new) if known else new
+
+    def answer(finish: Callable[..., Array]) -> Array:
+        return routed(*(finish(*each) for each in passes))
 
     def output(values: Array, widths: tuple[int, ...], meaning: str) -> Port:
         if encoding.kind != "robust":  # A graph cannot raise, so a row that is refused gets NaN.
@@ -51,7 +54,7 @@ def exported(predictor: ClassPredictor | ValuePredictor, levels: Any) -> ModelPr
         raise unexpected("levels", "None for a classifier", levels)
     labels = predictor.head.labels
     labels = labels if labels.dtype.kind in "fiub" else labels.astype(str)
-    logs, odds = (answer(lambda m, *rows, i=i: m.logs_and_odds(*rows)[i]) for i in (0, 1))
+    logs, odds = map(routed, *(m.logs_and_odds(*rows) for m, *rows in passes))
     codes = predictor.codes(block, odds)
     if predictor.head.is_multilabel:
         label = Port(codes, (None, len(labels)), "1 for each label that applies")
