@@ -21,6 +21,7 @@ from ..tabular.parsing.sources import is_sparse, source_of
 from ..tabular.predictor import Predictor
 from ..tabular.recipes.minibatch import MinibatchRecipe
 from ..tabular.regression import Regression
+from ..tabular.streaming import one_epoch
 from .fitted import Fitted, P
 from .settings import CheckedSettings
 
@@ -89,7 +90,7 @@ class MLPEstimator(CheckedSettings, Fitted[P], ABC):
             raise unexpected("solver", "'adam' or 'sgd' for partial_fit", repr(self.solver))
         data = self._data(X, y, sample_weight, None, is_warm)
         with _advice():
-            return self._adopt(fit.one_epoch(*self._start(fit, data, is_warm, False, True)), data)
+            return self._adopt(one_epoch(fit, *self._start(fit, data, is_warm, False, True)), data)
 
     def _adopt(self, model: Any, data: Data) -> Self:
         """Until this one step, a failure or another thread finds the estimator as it was."""

@@ -24,11 +24,10 @@ from .parsing.schema import Schema, Table
 from .parsing.sources import Source
 from .predictor import Predictor
 from .recipes import RECIPES
-from .recipes.minibatch import MinibatchRecipe
 from .recipes.settings import Settings, chosen
 from .regression import Regression
 from .targets import Targets
-from .training import Objectives, ValidationRows, blended, placed, share_of_linear, with_networks
+from .training import ValidationRows, blended, share_of_linear, with_networks
 from .values import ValuePredictor
 from .warm_start import extended, with_new_levels
 
@@ -201,18 +200,6 @@ class Fit:
             model = replace(model, intervals=intervals)
         inputs = inputs if own is None else Inputs(model.encoding, sent, precision)
         return replace(model, unknown_variance=unknown_variance(model, inputs, data.targets))
-
-    def one_epoch(self, model: Predictor, data: Examples) -> Predictor:
-        """For `partial_fit`. The intervals would be stale, so they go."""
-        settings, known = self.settings, model.known_groups
-        assert isinstance(self.recipe, MinibatchRecipe)
-        inputs = Inputs(model.encoding, self._sent(model, data.table), "float32")
-        objective = Objectives(settings, model, inputs, data.targets).over()
-        start = replace(model.result, params=placed(objective, model.result.params))
-        options = {"seed": model.seed, "progress": bool(settings.verbose)}
-        result = self.recipe.train_one_epoch(settings, objective, start, **options).moved(to_numpy)
-        model = replace(model, result=result, known_groups=known and self.one_epoch(known, data))
-        return replace(model, intervals=None) if isinstance(model, ValuePredictor) else model
 
     def _sent(self, model: Predictor, table: Table) -> Table:
         return model.sent(table, partial(self.settings._device_for, table))

@@ -10,9 +10,7 @@ import numpy as np
 from ...backend import Array
 from ...fitting.optimizers import SGD, Adam, Optimizer
 from ...fitting.schedules import CosineDecay, Schedule
-from ...fitting.training import train
 from ...network import MLP
-from ...objective import Objective
 from ...result import Result
 from ..encoders.encoding import Encoding, Role
 from ..parsing.schema import Table
@@ -62,13 +60,6 @@ class MinibatchRecipe(Recipe):
     def train(self, settings: Settings, encoding: Encoding, run: Run) -> Result:
         optimizer, options = self._plan(settings, run, self.rate)
         return train_to_the_best(*run[:3], optimizer, **options)
-
-    def train_one_epoch(
-        self, settings: Settings, objective: Objective, start: Result, **options: Any
-    ) -> Result:
-        optimizer = self.optimizer(settings, chosen(settings.learning_rate_init, 1e-3), True)
-        options |= self._options(settings, objective.data.count)
-        return train(objective, start, optimizer, epochs=1, **options)
 
     def _options(self, settings: Settings, rows: int, batch_factor: int = 1) -> dict[str, Any]:
         size = min(96, max(16, rows // 6)) if rows < LARGE else 256 if rows < 10 * LARGE else 512
