@@ -124,16 +124,19 @@ class Fitted(BaseEstimator, Generic[P]):  # type: ignore[misc]
         return [float(row.mean()) for row in self.result_.history.get(name, [])]
 
     def _source(self, X: Any) -> Source:
-        source = source_of(X)
+        source, schema = source_of(X), self.predictor_.schema
+        if source.names == schema.names and source.shape[1] == schema.width:
+            return source  # scikit-learn would find no fault, in more time than a row takes.
         # scikit-learn holds frames and arrays to the order of fit. Dicts go by name.
         is_list = isinstance(X, list | tuple | Mapping)
-        if not is_list or not (source.names or self.predictor_.schema.names):
+        if not is_list or not (source.names or schema.names):
             validate_data(self, X, reset=False, skip_check_array=True)
         return source
 
     def _ask(self, method: str, X: Any, *arguments: Any) -> Any:
         """Call the predictor, which is taken once since another thread may be fitting."""
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
         require_untracked("X", X)
         predictor = self.predictor_
         table = predictor.table(self._source(X))

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.pipeline import make_pipeline
 
 from nn_xp.sklearn import MLPRegressor
+from nn_xp.tabular.parsing.cells import text_of
 from nn_xp.tabular.parsing.schema import Schema
 from nn_xp.tabular.parsing.sources import source_of
 
@@ -98,3 +99,55 @@ def test_series_in_a_dict_are_matched_by_their_index():
     a = pd.Series([3.0, 1.0, 2.0])
     source = source_of({"a": a, "sorted": a.sort_values(), "index": pd.Index(a)})
     np.testing.assert_array_equal([source.column(i).values for i in range(3)], [a] * 3)
+
+
+def mixed_columns(rows):
+    rng = np.random.default_rng(0)
+
+    def drawn(*cells):
+        return [cells[i] for i in rng.integers(len(cells), size=rows)]
+
+    return {
+        "float": drawn(0.1, -2.0, 1e-9, None),
+        "whole": drawn(1, 2, 30),
+        "truth": drawn(True, False),
+        "text": drawn("a", " a", "b", "", None),
+        "code": drawn(2**60 + 1, 2**60 + 2, None),
+    }
+
+
+def in_pandas(columns, text):
+    types = {"float": float, "whole": int, "truth": bool, "text": text, "code": "category"}
+    return pd.DataFrame({name: pd.Series(columns[name], dtype=types[name]) for name in columns})
+
+
+CONTAINERS = {
+    "objects": lambda columns: in_pandas(columns, object),
+    "str": lambda columns: in_pandas(columns, "str"),
+    "string": lambda columns: in_pandas(columns, "string").astype({"float": "Float64"}),
+    "category": lambda columns: in_pandas(columns, pd.CategoricalDtype(["z", "b", "", " a", "a"])),
+    "polars": pl.DataFrame,
+    "categorical": lambda columns: pl.DataFrame(columns).cast({"text": pl.Categorical}),
+    "records": lambda columns: pl.DataFrame(columns).to_dicts(),
+    "rows": lambda columns: pl.DataFrame(columns).rows(),
+}
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize("rows", [slice(1), slice(3, 4), slice(5, 6), slice(50), slice(None)])
+def test_every_container_and_length_is_read_as_its_text_would_be(container, rows):
+    columns = mixed_columns(5000)
+    texts = {name: [text_of(cell) for cell in cells] for name, cells in columns.items()}
+    schema = Schema.inferred(source_of(columns), np.arange(5000), [4])
+    expected = schema.read(source_of({name: cells[rows] for name, cells in texts.items()}))
+    source = source_of(CONTAINERS[container](columns)[rows])
+    found = schema.read(source)
+    assert_array_equal(found.numbers, expected.numbers)
+    np.testing.assert_equal(found.terms, expected.terms)
+    assert source.column(3).cells.distinct == list(dict.fromkeys(texts["text"][rows]))
+
+
+def test_an_integer_beyond_a_double_is_a_stray():
+    schema = Schema.inferred(source_of({"x": Y}), np.arange(60), ())
+    with pytest.warns(UserWarning, match="such cells are read as missing"):
+        assert_array_equal(schema.read(source_of({"x": [1, 10**400]})).numbers, [[1], [np.nan]])

@@ -175,10 +175,10 @@ class Category(Column):
             example = f" such as {quoted(self.plain[0])}" if self.plain else ""
             raise unusable(f"text{example}, as in fit", "numbers")
         doubt = None if self.expects_new else doubt_of_new(cells, places < 0)
-        return self._reading(places[cells.codes])._replace(doubt=doubt)
+        return self._reading(places.take(cells.codes), doubt)
 
-    def _reading(self, places: Array) -> Reading:
-        return Reading(terms=[Terms.of_levels(places, self.size)])
+    def _reading(self, places: Array, doubt: str | None) -> Reading:
+        return Reading((), [Terms.of_levels(places, self.size)], doubt)
 
     def _are_words(self) -> bool:
         has_digits = self.has_rare_digits or any(map(str.isdigit, "".join(self.plain)))
@@ -226,9 +226,9 @@ class Ordinal(Category):
     def extended(self, raw: Raw) -> "Ordinal":
         return self
 
-    def _reading(self, places: Array) -> Reading:
+    def _reading(self, places: Array, doubt: str | None) -> Reading:
         terms = Terms.of_levels(np.where(places < self.seen, places, -1), self.seen)
-        return Reading([self.ranks[places]], [terms] if self.seen else [])
+        return Reading([self.ranks[places]], [terms] if self.seen else [], doubt)
 
 
 def _case_is_code(spellings: Counter[str]) -> bool:

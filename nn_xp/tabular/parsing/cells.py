@@ -4,9 +4,11 @@ import hashlib
 import math
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Set
 from datetime import date, time, timedelta
 from decimal import Decimal, InvalidOperation
+from itertools import count
 from numbers import Integral, Real
 from typing import NamedTuple
 
@@ -58,19 +60,21 @@ class Cells(NamedTuple):
 
 
 def cells_of(values: Array) -> Cells:
+    if len(values) == 1:
+        return Cells([text_of(values[0])], np.zeros(1, np.int32))
     uniques: Iterable[object]
     if values.dtype.kind in "fiubmM":
         uniques, codes = np.unique(values, return_inverse=True)
     else:
-        seen: dict[object, int] = {}
+        seen: dict[object, int] = defaultdict(count().__next__)  # A new cell takes the next code.
         try:
-            codes = np.array([seen.setdefault(cell, len(seen)) for cell in values.tolist()])
+            codes = np.fromiter(map(seen.__getitem__, values.tolist()), np.intp, len(values))
         except TypeError:  # Lists and arrays have no hash.
             return cells_of(np.array(list(map(text_of, values)), dtype=object))
         uniques = list(seen)
     texts: dict[str | None, int] = {}
     merged = [texts.setdefault(text_of(cell), len(texts)) for cell in uniques]
-    return Cells(list(texts), np.array(merged, np.int32)[codes])
+    return Cells(list(texts), np.array(merged, np.int32).take(codes))
 
 
 def text_of(cell: object) -> str | None:

@@ -50,7 +50,7 @@ class Column(ABC):
 
 
 def doubt_of_new(cells: Cells, is_new: Array) -> str | None:
-    if not is_new.any():
+    if len(cells.codes) < _ROWS_TO_JUDGE or not is_new.any():
         return None
     counts = cells.counts * np.array([not is_missing(text) for text in cells.distinct])
     if counts.sum() < _ROWS_TO_JUDGE or counts[is_new].sum() < _MOSTLY * counts.sum():

@@ -3,8 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from .columns import COMMON, Column, Reading
 from .sources import Raw
 
 RARE, MOSTLY = 0.01, 0.8  # Shares of a column's cells: that of slips, and that which sets its kind.
+_PLAIN_TYPES = {float, int, bool, NoneType, np.float64, np.int64}  # They need not become text.
 _ROWS = 5  # Fewer unreadable rows are not refused, as they may be slips that were passed alone.
 _SYMBOL = 4  # The longest unit that is no word, such as km/h.
 _ISO_CURRENCY = "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL"  # Unlike V in V45.
@@ -92,6 +95,9 @@ class Number(Column):
     def read(self, raw: Raw) -> Reading:
         if raw.is_numeric:
             return Reading([raw.values])
+        if raw.values.dtype == object and _PLAIN_TYPES.issuperset(map(type, raw.values.tolist())):
+            with suppress(OverflowError):
+                return Reading([raw.values.astype(np.float64)])
         reading = read_each(raw.cells, self.value, self.describe().replace("number", "numbers"))
         if self.decimal == ",":  # A float among the text has a point all the same.
             is_float = [isinstance(cell, float | np.floating) for cell in raw.values]

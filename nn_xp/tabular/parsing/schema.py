@@ -22,6 +22,7 @@ from .terms import Terms
 from .text import Text
 
 T = TypeVar("T")
+_TILE_ROWS = 2048
 
 
 class Table(NamedTuple):
@@ -154,12 +155,12 @@ class Schema:
         if not is_by_column:  # Its other columns were codes, or empty.
             matrix = source.matrix if is_sparse(source.matrix) else to_numpy(source.matrix)
             return Table(matrix[:, self.layout.number_column], terms, source.origin)
-        numbers = np.empty((source.shape[0], len(self.layout.number_column)))
-        for place, values in enumerate(each for reading in found for each in reading.numbers):
-            numbers[:, place] = values
-        return Table(numbers, terms, source.origin)
+        vectors = [each for reading in found for each in reading.numbers]
+        return Table(_side_by_side(vectors, source.shape[0]), terms, source.origin)
 
     def order_in(self, source: Source) -> Sequence[int]:
+        if self.names and source.names == self.names:
+            return range(self.width)
         own, given = self.names or self.labels, _names(source)
         if own == [] and len(given) == self.width:
             own = list(map(str, range(self.width)))
@@ -186,9 +187,18 @@ class Schema:
         return results
 
 
+def _side_by_side(vectors: list[Array], rows: int) -> Array:
+    """A matrix of doubles. It is transposed in tiles, which stay in the cache."""
+    matrix = np.empty((rows, len(vectors)))
+    for start in range(0, rows if vectors else 0, _TILE_ROWS):
+        tile = slice(start, start + _TILE_ROWS)
+        matrix[tile] = np.array([each[tile] for each in vectors], np.float64).T
+    return matrix
+
+
 def _read(column: Column, raw: Raw) -> Reading:
-    has_lists = isinstance(raw.values[0], list | tuple) and column.number_kinds + column.term_kinds
-    if has_lists and not isinstance(column, Text):
+    has_lists = not raw.is_numeric and isinstance(raw.values[0], (list, tuple))
+    if has_lists and column.number_kinds + column.term_kinds and not isinstance(column, Text):
         raise unusable("single values", "a list")
     return column.read(raw)
 

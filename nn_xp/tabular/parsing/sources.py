@@ -1,13 +1,15 @@
 """The containers that a table comes in: frames, arrays, sparse matrices, dicts and lists."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
+from types import NoneType
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.dependencies import get_polars, is_pandas_dataframe, is_polars_dataframe
 
 from ...backend import HOST, Array, Device, device_of, is_array, precision_of, to_numpy
 from ...checks import unexpected
@@ -15,6 +17,7 @@ from .cells import Cells, cells_of, is_missing, text_of
 from .zones import Moments
 
 _SECOND = np.timedelta64(1, "s")
+_ROWS_TO_FACTORIZE = 1000  # From which a frame's own library finds the distinct cells sooner.
 
 
 @dataclass
@@ -27,6 +30,13 @@ class Raw:
     zone: str | None = None
     order: Sequence[str] = ()  # The categories of a type that has them in an order.
     is_ordered: bool = False  # The user has said that this order matters.
+
+    @classmethod
+    def factorized(cls, uniques: Array, codes: Array, is_categorical: bool) -> "Raw":
+        """The cells `uniques[codes]`. Some row has each of the uniques."""
+        raw, found = cls(uniques.take(codes), is_categorical), cells_of(uniques)
+        raw.cells = Cells(found.distinct, found.codes.take(codes))
+        return raw
 
     @cached_property
     def cells(self) -> Cells:
@@ -84,13 +94,18 @@ def is_sparse(data: Any) -> bool:
 
 
 def source_of(data: Any) -> Source:
+    if type(data) is np.ndarray:
+        return _of_array(data)
+    # Narwhals takes longer over a column than a prediction does, so these two go round it.
+    if is_pandas_dataframe(data) and data.columns.is_unique:
+        return _of_frame(data.columns.tolist(), _of_pandas(data), len(data))
+    if is_polars_dataframe(data):
+        return _of_frame(data.columns, list(map(_of_polars, data.get_columns())), len(data))
     if isinstance(data, Mapping) and not is_sparse(data):
         return _of_dict(data)
     is_list = isinstance(data, list | tuple) and len(data) > 0
     if is_list and all(hasattr(row, "keys") or hasattr(row, "_asdict") for row in data):
-        rows = [row._asdict() if hasattr(row, "_asdict") else dict(row.items()) for row in data]
-        names = dict.fromkeys(name for row in rows for name in row)
-        return _of_dict({name: [row.get(name) for row in rows] for name in names})
+        return _of_records(data)
     if is_list and all(isinstance(row, list | tuple) and len(row) == len(data[0]) for row in data):
         # NumPy would make every cell as wide as the longest text, and refuse lists in cells.
         if any(issubclass(kind, Collection) for kind in set(map(type, chain(*data)))):
@@ -101,10 +116,83 @@ def source_of(data: Any) -> Source:
         raise unexpected("X", "a frame in memory", "a lazy one; collect it first")
     if not isinstance(frame, nw.DataFrame):
         return _of_array(data)
-    narrow = all(dtype == nw.Float32 for dtype in frame.schema.dtypes())
-    origin = HOST.at("float32" if narrow else "float64")
-    columns = [_of_series(frame.get_column(name)) for name in frame.columns]
-    return Source(_checked(frame.shape), frame.columns, origin, columns=columns)
+    return _of_frame(frame.columns, list(map(_of_series, frame.iter_columns())), len(frame))
+
+
+def _of_frame(names: list[Any], columns: list[Raw], rows: int) -> Source:
+    is_narrow = all(each.values.dtype == np.float32 for each in columns)
+    origin = HOST.at("float32") if is_narrow else HOST
+    return Source(_checked((rows, len(names))), names, origin, columns=columns)
+
+
+def _of_pandas(frame: Any) -> list[Raw]:
+    try:
+        arrays = frame._iter_column_arrays()  # It makes no Series, which takes ten times as long.
+    except AttributeError:
+        arrays = (series.values for _, series in frame.items())
+    return [
+        Raw(array) if type(array) is np.ndarray else _of_extension(frame, index, array)
+        for index, array in enumerate(arrays)
+    ]
+
+
+def _of_extension(frame: Any, index: int, array: Any) -> Raw:
+    """A column that pandas keeps in an array of its own."""
+    dtype = array.dtype
+    is_categorical = dtype.name == "category"
+    if isinstance(dtype, np.dtype) or getattr(dtype, "storage", None) == "python":
+        return Raw(np.asarray(array))
+    if not (is_categorical or dtype.name in ("str", "string")):
+        return _of_series(nw.from_native(frame.iloc[:, index], series_only=True))
+    if len(array) == 1:
+        raw = Raw(_objects([array[0]]), is_categorical)
+    elif len(array) < _ROWS_TO_FACTORIZE:
+        raw = Raw(array.astype(object), is_categorical)
+    else:
+        codes, uniques = array.factorize(use_na_sentinel=False)
+        raw = Raw.factorized(uniques.astype(object), codes, is_categorical)
+    if is_categorical and dtype.ordered:
+        raw.order, raw.is_ordered = _texts(dtype.categories.tolist()), True
+    return raw
+
+
+def _of_polars(series: Any) -> Raw:
+    polars, kind = get_polars(), type(series.dtype)
+    if kind in (polars.Float64, polars.Float32):
+        return Raw(series.to_numpy())
+    if kind in (polars.Int64, polars.Int32, polars.Boolean) and not series.has_nulls():
+        return Raw(series.to_numpy())
+    if kind not in (polars.String, polars.Categorical):
+        return _of_series(nw.from_native(series, series_only=True))
+    if len(series) < _ROWS_TO_FACTORIZE:
+        return Raw(_objects(series.to_list()), kind is polars.Categorical)
+    texts = series.cast(polars.String).fill_null("")  # Empty text is a missing value too.
+    uniques = texts.unique(maintain_order=True)
+    codes = texts.cast(polars.Enum(uniques)).to_physical().to_numpy()
+    return Raw.factorized(_objects(uniques.to_list()), codes, kind is polars.Categorical)
+
+
+def _of_records(records: Sequence[Any]) -> Source:
+    rows = list(map(_as_dict, records))
+    names = list(dict.fromkeys(chain.from_iterable(rows)))
+    cells = _objects([row.get(name) for row in rows for name in names])
+    shape = _checked((len(rows), len(names)))
+    return Source(shape, names, HOST, columns=list(map(Raw, cells.reshape(shape).T)))
+
+
+def _as_dict(row: Any) -> Any:
+    if type(row) is dict:
+        return row
+    return row._asdict() if hasattr(row, "_asdict") else dict(row.items())
+
+
+def _objects(cells: Collection[Any]) -> Array:
+    """A vector, also where the cells are lists."""
+    return np.fromiter(cells, object, len(cells))
+
+
+def _texts(categories: Iterable[Any]) -> list[str]:
+    return [text for text in map(text_of, categories) if text]
 
 
 def _of_dict(data: Mapping[Any, Any]) -> Source:
@@ -135,16 +223,15 @@ def _aligned(columns: list[Any]) -> list[Any]:
 
 
 def _of_sequence(values: Any) -> Raw:
-    if type(values) in (float, int, bool, str):  # A row's usual cells, kept quick.
+    if type(values) in (float, int, bool, str, NoneType):  # A row's usual cells, kept quick.
         return Raw(np.array([values], object if type(values) is str else None))
-    values = values.to_series() if hasattr(values, "get_loc") else values  # An index of pandas.
-    series = nw.from_native(values, pass_through=True, allow_series=True)
-    if isinstance(series, nw.Series):
-        return _of_series(series)
+    if isinstance(values, list | tuple | range):
+        return Raw(_objects(values))
     if isinstance(values, np.ndarray) and values.ndim == 1:
         return Raw(_unmasked(values))
-    cells = values if isinstance(values, list | tuple | range) else [values]
-    return Raw(np.fromiter(cells, object, len(cells)))
+    values = values.to_series() if hasattr(values, "get_loc") else values  # An index of pandas.
+    series = nw.from_native(values, pass_through=True, allow_series=True)
+    return _of_series(series) if isinstance(series, nw.Series) else Raw(_objects([values]))
 
 
 def _of_series(series: Any) -> Raw:
@@ -159,12 +246,12 @@ def _of_series(series: Any) -> Raw:
     if (is_narrow or dtype == nw.Boolean) and not series.null_count():
         return Raw(series.to_numpy())
     # As objects, integers keep all their digits beside a missing value.
-    values = np.fromiter(series.to_list(), object, len(series))
+    values = _objects(series.to_list())
     values[series.is_null().to_numpy()] = None
     if dtype != nw.Enum:
         return Raw(values, is_categorical=dtype == nw.Categorical)
     # Polars orders every Enum, whether or not the order means anything.
-    order = [text for text in map(text_of, dtype.categories) if text]
+    order = _texts(dtype.categories)
     return Raw(values, True, order=order, is_ordered=not series.implementation.is_polars())
 
 

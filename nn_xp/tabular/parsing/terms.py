@@ -19,8 +19,11 @@ class Terms(NamedTuple):
     def of_levels(cls, levels: Array, size: int) -> "Terms":
         """A row whose level is -1 has no term."""
         known = levels >= 0
-        starts = np.concat([[0], np.cumsum(known)])
-        return cls(starts, levels[known].astype(np.int32), np.ones(starts[-1], np.float32), size)
+        if np.count_nonzero(known) == len(levels):
+            starts = np.arange(len(levels) + 1)
+        else:
+            starts, levels = np.concat([[0], np.cumsum(known)]), levels[known]
+        return cls(starts, levels.astype(np.int32), np.ones(len(levels), np.float32), size)
 
     @property
     def rows(self) -> Array:
