@@ -12,7 +12,8 @@ from nn_xp.backend import device_named
 from nn_xp.sklearn import MLPClassifier, MLPRegressor
 from nn_xp.tabular import predictor
 from nn_xp.tabular.encoders.inputs import Block
-from nn_xp.tabular.recipes import minibatch, stopping
+from nn_xp.tabular import streaming
+from nn_xp.tabular.recipes import stopping
 
 QUICK = {"hidden_layer_sizes": (8,), "n_networks": 2, "max_iter": 2, "random_state": 0}
 _RNG = np.random.default_rng(0)
@@ -122,7 +123,7 @@ def plan(monkeypatch):
         x = pd.DataFrame({"size": np.linspace(0, 1, rows), "shop": shop})
         with monkeypatch.context() as patch, suppress(InterruptedError):
             patch.setattr(stopping, "train", record)
-            patch.setattr(minibatch, "train", record)
+            patch.setattr(streaming, "train", record)
             method(x, x["size"])
         members, batch_size, rate = calls.pop()
         return members, batch_size, pytest.approx(getattr(rate, "rate", rate))
