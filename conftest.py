@@ -16,6 +16,7 @@ import pytest
 
 import nn_xp as nn
 from nn_xp.backend import device_of, passes, to_numpy
+from nn_xp.fitting.epochs import IDLE
 
 os.environ["SCIPY_ARRAY_API"] = "1"  # Without it, scikit-learn skips its array-API checks.
 os.environ["MPLBACKEND"] = "Agg"
@@ -153,6 +154,11 @@ def places(libraries):
 
 def no_gpu():
     return [] if gpus() else [pytest.param(None, id="cupy", marks=pytest.mark.skip("no GPU"))]
+
+
+@pytest.fixture(autouse=True)
+def _without_recordings_of_other_tests():
+    IDLE.clear()
 
 
 @pytest.fixture(autouse=True)

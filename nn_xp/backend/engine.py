@@ -57,6 +57,9 @@ class Engine:
 
     records = False
     defers_calls = False  # Whether it has `defer`.
+    # Engines with equal keys record alike, so one may replace the other. With None, none may.
+    key: Hashable = None
+    allocated = 0  # The bytes of its buffers, if it has a key.
 
     def __init__(self, device: Device, reason: str | None = None) -> None:
         self.device, self.reason = device, reason

@@ -4,6 +4,7 @@ import reprlib
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -13,7 +14,7 @@ from ..checks import number, unexpected, whole_number
 from ..data import ArrayData
 from ..files import Checkpoint
 from ..objective import Function, Objective
-from ..result import Result, Stop
+from ..result import Result, Stop, map_arrays
 from .checkpointing import Callback, checkpointing
 from .history import History, Iteration, Validate
 from .progress import Progress
@@ -48,6 +49,7 @@ class Run:
     callback: Callback | None
     checkpoint: Checkpoint | None
     progress: bool | None
+    changes_state: bool = True  # The method may write to the arrays of the starting state.
 
     def go(
         self,
@@ -120,14 +122,17 @@ class Run:
             raise unexpected("params", f"a Result of {wanted}", f"one of {found}")
         device, params = objective.checked(start.params)
         objective.comm.agree({"params": (tuple(params.shape), device.precision)})
-        start = replace(start, params=params)
         if objective.comm.size > 1:
+            start = replace(start, params=params)
             # The network stays behind, since a custom activation may not pickle.
             own = start.moved(to_numpy)
             sent = own.params, own.history, own.stopped, own.state
             start = Result(start.net, *objective.comm.from_first(sent))
-        start = start.moved(lambda array: device.floats(array, copy=True))
-        return device, replace(start, stopped=Stop.RUNNING, posterior=None, engine=None)
+            params = start.params
+        state = map_arrays(partial(device.floats, copy=self.changes_state), start.state)
+        return device, Result(
+            start.net, device.floats(params, copy=True), start.history, state=state
+        )
 
     def _split(
         self, stack: tuple[int, ...], seed: int
@@ -190,7 +195,7 @@ class Run:
                         with history.device.active():  # It may leave another GPU current.
                             stop = _asks_to_stop(self.callback, result)
                         stopped = Stop.CALLBACK if comm.any(stop) else None
-            result = method.finish(replace(history.result, stopped=stopped))
+            result = method.finish(history.close(stopped))
         except BaseException as error:
             result = replace(history.result, stopped=Stop.INTERRUPTED)
             vars(error).setdefault("result", result)

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from itertools import repeat
 from typing import Any
@@ -20,6 +20,7 @@ from .driver import resumed_state
 from .history import Iteration, Validate
 from .optimizers import SGD, Adam
 from .rates import Rates
+from .reuse import Pool, key_of
 from .schedules import CosineDecay, StepDecay
 from .states import Tree
 from .step import Recipe, Step
@@ -30,6 +31,8 @@ from .validation import Validator
 # A finite loss this many times its starting value is a divergence too.
 _BLOW_UP = 1e6
 _STEPS_PER_FLUSH = 64
+_SHORT_RUN = 2000  # In steps.
+IDLE: "Pool[Epochs]" = Pool()
 _SPENT_SCHEDULE = (
     "the rate was 0 for a whole epoch: a schedule counts from the run's first epoch; "
     "pass a Result's .params to start it afresh"
@@ -58,6 +61,8 @@ def _flush(xp: Namespace, array: Array, threshold: float) -> tuple[Array]:
 
 
 class Epochs:
+    """With a `key`, it waits in `IDLE` after a short run, and `restart` begins another."""
+
     def __init__(
         self,
         recipe: Recipe,
@@ -66,23 +71,14 @@ class Epochs:
         device: Device,
         start: Result,
         trainable: Trainable,
+        key: Hashable = None,
     ) -> None:
-        self.recipe, self.objective, self.device = recipe, objective, device
+        self.device, self.trainable, self._key = device, trainable, key
         self.stack, self.has_callback = tuple(start.params.shape[:-1]), has_callback
-        self.evaluator = Evaluator(objective, device, self.stack)
-        self.batches = Batches(objective.data, objective.comm, recipe.batch_size)
-        self.name = type(recipe.optimizer).__name__
-        saved = resumed_state(start, self.name)
-        self.trainable, self.ceiling = trainable, _BLOW_UP
-        self.initial = trainable.keeping(saved.get("params", start.params), start.params)
-        self.count: int = saved.get("steps", 0)
         if isinstance(recipe.dropout, tuple):
             require_members("dropout", len(recipe.dropout), self.stack)
-        if not isinstance(saved.get("moments", {}), dict):
-            raise unexpected("state['moments']", "a dict", type(saved["moments"]).__name__)
-        self._validator: Validator | None = None
-        self._next_spans: Iterator[Span] | None = None
-        self._prepare(saved | {"params": self.initial}, start.iterations)
+        saved = self._take_on(recipe, objective, start)
+        self._prepare(saved, start.iterations)
 
         if "attributes" in saved and saved["attributes"] != self.step.updater.attributes:
             expected = "the attributes that its steps had changed, which a run does not keep"
@@ -93,8 +89,52 @@ class Epochs:
         self.is_search = self.step.updater.is_search or any(is_own)
         self.stable, self.diverged = {}, np.zeros(self.stack, bool)
         if self.is_search:
-            self.stable = self.step.saved()
+            self.stable, self._key = self.step.saved(), None
             self.diverged |= start.iterations > 0 and np.isinf(start.history["loss"][-1])
+
+    @classmethod
+    def begin(
+        cls,
+        recipe: Recipe,
+        has_callback: bool,
+        objective: Objective,
+        device: Device,
+        start: Result,
+        trainable: Trainable,
+    ) -> "Epochs":
+        """An idle one if it has the right recordings, or else a new one."""
+        may_reuse = device.on_host and not has_callback and trainable.digest is None
+        key = key_of(objective, recipe, device, start.params.shape) if may_reuse else None
+        if (idle := IDLE.take(key)) and idle.restart(recipe, objective, start):
+            return idle
+        return cls(recipe, has_callback, objective, device, start, trainable, key)
+
+    def restart(self, recipe: Recipe, objective: Objective, start: Result) -> bool:
+        """Begin another run of the same key, unless its optimizer takes other scalars."""
+        before, count = self.recipe, self.count
+        is_same = recipe.optimizer == before.optimizer and recipe.average == before.average
+        if not (is_same or self.step.updater.adopts(recipe.optimizer)):
+            return False
+        self.step.restart(objective.data, self._take_on(recipe, objective, start))
+        if not is_same or self.count != count or self.rates.schedules:
+            self._start_rates(start.iterations)
+        return True
+
+    def _take_on(self, recipe: Recipe, objective: Objective, start: Result) -> Tree:
+        """Set all that belongs to one run, and give the state that its steps start from."""
+        self.recipe, self.objective = recipe, objective
+        self.evaluator = Evaluator(objective, self.device, self.stack)
+        self.batches = Batches(objective.data, objective.comm, recipe.batch_size)
+        self.name, self.ceiling = type(recipe.optimizer).__name__, _BLOW_UP
+        saved = resumed_state(start, self.name)
+        self.initial = self.trainable.keeping(saved.get("params", start.params), start.params)
+        self.count: int = saved.get("steps", 0)
+        self._first_count = self.count
+        if not isinstance(saved.get("moments", {}), dict):
+            raise unexpected("state['moments']", "a dict", type(saved["moments"]).__name__)
+        self._validator: Validator | None = None
+        self._next_spans: Iterator[Span] | None = None
+        return saved | {"params": self.initial}
 
     def _prepare(self, state: Tree, done: int) -> None:
         """Choose the engine, and make the step's buffers there."""
@@ -106,7 +146,7 @@ class Epochs:
         engine = eager_engine(device, why) if own else fastest_engine(device)
         # An objective's own gradient has the penalty in it.
         terms = objective.replace(l2=0.0) if own else objective
-        self.step = Step(terms, recipe, batches, state, engine, self.trainable)
+        self.step = Step(terms, recipe, batches, state, engine, self.trainable, bool(self._key))
         self.stepping = (OwnGradient if own else Backpropagating)(self.step, objective)
         self._start_rates(done)
 
@@ -203,7 +243,13 @@ class Epochs:
         return loss, abs(loss) + sum(0 * peak for peak in found)
 
     def finish(self, result: Result) -> Result:
-        return replace(result, engine=self.step.work.engine.name)
+        engine = self.step.work.engine
+        if self._key and engine.key and self.count - self._first_count <= _SHORT_RUN:
+            # The user's arrays must not be kept alive.
+            del self.objective, self.evaluator, self.batches, self.initial, self._validator
+            self.step.feed.release()
+            IDLE.put(self._key, self, engine.allocated)
+        return replace(result, engine=engine.name)
 
     def _flush_subnormals(self) -> None:
         """Zero what is about to decay into subnormal numbers, on which CPUs are far slower."""

@@ -5,13 +5,13 @@ makes new ones.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..backend import Array, Device, Engine, Shape, SparseRows, Workspace, add, to_numpy
+from ..backend import Array, Device, Engine, Shape, SparseRows, Workspace, add, is_array, to_numpy
 from ..data import ArrayData, Batch, Data, LazyRows
 from ..objective import Objective
 from .batches import Span
@@ -20,6 +20,8 @@ from .batches import Span
 _STEPS_PER_CARRY = 1024
 # Rows that are sent to a GPU go in blocks of this size, as the host has to gather them first.
 _SENT_ENTRIES = 2**22
+# A step that may be used again copies inputs up to this size. More take long enough to record anew.
+_COPIED_BYTES = 2**22
 
 
 def _table(engine: Engine, shape: Shape, narrow: bool = False, dtype: str | None = None) -> Array:
@@ -30,14 +32,25 @@ def _table(engine: Engine, shape: Shape, narrow: bool = False, dtype: str | None
 
 
 class Feed:
-    """Batches of up to `rows` rows, for `depth` steps at a time."""
+    """Batches of up to `rows` rows, for `depth` steps at a time.
+
+    If `is_reusable`, it holds no address of `data`, and can `restart` on any of the same layout.
+    """
 
     def __init__(
-        self, engine: Engine, data: Data, ends: tuple[int, int], rows: int, steps: int
+        self,
+        engine: Engine,
+        data: Data,
+        ends: tuple[int, int],
+        rows: int,
+        steps: int,
+        is_reusable: bool = False,
     ) -> None:
         device, own = engine.device, (data.members,) if data.members else ()
         # Where it can, a step gathers its own inputs, which then pass through no table.
-        self._x = data.x if isinstance(data, ArrayData) and _is_ready(data, device) else None
+        self._x = _gathered(data, device)
+        if is_reusable and self._x is not None:
+            self._x = engine.copy(self._x)
         width = data.target_width + data.weight_width + (1 if self._x is not None else ends[0])
         slopes = data.has_slopes * math.prod(ends)
         entries = math.prod(own) * rows * (width + 2 * slopes)
@@ -58,6 +71,15 @@ class Feed:
             self._offsets = _table(engine, (*shape, ends[1]), narrow=True)
         self._slopes = [engine.buffer((*shape, slopes)) for _ in range(2 * data.has_slopes)]
         self._held: object = None
+
+    def restart(self, data: Data) -> None:
+        if self._x is not None:
+            assert isinstance(data, ArrayData)
+            self._x[...] = data.x
+
+    def release(self) -> None:
+        """Let go of the data."""
+        self._held = None
 
     def load(self, span: Span) -> None:
         """Fill the tables with a span's batches, for counters from 0."""
@@ -100,14 +122,26 @@ class Feed:
         return Batch(inputs, y, weight, offset, *slopes)
 
 
-def _is_ready(data: ArrayData, device: Device) -> bool:
-    """Whether rows of `x` can be copied as they are."""
+def _gathered(data: Data, device: Device) -> Any:
+    """The inputs if their rows can be copied as they are, or else None."""
+    if not isinstance(data, ArrayData):
+        return None
     x = data.x
     if isinstance(x, SparseRows):
-        return True
+        return x
     if isinstance(x, LazyRows) or not device.in_place or data.device.place != device.place:
-        return False
-    return bool(x.dtype == device.dtype and x.flags.c_contiguous)
+        return None
+    return x if x.dtype == device.dtype and x.flags.c_contiguous else None
+
+
+def layout_of(data: Data, device: Device) -> Hashable:
+    """What a reusable `Feed` depends on, or None if the inputs are too large to copy."""
+    x = _gathered(data, device)
+    if x is not None and not (is_array(x) and x.nbytes <= _COPIED_BYTES):
+        return None
+    has_offsets = isinstance(data, ArrayData) and data.offsets is not None
+    widths = data.target_width, data.weight_width, data.has_slopes, has_offsets
+    return None if x is None else x.shape, data.members, widths
 
 
 def _fill(span: Span, table: Array, values: Array) -> Array:

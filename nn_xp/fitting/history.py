@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ..backend import Array, Device, to_numpy
+from ..backend import Array, Device, Shape, to_numpy
 from ..objective import Evaluator, Objective
 from ..result import Result, Stop
 from .early_stopping import EarlyStopping
@@ -14,6 +16,16 @@ from .states import Tree
 
 # From parameters to their validation cost, on the host.
 Validate: TypeAlias = Callable[[Array], Array]
+# The curves that runs ended with, by `id`. Whoever takes one out may append to its buffer.
+_OPEN_CURVES: WeakValueDictionary[int, Array] = WeakValueDictionary()
+
+
+def _with_room(curve: Array, shape: Shape) -> Array:
+    """An earlier run's curve. The first run to go on from it need not copy it."""
+    if curve is None:
+        return np.full(shape, np.nan)
+    is_open = _OPEN_CURVES.pop(id(curve), None) is curve and curve.shape == shape
+    return curve.base if is_open else np.reshape(curve, shape)
 
 
 def eager_validation(validation: Objective, device: Device, stack: tuple[int, ...]) -> Validate:
@@ -46,15 +58,12 @@ class History:
         self._last: tuple[int, Array, Any] = start.iterations, start.params, None
         shape = (start.iterations, *start.params.shape[:-1])
         names = dict.fromkeys([*start.history, *["validation_loss"] * (validate is not None)])
-        self._rows = {
-            name: np.reshape(start.history.get(name, np.full(shape, np.nan)), shape)
-            for name in names
-        }
+        self._rows = {name: _with_room(start.history.get(name), shape) for name in names}
         loss: Array = math.inf
         best_at: Array = start.iterations
         if validate is not None and start.iterations:
             # A resumed run's best is validated again, since the validation set may be another now.
-            past = np.nan_to_num(self._rows["validation_loss"], nan=np.inf)
+            past = np.nan_to_num(self._rows["validation_loss"][: start.iterations], nan=np.inf)
             loss = validate(start.params)
             same = np.isclose(loss, past.min(axis=0), rtol=1e-6, atol=0)
             best_at = np.where(same, past.argmin(axis=0) + 1, start.iterations)
@@ -84,3 +93,10 @@ class History:
         history = {name: rows[:done] for name, rows in self._rows.items()}
         state = (state() if callable(state) else state) | self._state
         return Result(self._start.net, params, history, Stop.RUNNING, state)
+
+    def close(self, stopped: Stop) -> Result:
+        """The final result."""
+        result = replace(self.result, stopped=stopped)
+        if self.iterations > self._start.iterations:
+            _OPEN_CURVES.update({id(curve): curve for curve in result.history.values()})
+        return result

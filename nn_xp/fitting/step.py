@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backend import Array, Engine, Namespace, Workspace
+from ..data import Data
 from ..dropout import Dropout, random_odd, threshold_and_scale
 from ..objective import BatchLoss, Objective
 from .batches import Batches
@@ -75,6 +76,7 @@ class Step:
         start: Tree,
         engine: Engine,
         trainable: Trainable,
+        is_reusable: bool = False,
     ) -> None:
         net, params = objective.net, start["params"]
         stack = tuple(params.shape[:-1])
@@ -87,7 +89,7 @@ class Step:
         self.updater = Updater(
             self.work, net, recipe.clip_norm, trainable, recipe.optimizer, params, moments
         )
-        self.feed = Feed(engine, objective.data, net.ends, rows, batches.steps)
+        self.feed = Feed(engine, objective.data, net.ends, rows, batches.steps, is_reusable)
         row = *self.updater.members, self.updater.width + 1
         self.scalars = Series(engine, (self.feed.depth, *row))
         self.keys = Series(engine, (self.feed.depth,), "int32")
@@ -113,12 +115,17 @@ class Step:
         return {"params": copy(state.params), "moments": self.updater.saved()} | average
 
     def load(self, saved: Tree) -> None:
-        state, assign = self.state, self.work.device.assign
-        self.updater.load(saved["moments"])
-        state.params = assign(state.params, self.work.device.floats(saved["params"], copy=True))
+        state, device = self.state, self.work.device
+        own = partial(device.floats, copy=not device.in_place)
+        self.updater.load(saved.get("moments", {}))
+        state.params = device.assign(state.params, own(saved["params"]))
         if state.average is not None:
-            average = self.work.device.floats(saved["average"], copy=True)
-            state.average = assign(state.average, average)
+            state.average = device.assign(state.average, own(saved.get("average", saved["params"])))
+
+    def restart(self, data: Data, start: Tree) -> None:
+        """Begin another run, for which the same buffers and recordings would have been made."""
+        self.feed.restart(data)
+        self.load(start)
 
     def __call__(self, micro: MicroBatch, work: Workspace, counter: Any) -> None:
         self.backpropagate(micro, work, counter)

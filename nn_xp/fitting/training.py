@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import is_dataclass
 from functools import partial
 
-import numpy as np
-
 from ..backend import Array
 from ..checks import number, per_member, unexpected, whole_number
 from ..files import Checkpoint
 from ..objective import Objective, backpropagation
-from ..result import Result
+from ..result import Result, Stop
 from .checkpointing import Callback
 from .driver import Run, Validation
-from .epochs import Epochs
+from .epochs import DivergenceError, Epochs
+from .history import History
 from .optimizers import Optimizer
 from .step import Recipe
+from .trainable import Trainable
 
 
 def train(
@@ -85,19 +85,59 @@ def train(
         callback=callback,
         checkpoint=checkpoint,
         progress=progress,
+        changes_state=False,
     )
+    recipe = checked_recipe(
+        objective, optimizer, batch_size, shuffle, seed, dropout, clip_norm, average
+    )
+    settings = dict(vars(recipe))
+    if not is_dataclass(optimizer):  # Checkpoints and ranks compare a dataclass by its fields.
+        settings["optimizer's attributes"] = (type(optimizer).__name__, *vars(optimizer).items())
+    return run.go(settings, partial(Epochs.begin, recipe, callback is not None))
+
+
+def train_one_epoch(objective: Objective, start: Result, recipe: Recipe) -> Result:
+    """As `train` does it, but without the driver, which takes longer than a few steps do.
+
+    It is for one process on the host, and for a start in the data's float type that needs no check.
+    """
+    device = objective.device.at(objective.data.precision or "float64")
+    with device.active():
+        trainable = Trainable(device, None, objective.net.n_params)
+        epochs = Epochs.begin(recipe, False, objective, device, start, trainable)
+        split = {"split_seed": start.state.get("split_seed", recipe.seed)}
+        history = History(device, start, None, None, split)
+        try:
+            history.add(epochs.iterate(start.iterations, lambda fraction: None))
+        except DivergenceError as error:
+            vars(error)["result"] = start
+            raise
+        return epochs.finish(history.close(Stop.LIMIT))
+
+
+def checked_recipe(
+    objective: Objective,
+    optimizer: Optimizer,
+    batch_size: int | None,
+    shuffle: bool,
+    seed: int,
+    dropout: float | Sequence[float],
+    clip_norm: float | None,
+    average: float = 0.0,
+) -> Recipe:
     if not isinstance(optimizer, Optimizer):
         expected = "SGD(...), Adam(...) or an Optimizer; solvers go to minimize"
         raise unexpected("optimizer", expected, repr(optimizer))
     dropped = per_member("dropout", dropout, below=1)
-    if np.any(dropped) and objective.gradient_function is not backpropagation:
+    drops = any(dropped) if isinstance(dropped, tuple) else dropped > 0
+    if drops and objective.gradient_function is not backpropagation:
         raise unexpected("dropout", "0 with a gradient other than backpropagation", dropout)
-    if np.any(dropped) and objective.data.has_slopes:
+    if drops and objective.data.has_slopes:
         raise unexpected("dropout", "0 with dy_dx", dropout)
     layers = objective.net.leaves
-    if np.any(dropped) and layers[1:] and not any(layer.has_dropout for layer in layers):
+    if drops and layers[1:] and not any(layer.has_dropout for layer in layers):
         raise unexpected("dropout", "0, as no hidden Dense layer has an activation", dropout)
-    recipe = Recipe(
+    return Recipe(
         optimizer,
         None if batch_size is None else whole_number("batch_size", batch_size),
         bool(shuffle),
@@ -106,7 +146,3 @@ def train(
         None if clip_norm is None else number("clip_norm", clip_norm, positive=True),
         number("average", average, below=1),
     )
-    settings = dict(vars(recipe))
-    if not is_dataclass(optimizer):  # Checkpoints and ranks compare a dataclass by its fields.
-        settings["optimizer's attributes"] = (type(optimizer).__name__, *vars(optimizer).items())
-    return run.go(settings, partial(Epochs, recipe, callback is not None))

@@ -188,7 +188,7 @@ class Updater:
             array = device.xp.stack(own) if stack else own[0]
             shapes[name], self._shapes[key] = tuple(own[0].shape), tuple(array.shape)
             if key in saved:
-                array = checked_array(f"state['moments'][{key!r}]", saved[key], self._shapes[key])
+                array = self._checked(saved, key)
             if not self._kernel:
                 array = device.xp.reshape(array, (*stack, *_matrix(shapes[name])))
             self.moments[key] = self._work.engine.copy(array)
@@ -204,10 +204,17 @@ class Updater:
         return {key: device.xp.reshape(array, self._shapes[key]) for key, array in copies.items()}
 
     def load(self, saved: Tree) -> None:
+        """What `saved` lacks starts from 0, as a built-in optimizer's state does."""
         device = self._work.device
         for key, buffer in self.moments.items():
-            values = device.floats(device.xp.reshape(saved[key], buffer.shape), copy=True)
+            values = self._checked(saved, key) if key in saved else device.zeros(self._shapes[key])
+            values = device.floats(
+                device.xp.reshape(values, buffer.shape), copy=not device.in_place
+            )
             self.moments[key] = device.assign(buffer, values)
+
+    def _checked(self, saved: Tree, key: str) -> Array:
+        return checked_array(f"state['moments'][{key!r}]", saved[key], self._shapes[key])
 
     def scalars(self, rates: Array, counts: Array, *extra: Array) -> Array:
         """A row for each step, and for each member if they have their own rates."""

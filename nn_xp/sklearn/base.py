@@ -162,6 +162,8 @@ def _keys(groups: Any, count: int) -> Array:
 
 def on_host(name: str, values: Any) -> Array:
     """Targets or weights, in whatever form, as a NumPy array."""
+    if type(values) is np.ndarray:
+        return values
     if has_masked_entries(values):
         raise unexpected(name, "no missing values", "masked entries; drop those rows")
     if is_sparse(values):

@@ -1,9 +1,12 @@
 """`partial_fit`: one epoch over each batch of a stream."""
 
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from ..backend import to_numpy
-from ..fitting.training import train
+from ..fitting.training import checked_recipe, train, train_one_epoch
 from .encoders.inputs import Inputs
 from .fit import Examples, Fit
 from .predictor import Predictor
@@ -21,10 +24,18 @@ def one_epoch(fit: Fit, model: Predictor, data: Examples) -> Predictor:
     assert isinstance(recipe, MinibatchRecipe)
     inputs = Inputs(model.encoding, fit._sent(model, data.table), "float32")
     objective = Objectives(settings, model, inputs, data.targets).over()
-    start = replace(model.result, params=placed(objective, model.result.params))
+    start, params = model.result, placed(objective, model.result.params)
+    start = start if params is start.params else replace(start, params=params)
     optimizer = recipe.optimizer(settings, chosen(settings.learning_rate_init, _RATE), True)
     options = recipe._options(settings, objective.data.count)
-    options |= {"seed": model.seed, "progress": bool(settings.verbose)}
-    result = train(objective, start, optimizer, epochs=1, **options).moved(to_numpy)
-    model = replace(model, result=result, known_groups=known and one_epoch(fit, known, data))
-    return replace(model, intervals=None) if isinstance(model, ValuePredictor) else model
+    options["seed"] = model.seed
+    if type(params) is np.ndarray and not settings.verbose:
+        result = train_one_epoch(objective, start, checked_recipe(objective, optimizer, **options))
+    else:
+        result = train(
+            objective, start, optimizer, epochs=1, progress=bool(settings.verbose), **options
+        ).moved(to_numpy)
+    stale: dict[str, Any] = {"intervals": None} if isinstance(model, ValuePredictor) else {}
+    return replace(
+        model, result=result, known_groups=known and one_epoch(fit, known, data), **stale
+    )

@@ -10,9 +10,8 @@ import pytest
 import nn_xp as nn
 from nn_xp.backend import device_named
 from nn_xp.sklearn import MLPClassifier, MLPRegressor
-from nn_xp.tabular import predictor
+from nn_xp.tabular import predictor, streaming
 from nn_xp.tabular.encoders.inputs import Block
-from nn_xp.tabular import streaming
 from nn_xp.tabular.recipes import stopping
 
 QUICK = {"hidden_layer_sizes": (8,), "n_networks": 2, "max_iter": 2, "random_state": 0}

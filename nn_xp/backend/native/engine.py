@@ -55,6 +55,7 @@ class NativeEngine(Engine):
         self._per_step: dict[int, int] = {}
         self._calls: list[Call] = []
         self._stack: Shape = ()
+        self.key = device, self._processor, self._most_threads
         self.threads = 1  # The most that any recording uses.
 
     @property
@@ -74,6 +75,7 @@ class NativeEngine(Engine):
     def buffer(self, shape: Shape, narrow: bool = False, dtype: str | None = None) -> Array:
         array = allocate(shape, dtype or self.device.dtype)
         self._own[id(array.base)] = array.base
+        self.allocated += array.nbytes
         return array
 
     def padded_buffer(self, shape: Shape) -> tuple[Array, Array]:

@@ -8,6 +8,7 @@ import numpy as np
 from nn_xp.backend.native import engine as native_engine
 from nn_xp.backend.native import memory, replay
 from nn_xp.backend.native import threads as pools
+from nn_xp.fitting.epochs import IDLE
 
 
 @contextmanager
@@ -17,6 +18,7 @@ def guarded_memory():
     A result that depends on unwritten memory then shows too.
     """
     margins = []
+    IDLE.clear()
 
     def allocate(shape, dtype):
         array = memory.allocate(shape, dtype)
@@ -37,6 +39,7 @@ def guarded_memory():
 @contextmanager
 def threads(count):
     """Share every step among this many threads, however small it is."""
+    IDLE.clear()
     with (
         patch.multiple(native_engine, allowed_threads=lambda: count, _ROWS_PER_THREAD=1),
         patch.multiple(replay, _WORK_FOR_ROWS=1, _WORK_PER_WAKING=0),

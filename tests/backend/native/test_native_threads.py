@@ -18,6 +18,7 @@ from native_helpers import threads
 import nn_xp as nn
 from nn_xp.backend.native import engine as native_engine
 from nn_xp.backend.native import limits
+from nn_xp.fitting.epochs import IDLE
 from nn_xp.sklearn import MLPRegressor
 
 POSIX = pytest.mark.skipif(os.name != "posix", reason="fork and signals")
@@ -99,6 +100,7 @@ def test_helpers_and_buffers_end_with_the_run_and_need_no_garbage_collection(mon
     try:
         with threads(3):
             fit()
+        IDLE.clear()  # A short run's wait there for the next.
         helpers = [each for each in threading.enumerate() if each.name.startswith("nn_xp")]
         for helper in helpers:
             helper.join(10)
