@@ -24,6 +24,7 @@ from .backend import (
 )
 
 _JAX = "a tracer of jax.grad, jit, vmap or their kin"
+_WHOLE, _REAL = (int, Integral), (float, Real)  # The test for an abstract class is slow.
 _LIBRARIES = "nn_xp", "sklearn", "joblib"
 
 
@@ -44,14 +45,14 @@ def choices(names: Iterable[str]) -> str:
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+    if isinstance(value, bool) or not isinstance(value, _WHOLE) or int(value) < least:
         raise unexpected(name, f"a whole number of at least {least}", repr(value))
     return int(value)
 
 
 def number(name: str, value: Any, below: float = math.inf, positive: bool = False) -> float:
     """A Python float from 0 up to `below`. A NumPy scalar would turn float32 into float64."""
-    if not isinstance(value, Real) or not 0 <= float(value) < below or (positive and value == 0):
+    if not isinstance(value, _REAL) or not 0 <= float(value) < below or (positive and value == 0):
         lower = "above 0" if positive else "of at least 0"
         upper = "" if below == math.inf else f" and below {below:g}"
         raise unexpected(name, f"a finite number {lower}{upper}", repr(value))

@@ -74,6 +74,7 @@ class Epochs:
         key: Hashable = None,
     ) -> None:
         self.device, self.trainable, self._key = device, trainable, key
+        self._last_moments: Tree | None = None
         self.stack, self.has_callback = tuple(start.params.shape[:-1]), has_callback
         if isinstance(recipe.dropout, tuple):
             require_members("dropout", len(recipe.dropout), self.stack)
@@ -115,7 +116,9 @@ class Epochs:
         is_same = recipe.optimizer == before.optimizer and recipe.average == before.average
         if not (is_same or self.step.updater.adopts(recipe.optimizer)):
             return False
-        self.step.restart(objective.data, self._take_on(recipe, objective, start))
+        saved = self._take_on(recipe, objective, start)
+        # `train` copies a user's dicts, so this very one comes only from `train_one_epoch`.
+        self.step.restart(objective.data, saved, saved.get("moments", {}) is self._last_moments)
         if not is_same or self.count != count or self.rates.schedules:
             self._start_rates(start.iterations)
         return True
@@ -244,10 +247,11 @@ class Epochs:
 
     def finish(self, result: Result) -> Result:
         engine = self.step.work.engine
-        if self._key and engine.key and self.count - self._first_count <= _SHORT_RUN:
+        if self._key and engine.key and 0 < self.count - self._first_count <= _SHORT_RUN:
             # The user's arrays must not be kept alive.
             del self.objective, self.evaluator, self.batches, self.initial, self._validator
             self.step.feed.release()
+            self._last_moments = result.state["moments"]
             IDLE.put(self._key, self, engine.allocated)
         return replace(result, engine=engine.name)
 

@@ -114,18 +114,20 @@ class Step:
         average = {} if state.average is None else {"average": copy(state.average)}
         return {"params": copy(state.params), "moments": self.updater.saved()} | average
 
-    def load(self, saved: Tree) -> None:
+    def load(self, saved: Tree, has_moments: bool = False) -> None:
+        """`has_moments` says that the buffers hold those of `saved` already."""
         state, device = self.state, self.work.device
         own = partial(device.floats, copy=not device.in_place)
-        self.updater.load(saved.get("moments", {}))
+        if not has_moments:
+            self.updater.load(saved.get("moments", {}))
         state.params = device.assign(state.params, own(saved["params"]))
         if state.average is not None:
             state.average = device.assign(state.average, own(saved.get("average", saved["params"])))
 
-    def restart(self, data: Data, start: Tree) -> None:
+    def restart(self, data: Data, start: Tree, has_moments: bool) -> None:
         """Begin another run, for which the same buffers and recordings would have been made."""
         self.feed.restart(data)
-        self.load(start)
+        self.load(start, has_moments)
 
     def __call__(self, micro: MicroBatch, work: Workspace, counter: Any) -> None:
         self.backpropagate(micro, work, counter)

@@ -280,6 +280,6 @@ class Objective(Terms):
 
 
 def _with_weight(data: Data) -> Data:
-    if not np.all(data.whole.weight > 0):
+    if np.count_nonzero(data.whole.weight <= 0):
         raise unexpected("sample_weight", "at least one weight above zero", "only zeros")
     return data

@@ -105,21 +105,22 @@ class MLPEstimator(CheckedSettings, Fitted[P], ABC):
             seed = int(check_random_state(self.random_state).randint(2**31 - 1))
             return fit.begin(data, codes, seed, validates, is_stream)
         model, examples = fit.resume(self.predictor_, data, learns_terms=not is_stream)
-        net, asked = self.net_, fit.recipe.network(self, model.encoding, examples.targets)
-        fitted_and_asked: dict[str, tuple[object, ...]] = {
-            "hidden_layer_sizes": (net.sizes[1:-1], asked.sizes[1:-1]),
-            "activation": tuple({f.name for f in each.activation} for each in (net, asked)),
-            "n_networks": (len(model.result.params), self.n_networks),
-        }
-        checks = {
-            name: pair for name, pair in fitted_and_asked.items() if getattr(self, name) is not None
-        }
-        if self.encoding != "auto":
-            checks["encoding"] = repr(model.encoding.kind), repr(self.encoding)
-        for name, (wanted, found) in checks.items():
-            if wanted != found:
-                raise unexpected(name, f"{wanted}, to go on from the fitted weights", found)
+        self._require_fitted_settings(fit, model, examples)
         return model, examples
+
+    def _require_fitted_settings(self, fit: Fit, model: Predictor, examples: Examples) -> None:
+        """Those that are given must suit the fitted weights."""
+        net, pairs = self.net_, dict[str, tuple[object, ...]]()
+        if self.hidden_layer_sizes is not None or self.activation is not None:
+            asked = fit.recipe.network(self, model.encoding, examples.targets)
+            pairs["hidden_layer_sizes"] = net.sizes[1:-1], asked.sizes[1:-1]
+            pairs["activation"] = tuple({f.name for f in each.activation} for each in (net, asked))
+        pairs["n_networks"] = len(model.result.params), self.n_networks
+        if self.encoding != "auto":
+            pairs["encoding"] = repr(model.encoding.kind), repr(self.encoding)
+        for name, (wanted, found) in pairs.items():
+            if wanted != found and (name == "encoding" or getattr(self, name) is not None):
+                raise unexpected(name, f"{wanted}, to go on from the fitted weights", found)
 
     def _data(
         self, X: Any, y: Any, sample_weight: Any, groups: Any = None, is_warm: bool = False

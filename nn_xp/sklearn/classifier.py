@@ -75,7 +75,9 @@ class MLPClassifier(ClassifierMixin, MLPEstimator[ClassPredictor]):  # type: ign
         if len(y) > MAX_CLASSES and (count := len(np.unique(y))) > MAX_CLASSES:
             found = f"{count:,}; is it a column of identifiers, or of amounts for MLPRegressor?"
             raise unexpected("y", f"at most {MAX_CLASSES:,} classes", found)
-        check_classification_targets(y)
+        # scikit-learn's check takes as long as a small batch's epoch, and lets such labels pass.
+        if not (y.ndim == 1 and y.dtype.kind in "biuU" and 2 * len(set(y.tolist())) <= len(y)):
+            check_classification_targets(y)
         if y.ndim == 2 and not np.isin(y, (0, 1)).all():
             raise unexpected("y", "labels, or a matrix of 0 and 1", "a matrix with other values")
         return y

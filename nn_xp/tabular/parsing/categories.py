@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import TypeAlias
@@ -26,7 +27,7 @@ from .cells import (
 from .columns import COMMON, FEW_LEVELS, Column, NumberKind, Reading, TermKind, doubt_of_new
 from .dates import iso_moment
 from .durations import seconds_in
-from .sources import Raw
+from .sources import ROWS_TO_FACTORIZE, Raw
 from .terms import Terms
 
 Match: TypeAlias = Callable[[str], Hashable]
@@ -170,6 +171,16 @@ class Category(Column):
     def read(self, raw: Raw) -> Reading:
         if not self.levels:
             return Reading()
+        if (
+            len(raw.values) < ROWS_TO_FACTORIZE
+            and raw.values.dtype == object
+            and not self.is_literal
+        ):
+            with suppress(
+                KeyError, TypeError
+            ):  # As a rule each cell is a level, letter for letter.
+                places = np.array(list(map(self._exact.__getitem__, raw.values.tolist())))
+                return self._reading(places, None)
         cells, places = raw.cells, self.places(raw.cells)
         if raw.is_numeric and len(cells.filled) > 1 and (places < 0).all() and self._are_words():
             example = f" such as {quoted(self.plain[0])}" if self.plain else ""

@@ -1,5 +1,6 @@
 """The containers that a table comes in: frames, arrays, sparse matrices, dicts and lists."""
 
+import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,7 +10,6 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.dependencies import get_polars, is_pandas_dataframe, is_polars_dataframe
 
 from ...backend import HOST, Array, Device, device_of, is_array, precision_of, to_numpy
 from ...checks import unexpected
@@ -17,7 +17,7 @@ from .cells import Cells, cells_of, is_missing, text_of
 from .zones import Moments
 
 _SECOND = np.timedelta64(1, "s")
-_ROWS_TO_FACTORIZE = 1000  # From which a frame's own library finds the distinct cells sooner.
+ROWS_TO_FACTORIZE = 1000  # From which a frame's own library finds the distinct cells sooner.
 
 
 @dataclass
@@ -97,9 +97,10 @@ def source_of(data: Any) -> Source:
     if type(data) is np.ndarray:
         return _of_array(data)
     # Narwhals takes longer over a column than a prediction does, so these two go round it.
-    if is_pandas_dataframe(data) and data.columns.is_unique:
+    pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
+    if pandas and isinstance(data, pandas.DataFrame) and data.columns.is_unique:
         return _of_frame(data.columns.tolist(), _of_pandas(data), len(data))
-    if is_polars_dataframe(data):
+    if polars and isinstance(data, polars.DataFrame):
         return _of_frame(data.columns, list(map(_of_polars, data.get_columns())), len(data))
     if isinstance(data, Mapping) and not is_sparse(data):
         return _of_dict(data)
@@ -146,7 +147,7 @@ def _of_extension(frame: Any, index: int, array: Any) -> Raw:
         return _of_series(nw.from_native(frame.iloc[:, index], series_only=True))
     if len(array) == 1:
         raw = Raw(_objects([array[0]]), is_categorical)
-    elif len(array) < _ROWS_TO_FACTORIZE:
+    elif len(array) < ROWS_TO_FACTORIZE:
         raw = Raw(array.astype(object), is_categorical)
     else:
         codes, uniques = array.factorize(use_na_sentinel=False)
@@ -157,14 +158,14 @@ def _of_extension(frame: Any, index: int, array: Any) -> Raw:
 
 
 def _of_polars(series: Any) -> Raw:
-    polars, kind = get_polars(), type(series.dtype)
+    polars, kind = sys.modules["polars"], type(series.dtype)
     if kind in (polars.Float64, polars.Float32):
         return Raw(series.to_numpy())
     if kind in (polars.Int64, polars.Int32, polars.Boolean) and not series.has_nulls():
         return Raw(series.to_numpy())
     if kind not in (polars.String, polars.Categorical):
         return _of_series(nw.from_native(series, series_only=True))
-    if len(series) < _ROWS_TO_FACTORIZE:
+    if len(series) < ROWS_TO_FACTORIZE:
         return Raw(_objects(series.to_list()), kind is polars.Categorical)
     texts = series.cast(polars.String).fill_null("")  # Empty text is a missing value too.
     uniques = texts.unique(maintain_order=True)

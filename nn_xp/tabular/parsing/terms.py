@@ -28,9 +28,11 @@ class Terms(NamedTuple):
     @property
     def rows(self) -> Array:
         """Each entry's row."""
-        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+        return np.arange(len(self.starts) - 1).repeat(self.starts[1:] - self.starts[:-1])
 
     def take(self, rows: Array | slice) -> "Terms":
+        if isinstance(rows, slice) and rows == slice(0, len(self.starts) - 1):
+            return self
         firsts = self.starts[:-1][rows]
         counts = self.starts[1:][rows] - firsts
         starts = np.concat([[0], np.cumsum(counts)])
