@@ -50,7 +50,8 @@ class Activation:
 
 def sigmoid(xp: Namespace, z: Array) -> Array:
     # No exponent is positive, and both tails keep their relative precision.
-    return xp.exp(xp.minimum(z, 0.0)) / (1.0 + xp.exp(-xp.abs(z)))
+    small = xp.exp(-xp.abs(z))
+    return xp.maximum(positive(xp, z), small) / (1.0 + small)
 
 
 def softplus(xp: Namespace, z: Array) -> Array:
@@ -94,7 +95,7 @@ def _gated(name: str, linear: float, cubic: float) -> Activation:
 
     def gate(xp: Namespace, z: Array) -> tuple[Array, Array]:
         z = clamp(xp, z, 1e3)  # The gate is exactly 0 or 1 by then, and the cube stays finite.
-        return z, sigmoid(xp, z * (linear + cubic * z * z))
+        return z, sigmoid(xp, z * (linear + cubic * z * z) if cubic else z * linear)
 
     def slope(xp: Namespace, z: Array, a: Array) -> Array:
         z, s = gate(xp, z)

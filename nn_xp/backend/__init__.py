@@ -7,7 +7,7 @@ A `Device` is where arrays are. An `Engine` runs a pass there: eagerly, or recor
 from .device import Array, Cholesky, Device, Namespace, Shape, precision_of, row_blocks, to_numpy
 from .engine import Engine, Kernel, NotFinite, Replay, add, are_built_in, multiply
 from .engines import eager_engine, fastest_engine
-from .host import HOST
+from .host import CACHE_LINE, HOST
 from .lookup import (
     claim_gpu,
     device_named,
@@ -18,13 +18,14 @@ from .lookup import (
     is_own_array,
     to_device,
 )
-from .passes import Pass
+from .passes import Pass, well_placed
 from .precision import matmul_precision
 from .sparse import SparseRows
 from .trials import agree, is_random, snapshot, trial_numbers
 from .workspace import NoBuffers, Workspace
 
 __all__ = [
+    "CACHE_LINE",
     "HOST",
     "Array",
     "Cholesky",
@@ -60,4 +61,5 @@ __all__ = [
     "to_device",
     "to_numpy",
     "trial_numbers",
+    "well_placed",
 ]

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .device import Array, Device, Namespace, Shape
+from .sparse import SparseRows
 
 Kernel: TypeAlias = Callable[..., tuple[Array, ...]]
 # Runs a pass with its counter at `first` and at each of the next values, `count` times in all.
@@ -141,6 +142,27 @@ class Engine:
     def sparse_matmul(self, a: Any, b: Array, out: Array = None) -> Array:
         """`a @ b` for `SparseRows` or their transpose, in time that grows with their entries."""
         raise NotImplementedError
+
+    def hat_rows(self, kept: Array, x: Array, knots: Array, ends: Array) -> SparseRows:
+        """The columns of `kept`, and then those of `x` in the hat basis of their knots.
+
+        An entry of `x` becomes the weights of the knots on its two sides, so a product with these
+        rows interpolates in a table, and is level beyond the outermost knots. Column `i` has the
+        table's rows `ends[i] : ends[i + 1]`, and as many rising `knots[i]`, at least two, followed
+        by infinity. `ends` is NumPy's.
+        """
+        device, xp, (count, width) = self.device, self.device.xp, kept.shape
+        firsts, lasts = device.move(ends[:-1]), device.move(ends[1:] - 2 - ends[:-1])
+        places = xp.minimum(xp.sum(knots[:, 1:] <= x[..., None], axis=-1), lasts)
+        own = xp.arange(len(knots))
+        low, high = knots[own, places], knots[own, places + 1]
+        shares = (xp.minimum(xp.maximum(x, low), high) - low) / (high - low)
+        shape = count, width + 2 * len(knots)
+        columns, values = device.empty(shape, "int64"), device.empty(shape)
+        columns[:, :width], values[:, :width] = xp.arange(width), kept
+        columns[:, width::2], values[:, width::2] = firsts + places, 1 - shares
+        columns[:, width + 1 :: 2], values[:, width + 1 :: 2] = columns[:, width::2] + 1, shares
+        return SparseRows.of_matrices(columns, values, int(ends[-1]), device.move)
 
     def row_max(self, a: Array) -> Array:
         return self.device.row_max(a)

@@ -13,6 +13,7 @@ from .engine import Engine, Kernel, write_back
 from .lapack import LapackCholesky, lapack
 from .sparse import SparseRows
 
+CACHE_LINE = 64  # In bytes.
 _SMALL = 4096  # Up to this many entries, the number of calls matters more than their speed.
 # Entries per tile, such that a chain's operands and temporaries stay in the L2 cache.
 _TILE = 2**15
@@ -150,6 +151,13 @@ class NumPyEngine(Engine):
         return np.empty(shape, dtype or self.device.dtype)
 
     def sparse_matmul(self, a: SparseRows, b: Array, out: Array = None) -> Array:
+        if a.per_row and a.numbers.ndim == 1 and not a.is_transposed:
+            # Those of a hat basis. BLAS takes less time over their zeros than NumPy does to gather.
+            columns, values = (v.reshape(-1, a.per_row)[a.numbers] for v in (a.columns, a.values))
+            dense = self.device.zeros(a.shape)
+            dense[np.arange(len(dense))[:, None], columns] = values
+            return self.matmul(dense, b, out)
+
         from scipy.sparse import csr_array
 
         stored = csr_array((a.values, a.columns, a.starts), (len(a.starts) - 1, a.width))

@@ -6,6 +6,7 @@ later calls. Otherwise it runs eagerly.
 
 import atexit
 import math
+import mmap
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +18,7 @@ from .device import Array, Device, Shape
 from .engine import Unrecordable, add
 from .engines import native_code
 from .forks import UNFORKED
+from .host import CACHE_LINE
 from .precision import allows_tf32
 from .workspace import NoBuffers, Workspace
 
@@ -229,6 +231,19 @@ class Pass:
 def _bytes(held: dict[Hashable, _Kept]) -> int:
     shared = {at: size for each in held.values() for at, size in each.shared_bytes.items()}
     return sum(each.bytes for each in held.values()) + sum(shared.values())
+
+
+def well_placed(array: Array) -> Array:
+    """A copy of a NumPy array, where native code reads it soonest as a `shared` argument.
+
+    It starts on a cache line. It ends early in a page, so that reading past its end is harmless.
+    """
+    room = np.empty(array.nbytes + 2 * mmap.PAGESIZE, np.uint8)
+    whole_lines = array.nbytes // CACHE_LINE * CACHE_LINE
+    start = CACHE_LINE + -(room.ctypes.data + whole_lines) % mmap.PAGESIZE
+    copy = np.ndarray(array.shape, array.dtype, room, start)
+    copy[...] = array
+    return copy
 
 
 def rows_of(array: Array, rows: slice, axis: int | None = None) -> Array:

@@ -1,5 +1,6 @@
 """Sparse inputs, which only the first layer's two products ever read."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,6 +17,17 @@ class SparseRows(NamedTuple):
     width: int
     numbers: Array  # The stored rows that it has: (rows,) or (members, rows).
     is_transposed: bool = False
+    per_row: int = 0  # The entries of a stored row, if all have as many.
+
+    @classmethod
+    def of_matrices(
+        cls, columns: Array, values: Array, width: int, constant: Callable[[Array], Array]
+    ) -> Self:
+        """From two `(rows, entries)` matrices. `constant` puts a NumPy array where they are."""
+        count, per_row = columns.shape
+        starts = constant(np.arange(0, (count + 1) * per_row, per_row))
+        flat = columns.reshape(-1), values.reshape(-1)
+        return cls(starts, *flat, width, constant(np.arange(count)), per_row=per_row)
 
     @classmethod
     def of(cls, x: Any, device: Device) -> Self:

@@ -1,9 +1,10 @@
 """A fitted model, frozen: predicting, saving, pickling and exporting all use this one object."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from functools import cached_property, partial
+from itertools import count
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,15 +14,25 @@ from ..posterior import Posterior
 from ..result import Result
 from .encoders.categorical import are_known, with_keys
 from .encoders.encoding import Encoding, Role, require_usable_numbers
+from .encoders.hats import HatBasis
 from .encoders.inputs import Block, Inputs
 from .export.ports import feed
 from .forward import Forward
 from .linear_skip import LinearSkip
+from .lookup import LookUp
 from .parsing.schema import Schema, Table
 from .parsing.sources import Source, source_of
 
 # Rows times parameters. For less, a GPU's copies, launches and first compilation do not pay.
 _WORK_FOR_A_GPU = 2**30
+# Likewise. A call of this size takes NumPy about as long as compiling does.
+_LARGE_WORK = 2**31
+_EAGER_CALLS = 8  # Smaller ones, before they are compiled too.
+
+
+class Evaluator(NamedTuple):
+    forward: Callable[[Block], Forward]
+    entries: int  # What it holds for each row, beyond as many as the networks have inputs.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,6 +53,10 @@ class Predictor:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.schema.width} column(s)>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is cached."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
     def n_features_in_(self) -> int:
@@ -86,7 +101,58 @@ class Predictor:
         offset = self.line(block) if self.line else None
         # A posterior needs each row's own gradient, which is dense.
         with_ones = block.with_ones(may_be_sparse=self.result.posterior is None)
-        return Forward.of(block.device, self.result.net, params, with_ones, offset)
+        found = Forward.of(block.device, self.result.net, params, with_ones, offset)
+        if block.device.precision == self.precision:
+            return found
+        rounded = Forward.of_logits(block.device, found.logits, self.precision)
+        return rounded._replace(tape=found.tape)
+
+    @cached_property
+    def precision(self) -> str:
+        """The float type of the weights, to which the logits are rounded."""
+        return precision_of(self.result.params) or "float64"
+
+    def is_large(self, rows: int) -> bool:
+        return bool(rows * self.result.params.size >= _LARGE_WORK)
+
+    def evaluator(self, inputs: Inputs, needs_tape: bool = False, passes: int = 1) -> Evaluator:
+        """The quickest forward pass for a table, which will be run over it this many times.
+
+        Native code takes a while to compile, so small calls get it only once they recur. They work
+        in float64, so that after the rounding of the logits their answers stay the same.
+        """
+        (net, params), device = (self.result.net, self.result.params), inputs.device
+        entries = len(params) * sum(layer.fan_out for layer in net.chain)
+        if needs_tape or self.encoding.sparse:
+            return Evaluator(partial(self.forward, params=device.floats(params)), entries)
+        is_large = self.is_large(passes * inputs.table.length)
+        recurs = next(self._calls) >= _EAGER_CALLS and self.precision != "float64"
+        working = device.at(self.precision if is_large else "float64")
+        if device.on_host and (is_large or recurs):
+            logits_of: Callable[[Block], Array] = self._look_up(working)
+            entries = len(params) * net.n_outputs - len(self.encoding.bins.column)
+        else:
+            logits_of = partial(self._logits, working, working.floats(params))
+        return Evaluator(
+            lambda block: Forward.of_logits(device, logits_of(block), self.precision), entries
+        )
+
+    def _logits(self, device: Device, params: Array, block: Block) -> Array:
+        return self.forward(block.at(device), params).logits
+
+    def _look_up(self, device: Device) -> LookUp:
+        if device not in self._look_ups:
+            basis = HatBasis(self.encoding, self.schema.layout.term_kinds, device)
+            self._look_ups[device] = LookUp(basis, self.result, self.line)
+        return self._look_ups[device]
+
+    @cached_property
+    def _look_ups(self) -> dict[Device, LookUp]:
+        return {}
+
+    @cached_property
+    def _calls(self) -> Iterator[int]:
+        return count()
 
     def members(self, block: Block, forward: Forward) -> Array:
         """Each network's values, or its logits for classes: `(members, rows, outputs)`."""
@@ -120,12 +186,15 @@ class Predictor:
         return 0.0 if variance is None else block.device.floats(variance)
 
     def _map(
-        self, table: Table, finish: Callable[[Self, Block, Forward], Array], width: int = 0
+        self,
+        table: Table,
+        finish: Callable[[Self, Block, Forward], Array],
+        width: int = 0,
+        needs_tape: bool = False,
     ) -> Array:
         """Join `finish` over blocks of rows. It takes about `width` more entries for each."""
         # A cast of a wide first layer would take longer than its sparse product.
-        own = precision_of(self.result.params) if self.encoding.sparse else None
-        width += len(self.result.params) * sum(each.fan_out for each in self.result.net.chain)
+        own = self.precision if self.encoding.sparse else None
         routes: list[tuple[Any, Array]] = [(self, None)]
         if known := self.known_groups:
             is_known = are_known(table)
@@ -134,10 +203,10 @@ class Predictor:
         for model, rows in routes:
             inputs = Inputs(model.encoding, table, own or table.origin.precision)
             with (device := inputs.device).active():
-                params = device.floats(model.result.params)
-                for some in inputs.slices(width, None if rows is None else len(rows)):
+                evaluate, entries = model.evaluator(inputs, needs_tape)
+                for some in inputs.slices(width + entries, None if rows is None else len(rows)):
                     block = inputs.block(some if rows is None else rows[some])
-                    part = finish(model, block, model.forward(block, params))
+                    part = finish(model, block, evaluate(block))
                     if result is None:
                         result = device.xp.empty((table.length, *part.shape[1:]), dtype=part.dtype)
                     result[some if rows is None else device.move(rows[some])] = part

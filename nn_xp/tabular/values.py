@@ -53,19 +53,25 @@ class ValuePredictor(Predictor):
             both = [model.mean(block, forward), model.std(block, forward, noise)]
             return block.device.xp.stack(both, axis=1)
 
-        both = self._map(table, mean_and_std, self._width_of_std)
+        both = self._map(table, mean_and_std, self._width_of_std, self._is_bayesian)
         return self.in_units(table, both[:, 0], shifted=True), self.in_units(table, both[:, 1])
 
     def predict_quantiles(self, X: Any, levels: Any, noise: bool = True) -> Array:
         """A new observation's quantiles: `(rows, levels)` or `(rows, outputs, levels)`."""
         levels, table = self.checked_levels(levels, noise), self.table(X)
         width = self._width_of_std + len(levels) * len(self.head.scale) * len(KNOTS)
-        scaled = self._map(table, lambda m, *rows: m.quantiles(*rows, levels, noise), width)
+        scaled = self._map(
+            table, lambda m, *rows: m.quantiles(*rows, levels, noise), width, self._is_bayesian
+        )
         return self.in_units(table, scaled, shifted=True)
 
     @property
     def has_intervals(self) -> bool:
         return self.result.posterior is not None or self.intervals is not None
+
+    @property
+    def _is_bayesian(self) -> bool:
+        return self.result.posterior is not None
 
     @property
     def _width_of_std(self) -> int:
@@ -119,7 +125,7 @@ class ValuePredictor(Predictor):
             variance = self.intervals.std(block, members) ** 2
         else:
             assert self.result.posterior
-            variances = self.result.posterior.variance(*forward, noise)
+            variances = self.result.posterior.variance(forward.work, forward.tape, noise)
             variances = variances + members if self.head.are_counts and noise else variances
             variance = xp.mean(variances, axis=0) + xp.var(members, axis=0)
         added = self.unknown_part(block)
@@ -152,23 +158,21 @@ class ValuePredictor(Predictor):
     def jacobian(self, X: Any) -> Array:
         """The slopes along the columns: `(rows, columns)` or `(rows, outputs, columns)`."""
         table, net, layout = self.table(X), self.result.net, self.schema.layout
-        is_exact = self.encoding.sparse or not self.encoding.window
+        is_exact = bool(self.encoding.sparse) or not self.encoding.window
         columns, whole = layout.number_column[layout.is_whole], np.flatnonzero(layout.is_whole)
 
         def of_block(model: Self, block: Block, forward: Forward) -> Array:
-            device, params = block.device, forward.tape[0].params
-            slopes = (
-                model._derivatives(block, forward) if is_exact else model._secants(block, params)
-            )
+            device = block.device
+            slopes = model._derivatives(block, forward) if is_exact else model._secants(block)
             result = device.zeros((*slopes.shape[:-1], self.schema.width)) + np.nan
             result[..., device.move(columns)] = slopes[..., device.move(whole)]
             return result
 
         width = net.n_inputs * (len(self.result.params) + net.n_outputs) if is_exact else 0
-        return self.in_units(table, self._map(table, of_block, width + self.schema.width))
+        return self.in_units(table, self._map(table, of_block, width + self.schema.width, is_exact))
 
     def _derivatives(self, block: Block, forward: Forward) -> Array:
-        (work, tape), device, grad_inputs, grad_z = forward, block.device, [], []
+        (work, _, tape), device, grad_inputs, grad_z = forward, block.device, [], []
         is_free = self.head.floor is None or self.members(block, forward) == forward.logits
         factor = math.e ** (self.unknown_part(block) / 2) if self.head.has_log_link else 1.0
         for cotangent in output_cotangents(work, self.result.net.output, forward.logits, 1.0):
@@ -182,7 +186,7 @@ class ValuePredictor(Predictor):
                 grad_inputs[-1][:, plain] += grad_plain.mean(axis=0)
         return block.vjp(device.xp.stack(grad_inputs, axis=1), device.xp.stack(grad_z, axis=1))
 
-    def _secants(self, block: Block, params: Array) -> Array:
+    def _secants(self, block: Block) -> Array:
         """Slopes across a window on one side of the range's edge. One bin's is mostly noise."""
         device, xp, z, scaling = block.device, block.device.xp, block.z, self.encoding.scaling
         reach = self.encoding.window * squeeze(xp, True, z) ** 2  # Far out, rows are few.
@@ -192,8 +196,12 @@ class ValuePredictor(Predictor):
         lower = xp.where(is_inside, lower, beyond)
         upper = xp.where(is_inside, upper, beyond + reach)
         grad_z = device.zeros((len(z), len(self.head.scale), z.shape[1]))
-        for i in np.flatnonzero(self.schema.layout.is_whole).tolist():
-            moved = (block.with_number(i, end[:, i]) for end in (lower, upper))
-            before, after = (self.mean(each, self.forward(each, params)) for each in moved)
-            grad_z[..., i] = (after - before) / (upper - lower)[:, i : i + 1]
-        return block.per_unit(grad_z)
+        whole = np.flatnonzero(self.schema.layout.is_whole)
+        evaluate, entries = self.evaluator(block.inputs, passes=2 * len(whole))
+        # Few rows take many numbers at a time.
+        for some in block.inputs.slices(entries, len(whole), rows_in_each=len(z)):
+            moved = (block.with_each_number(whole[some], end) for end in (lower, upper))
+            before, after = (self.mean(each, evaluate(each)) for each in moved)
+            change = xp.reshape(after - before, (-1, *grad_z.shape[:2]))
+            grad_z[..., device.move(whole[some])] = xp.moveaxis(change, 0, -1)
+        return block.per_unit(grad_z / (upper - lower)[:, None])

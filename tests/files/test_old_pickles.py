@@ -10,6 +10,7 @@ from helpers import STORED
 
 FOLDER = STORED / "version_1"
 ANSWERS = json.loads((FOLDER / "answers.json").read_text())
+FLOAT32 = 1e-6  # Logits are rounded to the float type of the weights.
 ROW = np.arange(160)
 X = pd.DataFrame(
     {
@@ -27,11 +28,13 @@ def unpickled(name):
 
 @pytest.mark.parametrize("name", ["regressor", "bayesian", "huber"])
 def test_a_regressor_gives_its_old_intervals(name):
-    np.testing.assert_allclose(unpickled(name).predict(X[:3], return_std=True), ANSWERS[name])
+    found = unpickled(name).predict(X[:3], return_std=True)
+    np.testing.assert_allclose(found, ANSWERS[name], atol=FLOAT32)
 
 
 def test_a_classifier_gives_its_old_probabilities():
-    np.testing.assert_allclose(unpickled("classifier").predict_proba(X[:3]), ANSWERS["classifier"])
+    found = unpickled("classifier").predict_proba(X[:3])
+    np.testing.assert_allclose(found, ANSWERS["classifier"], rtol=FLOAT32)
 
 
 def test_another_spelling_of_a_category_stays_a_new_value():

@@ -198,8 +198,9 @@ def test_the_jacobian_is_in_the_users_units():
 @pytest.mark.parametrize("encoding", ["standard", None])
 def test_the_jacobian_is_that_of_predict(encoding):
     model = MLPRegressor(**SMALL, activation="tanh", encoding=encoding).fit(X, np.c_[Y, 9 * Y**2])
-    x = X[:5] + 0.01
-    expected = differences(lambda shift: model.predict(x + shift), np.zeros(4))
+    x, result = X[:5] + 0.01, model.result_
+    exact = replace(model.predictor_, result=replace(result, params=result.params.astype(float)))
+    expected = differences(lambda shift: exact.predict(x + shift), np.zeros(4))
     np.testing.assert_allclose(model.jacobian(x), expected, atol=1e-5)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..device import Array, Device, Shape
 from ..engine import Engine, Kernel, Replay, Unrecordable
+from ..host import CACHE_LINE
 from ..phases import access_of, strides_of
 from ..sparse import SparseRows
 from . import kernels, product, sparse, transfers
@@ -17,7 +18,7 @@ from .calls import Call, Operand
 from .compiler import Compiled, Processor, compiled, this_processor
 from .ir import ELEMENTS, Code, Type
 from .limits import allowed_threads
-from .memory import CACHE_LINE, allocate
+from .memory import allocate
 from .replay import Program
 
 # Each thread copies all of a layer's weights, which takes as long as a product over this many rows.
@@ -129,12 +130,29 @@ class NativeEngine(Engine):
         self._add(both, settings, [out], [a], [b], work=depth + _ENTRY_WORK)
 
     def sparse_matmul(self, a: SparseRows, b: Array, out: Array = None) -> Array:
-        write = sparse.transposed_product if a.is_transposed else sparse.product
-        kernel = _primitive(self._processor, write, self._real)
+        if a.is_transposed:
+            kernel = _primitive(self._processor, sparse.transposed_product, self._real)
+        else:
+            vectors = sparse.tile_for(self._real.lanes, out.shape[-1])
+            kernel = _primitive(self._processor, sparse.product, self._real, vectors)
         read = [a.numbers[..., None], b, a.starts[:, None], a.columns[:, None], a.values[:, None]]
         settings = [out.shape[-1], a.numbers.shape[-1]]
-        self._add(kernel, settings, [out], [], read, may_be_foreign=True)
+        work = max(_ENTRY_WORK, 2 * a.per_row)
+        self._add(kernel, settings, [out], [], read, work, may_be_foreign=True)
         return out
+
+    def hat_rows(self, kept: Array, x: Array, knots: Array, ends: Array) -> SparseRows:
+        (count, width), per_row = kept.shape, kept.shape[-1] + 2 * len(knots)
+        columns = self.constant(np.tile(np.arange(per_row), count)).reshape(count, per_row)
+        values = self.buffer((count * per_row,)).reshape(count, per_row)
+        self.assign(values[:, :width], kept)
+        kernel = _primitive(self._processor, sparse.hat_rows, self._real)
+        written, whole = (
+            [columns[:, width:], values[:, width:]],
+            [knots, self.constant(ends[:, None])],
+        )
+        self._add(kernel, [len(knots)], written, [x], whole)
+        return SparseRows.of_matrices(columns, values, int(ends[-1]), self.constant)
 
     def gather(self, matrix: Array, rows: Array, out: Array) -> Array:
         kernel = _primitive(self._processor, kernels.gather, self._real)

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..device import Array, Shape
+from ..host import CACHE_LINE
 from .calls import MARGIN
-
-CACHE_LINE = 64
 
 
 def allocate(shape: Shape, dtype: Any) -> Array:

@@ -36,10 +36,12 @@ class Inputs(LazyRows):
             self.csr = csr = encoding.sparse.transform(device, encoding.kind, table.numbers)
             self.terms += [Terms(csr.indptr, csr.indices, csr.data, csr.shape[1])]
 
-    def slices(self, width: int = 0, count: int | None = None) -> Iterator[slice]:
+    def slices(
+        self, width: int = 0, count: int | None = None, rows_in_each: int = 1
+    ) -> Iterator[slice]:
         """Of all the rows or of `count`, for work that takes `width` more entries for each."""
         width += self.shape[1] - (0 if self.csr is None else self.csr.shape[1])
-        step = max(1, self.block_cells // max(width, 1))
+        step = max(1, self.block_cells // max(width * rows_in_each, 1))
         count = self.shape[0] if count is None else count
         return (slice(i, min(i + step, count)) for i in range(0, count, step))
 
@@ -57,7 +59,7 @@ class Inputs(LazyRows):
             x = device.xp.take(x, device.move(encoding.dense_column), axis=1)
         terms = [each.take(rows) for each in self.terms]
         own = None if self._own is None else self._own[own_rows]
-        return Block(self, rows, *encoding.scaling.scaled(device, x), terms, own, wide)
+        return Block(self, device, rows, *encoding.scaling.scaled(device, x), terms, own, wide)
 
     def read(self, rows: Array | slice) -> Array:
         return self.block(rows).matrix()
@@ -85,6 +87,7 @@ class Block:
     """Some rows, on their way to the network."""
 
     inputs: Inputs
+    device: Device
     rows: Array | slice
     z: Array  # The scaled numbers, with 0 for a missing value.
     missing: Array
@@ -92,9 +95,11 @@ class Block:
     own: Array  # The target encodings, if a member has its own.
     wide: Array  # The sparse block, if the table itself is dense.
 
-    @property
-    def device(self) -> Device:
-        return self.inputs.device
+    def at(self, device: Device) -> "Block":
+        """The same rows in another float type."""
+        return (
+            self if device is self.device else replace(self, device=device, z=device.floats(self.z))
+        )
 
     @cached_property
     def within_range(self) -> Array:
@@ -110,12 +115,17 @@ class Block:
         halves = np.where(scaling.constant, np.inf, (scaling.high - scaling.low) / 2)
         return xp.maximum(beyond, 0.0) / device.floats(halves)
 
+    @property
+    def target_encodings(self) -> list[Array]:
+        """Those of its `Terms`, on the host."""
+        return self.inputs.encoding.target.transform(self.terms) if self.own is None else [self.own]
+
     @cached_property
     def _parts(self) -> list[Array]:
         """The inputs but for the bins and the sparse block."""
         device, encoding = self.device, self.inputs.encoding
         of_terms = encoding.one_hot.transform(self.terms)  # They travel as bytes.
-        of_terms += encoding.target.transform(self.terms) if self.own is None else [self.own]
+        of_terms += self.target_encodings
         parts = [
             encoding.scaling.transform(device, self.within_range),
             encoding.missing.transform(device, self.missing),
@@ -157,6 +167,15 @@ class Block:
         z[:, index] = 0.0 if values is None else values
         missing[:, index] |= values is None
         return replace(self, z=z, missing=missing)
+
+    def with_each_number(self, indices: Array, values: Array) -> "Block":
+        """The rows again for each of these numbers, with its column of `values` for that one."""
+        device, xp, count = self.device, self.device.xp, len(indices)
+        is_changed = device.move(indices[:, None, None] == np.arange(self.z.shape[1]))
+        z = xp.reshape(xp.where(is_changed, values, self.z), (-1, self.z.shape[1]))
+        again = np.tile(np.arange(len(self.z)), count)
+        terms = [each.take(again) for each in self.terms]
+        return replace(self, z=z, missing=xp.tile(self.missing, (count, 1)), terms=terms)
 
     def with_level(self, index: int, level: int) -> "Block":
         """The same rows with only this term in one `Terms`, or with none for -1."""

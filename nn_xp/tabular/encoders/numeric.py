@@ -31,12 +31,15 @@ def _fused(device: Device, function: Kernel, *constants: object) -> Kernel:
     return eager_engine(device).fuse(function, *constants)
 
 
-def _scaled(
-    xp: Namespace, is_clipped: bool, z: Array, missing: Array, *vectors: Array
-) -> tuple[Array, Array]:
-    centre, scale, low, high = vectors
+def _scaled(xp: Namespace, z: Array, centre: Array, scale: Array) -> tuple[Array]:
     z -= centre
     z /= scale
+    return (z,)
+
+
+def _made_finite(
+    xp: Namespace, is_clipped: bool, z: Array, missing: Array, low: Array, high: Array
+) -> tuple[Array, Array]:
     missing = xp.isnan(z)
     z = xp.where(xp.isinf(z), xp.where(z > 0, high, low), xp.where(missing, 0.0, z))
     return xp.clip(z, -FAR, FAR) if is_clipped else z, missing
@@ -90,9 +93,11 @@ class Scaling:
 
     def scaled(self, device: Device, x: Array) -> tuple[Array, Array]:
         """`z`, with 0 for a missing value, and where those are. It overwrites the float64 `x`."""
-        vectors = map(device.move, (self.centre, self.scale, self.low, self.high))
-        kernel = _fused(device, _scaled, self.kind is not None)
-        z, missing = kernel(x, device.empty(x.shape, "bool"), *vectors)
+        (z,) = _fused(device, _scaled)(x, device.move(self.centre), device.move(self.scale))
+        if type(z) is np.ndarray and abs(z).max(initial=0) <= FAR:  # This spares most of the time.
+            return device.floats(z), np.zeros(z.shape, bool)
+        kernel, ends = _fused(device, _made_finite, self.kind is not None), (self.low, self.high)
+        z, missing = kernel(z, device.empty(z.shape, "bool"), *map(device.move, ends))
         return device.floats(z), missing
 
     def within_range(self, device: Device, z: Array) -> Array:
@@ -164,6 +169,10 @@ class PiecewiseLinear:
                 found += [(i, start, stop - start) for start, stop in pairwise(z)]
         column, start, width = np.reshape(found, (-1, 3)).T.copy()
         return cls(column.astype(np.int64), start, width)
+
+    def part(self, places: Array) -> "PiecewiseLinear":
+        """Some bins of one number, for a matrix that has only that."""
+        return PiecewiseLinear(0 * places, self.start[places], self.width[places])
 
     def _arguments(self, device: Device, z: Array) -> tuple[Array, Array, Array]:
         taken = device.xp.take(z, device.move(self.column), axis=1)

@@ -1,6 +1,7 @@
 """The model of a regressor's errors, which `calibration` fits."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
@@ -19,6 +20,7 @@ CUTS = np.array([-3.6, -2.8, -2.1, -1.4, -0.65, 0.0, 0.65, 1.4, 2.1, 2.8, 3.6])
 # about this many of its variances so far over half its length.
 _GROWTH_IN_TIME, _GROWTH = 10.0, 2.0
 _MOST_FACTOR, _MOST_DISTANCE = 3.0, 10.0
+_ROWS_TO_COMPILE = 4096
 
 
 def _interpolated(device: Device, x: Array, knots: Array, values: Array) -> Array:
@@ -29,6 +31,17 @@ def _interpolated(device: Device, x: Array, knots: Array, values: Array) -> Arra
     return values[..., 0] + xp.sum(rises, axis=-1)
 
 
+def _by_output(device: Device, x: Array, knots: Array, values: Array) -> Array:
+    """The same where axis 1 of `x` is the outputs, which may each have their own NumPy points."""
+    if type(x) is np.ndarray and len(x) >= x.shape[1]:  # NumPy searches for the knots.
+        found = np.empty_like(x)
+        for k in range(x.shape[1]):
+            found[:, k] = np.interp(x[:, k], *(v[k] if v.ndim > 1 else v for v in (knots, values)))
+        return found
+    points = (v.reshape(-1, *[1] * (x.ndim - 2), v.shape[-1]) for v in (knots, values))
+    return _interpolated(device, x, *map(device.floats, points))
+
+
 @stored("Sizes")
 @dataclass(frozen=True, eq=False)
 class Sizes:
@@ -37,12 +50,16 @@ class Sizes:
     anchors: Array  # (outputs, quantiles) of the held-out predictions.
     zero: Array  # Where 0 is in each output, if no target was below it, and otherwise NaN.
 
-    def __call__(self, device: Device, mean: Array) -> Array:
-        xp, anchors, is_positive = device.xp, self.anchors, ~np.isnan(self.zero)
-        places = device.floats(np.linspace(-1, 1, anchors.shape[1]))
-        rank = _interpolated(device, mean, device.floats(anchors), places)
+    @cached_property
+    def _constants(self) -> tuple[Array, ...]:
+        anchors, is_positive = self.anchors, ~np.isnan(self.zero)
         zero = np.where(is_positive, self.zero, anchors[:, 0])
         usual = np.maximum(np.abs(anchors.mean(axis=1) - zero), 1e-6)
+        return np.linspace(-1, 1, anchors.shape[1]), zero, usual, is_positive
+
+    def __call__(self, device: Device, mean: Array) -> Array:
+        xp, (places, zero, usual, is_positive) = device.xp, self._constants
+        rank = _by_output(device, mean, self.anchors, places)
         ratio = xp.maximum((mean - device.floats(zero)) / device.floats(usual), 0.003)
         return xp.concat([rank, rank * rank, xp.log(ratio) * device.floats(is_positive)], axis=1)
 
@@ -56,12 +73,16 @@ class ErrorModel:
     params: Array | None
     line: Array  # (1 + sizes, outputs)
 
-    def __call__(self, device: Device, design: Array) -> Array:
-        with_ones = device.with_ones(design)
-        logits = device.matmul(with_ones[:, : len(self.line)], device.floats(self.line))
-        if self.net is None:
+    def __call__(self, block: Block, design: Array) -> Array:
+        device, sizes = block.device, design[:, : len(self.line) - 1]
+        logits = device.matmul(device.with_ones(sizes), device.floats(self.line))
+        if self.net is None or self.params is None:
             return logits
-        members = Forward.of(device, self.net, device.floats(self.params), with_ones).logits
+        if device.on_host and block.inputs.table.length >= _ROWS_TO_COMPILE:
+            members = self.net.logits(self.params, design.astype(self.params.dtype))
+        else:
+            params = device.floats(self.params)
+            members = Forward.of(device, self.net, params, device.with_ones(design)).logits
         return logits + device.xp.mean(members, axis=0)
 
 
@@ -86,7 +107,7 @@ class IntervalModel:
         self, block: Block, outputs: Array, design: Array, stretch: Array = 1.0
     ) -> Array:
         device, xp = block.device, block.device.xp
-        noise = xp.exp(xp.minimum(self.log_variance(device, design), 60.0)) * stretch**2
+        noise = xp.exp(xp.minimum(self.log_variance(block, design), 60.0)) * stretch**2
         # The noise was learnt from single networks' errors, so it has their usual disagreement in
         # it, which their mean is spared.
         unusual = xp.maximum(xp.var(outputs, axis=0) - noise / 2, 0.0)
@@ -106,8 +127,8 @@ class IntervalModel:
         """`outputs` are the members', `(members, rows, outputs)`."""
         device, design = block.device, self._design(block, outputs)
         count, bins = self.factor.shape
-        middles = device.floats((2 * np.arange(bins) + 1) / bins - 1)
-        factor = _interpolated(device, design[:, :count], middles, device.floats(self.factor))
+        middles = (2 * np.arange(bins) + 1) / bins - 1
+        factor = _by_output(device, design[:, :count], middles, self.factor)
         # One wild error on exact data makes it huge, and says nothing of how networks disagree.
         overall = device.xp.minimum(factor, _MOST_FACTOR)
         stretch = device.xp.maximum(factor / _MOST_FACTOR, 1.0)
@@ -118,14 +139,12 @@ class IntervalModel:
         device, xp = block.device, block.device.xp
         mean, design = xp.mean(outputs, axis=0), self._design(block, outputs)
         asked = device.floats(np.log(levels / (1 - levels)))
-        own = xp.reshape(self.shape(device, design), (-1, len(self.errors), 1, len(CUTS)))
+        own = xp.reshape(self.shape(block, design), (-1, len(self.errors), 1, len(CUTS)))
         own = xp.sort(own, axis=-1)
         # The level among all rows' errors that each level among this row's comes to.
         overall = _interpolated(device, asked, own, device.floats(CUTS))
         overall += xp.minimum(asked - own[..., 0], 0.0) + xp.maximum(asked - own[..., -1], 0.0)
-        errors = _interpolated(
-            device, overall, device.floats(KNOTS), device.floats(self.errors[:, None])
-        )
+        errors = _by_output(device, overall, KNOTS, self.errors)
         deviation = xp.sqrt(self._deviation(block, outputs, design) ** 2 + added)
         found = mean[..., None] + deviation[..., None] * errors
         zero = device.floats(np.nan_to_num(self.sizes.zero, nan=-np.inf))

@@ -34,6 +34,8 @@ class Terms(NamedTuple):
         if isinstance(rows, slice) and rows == slice(0, len(self.starts) - 1):
             return self
         firsts = self.starts[:-1][rows]
+        if isinstance(rows, slice) and len(firsts) == len(self.starts) - 1:
+            return self
         counts = self.starts[1:][rows] - firsts
         starts = np.concat([[0], np.cumsum(counts)])
         entries = np.repeat(firsts - starts[:-1], counts) + np.arange(starts[-1])
@@ -49,4 +51,4 @@ class Terms(NamedTuple):
         """Each row's weighted sum of its terms' rows in `table`."""
         rows, count = self.rows, len(self.starts) - 1
         sums = [np.bincount(rows, self.weights * own[self.indices], count) for own in table.T]
-        return np.stack(sums, axis=1)
+        return np.array(sums).T

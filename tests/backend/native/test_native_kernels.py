@@ -67,6 +67,30 @@ def test_elementary_functions_are_right_to_a_few_last_places(name, precision, an
 
 
 @PRECISIONS
+@pytest.mark.parametrize("width", [3, 96, 171])
+def test_a_product_with_hat_rows_interpolates(width, precision, any_width):
+    rng, sizes = np.random.default_rng(0), [2, 3, 18, 19, 300]
+    ends, knots = np.cumsum([2, *sizes]), np.full((5, 300), np.inf, precision)
+    for own, size in zip(knots, sizes, strict=True):
+        own[:size] = np.sort(rng.normal(size=size))
+    shapes = (37, 2), (37, 5), (ends[-1], width)
+    kept, x, table = (2 * rng.normal(size=shape).astype(precision) for shape in shapes)
+    x[:2], x[2], x[3] = knots[:, :2].T, np.inf, -np.inf
+    expected = kept @ table[:2]
+    for i, size in enumerate(sizes):
+        values = table[ends[i] : ends[i + 1]].T
+        expected += np.array([np.interp(x[:, i], knots[i, :size], own) for own in values]).T
+
+    def work(engine, kept, x, knots, table):
+        rows = engine.hat_rows(kept, x, knots, ends)
+        return engine.sparse_matmul(rows, table, engine.buffer((37, width)))
+
+    arrays, tol = (kept, x, knots, table), 100 * np.finfo(precision).eps
+    np.testing.assert_allclose(natively(precision, work, *arrays), expected, atol=tol)
+    np.testing.assert_allclose(work(eager_engine(HOST.at(precision)), *arrays), expected, atol=tol)
+
+
+@PRECISIONS
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_activations_keep_nan_and_infinity(name, precision):
     f, z = as_activation(name), np.array(SPECIAL, precision)
