@@ -5,7 +5,8 @@ The number of rows is not known, and is None in a shape.
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import ndonnx
 import numpy as np
 import onnx
 import spox.opset.ai.onnx.v21 as operators
+from spox._future import ValuePropBackend, value_prop_backend
 
 from .device import Array, Device, Shape
 
@@ -87,14 +89,69 @@ def argument(dtype: str, *widths: int) -> Array:
     return ndonnx.argument(shape=("rows", *widths), dtype=getattr(ndonnx, dtype))
 
 
-def looked_up(keys: Array, table: Mapping[Any, int]) -> Array:
-    """Each key's value in the table, or -1. Text is compared word by word."""
-    if keys.dtype == ndonnx.utf8:
-        # More words than any entry has, so that a longer text matches none.
-        count = 2 ** max((len(_words(text)) for text in table), default=0).bit_length()
-        keys = _rejoined(_with_plain_spaces(keys, 2 * count - 1), count)
-        table = {" ".join(_words(text, count)) + " ": table[text] for text in reversed(list(table))}
+@contextmanager
+def quickly() -> Iterator[None]:
+    """The context for a trace. Otherwise each constant would start a session of ONNX Runtime."""
+    # spox's own context restores its setting only if nothing is raised through it.
+    context = value_prop_backend(ValuePropBackend.REFERENCE)
+    context.__enter__()
+    try:
+        yield
+    finally:
+        context.__exit__(None, None, None)
+
+
+def traced_together(
+    function: Callable[[Any, Array], Sequence[Array]],
+    kinds: Sequence[Hashable],
+    vectors: Sequence[Array],
+) -> list[list[Array]]:
+    """Each vector's `function(kind, vector)`, which works entry by entry and gives vectors.
+
+    Those of one kind go through it as one vector, so the graph has its nodes only once.
+    """
+    results: list[list[Array]] = [[] for _ in vectors]
+    first_axis = operators.const(np.array([0]))
+    for kind in dict.fromkeys(kinds):
+        places = [place for place, own in enumerate(kinds) if own == kind]
+        joined = operators.concat([vectors[place].unwrap_spox() for place in places], axis=0)
+        shape = ndonnx.concat([ndonnx.asarray([len(places)]), vectors[places[0]].dynamic_shape])
+        for found in function(kind, ndonnx.asarray(joined)):
+            # ONNX Runtime's `Gather` would take only the first string of a row.
+            rows = operators.split(
+                ndonnx.reshape(found, shape).unwrap_spox(), num_outputs=len(places)
+            )
+            for place, row in zip(places, rows, strict=True):
+                results[place].append(ndonnx.asarray(operators.squeeze(row, first_axis)))
+    return results
+
+
+def looked_up(keys: Array, table: Mapping[float, int]) -> Array:
+    """Each key's value in the table, or -1."""
     return ndonnx.extensions.static_map(keys, table, -1)
+
+
+def texts_looked_up(vectors: Sequence[Array], tables: Sequence[Mapping[str, int]]) -> list[Array]:
+    """The same for each vector of text in its own table, compared word by word."""
+
+    def spelt(count: int, texts: Array) -> list[Array]:
+        return [_rejoined(_with_plain_spaces(texts, 2 * count - 1), count)]
+
+    # More words than any entry has, so that a longer text matches none.
+    counts = [2 ** max(map(len, map(_words, table)), default=0).bit_length() for table in tables]
+    places = []
+    for (keys,), table, count in zip(
+        traced_together(spelt, counts, vectors), tables, counts, strict=True
+    ):
+        own = {" ".join(_words(text, count)) + " ": table[text] for text in reversed(list(table))}
+        places.append(ndonnx.extensions.static_map(keys, own, -1))
+    return places
+
+
+def _sliced(array: Array, start: int, stop: int, step: int = 1) -> Array:
+    """Along the last axis. ndonnx's own slices take ten times as long to trace."""
+    bounds = (operators.const(np.array([each])) for each in (start, stop, -1, step))
+    return ndonnx.asarray(operators.slice(array.unwrap_spox(), *bounds))
 
 
 def _with_plain_spaces(texts: Array, most: int) -> Array:
@@ -119,10 +176,10 @@ def _rejoined(texts: Array, count: int, **how: Any) -> Array:
     """The first `count` pieces of each text, each with a space after it. ONNX has no `replace`."""
     pieces = ndonnx.asarray(operators.string_split(texts.unwrap_spox(), **how)[0])
     blanks = ndonnx.broadcast_to(ndonnx.asarray(""), _with_last(texts.dynamic_shape, count))
-    pieces = ndonnx.concat([pieces, blanks], axis=1)[:, :count] + " "
+    pieces = _sliced(ndonnx.concat([pieces, blanks], axis=1), 0, count) + " "
     for _ in range(count.bit_length() - 1):  # It is a power of two.
-        pieces = pieces[:, ::2] + pieces[:, 1::2]
-    return pieces[:, 0]
+        pieces = _sliced(pieces, 0, count, 2) + _sliced(pieces, 1, count, 2)
+    return ndonnx.squeeze(pieces, axis=1)
 
 
 def _words(text: str, least: int = 0) -> list[str]:

@@ -13,6 +13,7 @@ from ..backend import Array, is_array, to_numpy
 from ..checks import unexpected
 from .faults import FormatError, interpreting
 from .migrations import FORMAT_VERSION, require_known, upgrade
+from .parts import are_plain
 from .writing import write_bytes
 
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -28,11 +29,11 @@ def write(path: FilePath, tree: dict[str, Any]) -> None:
     def detach(node: Any, name: str) -> Any:
         if isinstance(node, dict):
             return {key: detach(value, f"{name}.{key}") for key, value in node.items()}
-        if isinstance(node, list | tuple):
+        if isinstance(node, list | tuple) and not are_plain(node):
             return [detach(value, f"{name}.{index}") for index, value in enumerate(node)]
         if not is_array(node):
             return node
-        tensors[name[1:]] = np.array(to_numpy(node), order="C")
+        tensors[name[1:]] = np.asarray(to_numpy(node), order="C")
         return {"$tensor": name[1:]}
 
     contents = json.dumps(detach(tree, ""))

@@ -1,9 +1,10 @@
 """Networks and tagged dataclasses as trees of JSON values and arrays, and back."""
 
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
+from types import NoneType
 from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
@@ -18,12 +19,18 @@ from ..tags import CLASSES, FORMS
 from .custom import Custom, arguments_of, custom_activations, custom_layers, require_distinct_names
 
 _WIDEST_TEXT = 1024  # In bytes. Past it, text is as wide as it needs, and not as a header says.
+_SCALARS = {str, int, float, bool, NoneType}
 _annotations: Callable[[type], dict[str, Any]] = cache(get_type_hints)
+
+
+def are_plain(values: Iterable[object]) -> bool:
+    """Whether all are JSON's own scalars, as a column's thousands of levels are."""
+    return _SCALARS.issuperset(map(type, values))
 
 
 def to_tree(value: Any) -> Any:
     if isinstance(value, list):
-        return list(map(to_tree, value))
+        return list(value) if are_plain(value) else list(map(to_tree, value))
     if isinstance(value, tuple):
         return {"tuple": list(map(to_tree, value))}
     if isinstance(value, Activation):
@@ -51,7 +58,7 @@ def to_tree(value: Any) -> Any:
 def from_tree(node: Any, custom: Custom) -> Any:
     """It builds only networks, tagged classes, and the classes that the reader has passed."""
     if isinstance(node, list):
-        return [from_tree(each, custom) for each in node]
+        return list(node) if are_plain(node) else [from_tree(each, custom) for each in node]
     if not isinstance(node, dict):
         return node
     if "part" in node:
@@ -84,7 +91,7 @@ def _part(tag: str, own: dict[str, Any]) -> Any:
     names = {key: name for name, key in FORMS[kind].keys.items()}
     part = kind(**{names[key]: value for key, value in own.items()})
     for key, name in names.items():
-        if not _is_a(value := getattr(part, name), annotation := _annotations(kind)[name]):
+        if not _test_for(annotation := _annotations(kind)[name])(value := getattr(part, name)):
             raise unexpected(key, f"a value of type {annotation}", reprlib.repr(value))
     return part
 
@@ -93,16 +100,18 @@ def _sizes(leaf: BoundLayer) -> list[Any]:
     return [leaf.fan_out, None if leaf.shape is None else list(map(int, leaf.shape))]
 
 
-def _is_a(value: Any, annotation: Any) -> bool:
+@cache
+def _test_for(annotation: Any) -> Callable[[Any], bool]:
+    """Whether a value has this type."""
+    tests = [_test_for(each) for each in get_args(annotation) if each is not ...]
     if (kind := get_origin(annotation)) in (list, tuple):
-        return isinstance(value, kind) and all(_is_a(v, get_args(annotation)[0]) for v in value)
-    if options := get_args(annotation):
-        return any(_is_a(value, each) for each in options)
-    if annotation is Array:
-        return isinstance(value, np.ndarray)
+        return lambda value: isinstance(value, kind) and all(map(tests[0], value))
     if annotation is int:
-        return type(value) is int and 0 <= value < 2**63
-    return isinstance(value, int | float if annotation is float else annotation)
+        return lambda value: type(value) is int and 0 <= value < 2**63
+    if tests and annotation != str | None:  # `isinstance` takes that as it is, and far sooner.
+        return lambda value: any(test(value) for test in tests)
+    kinds = {Array: np.ndarray, float: int | float}.get(annotation, annotation)
+    return lambda value: isinstance(value, kinds)
 
 
 def require_storable(net: Sequential) -> None:

@@ -100,9 +100,11 @@ def to_onnx(model: MLPClassifier | MLPRegressor, levels: Any = None) -> "ModelPr
     """
     predictor = _predictor_of(model)
     require_traceable(predictor.result.net)
+    from ..backend.onnx import quickly
     from ..tabular.export.model import exported
 
-    return exported(predictor, levels)
+    with quickly():
+        return exported(predictor, levels)
 
 
 def _predictor_of(model: MLPClassifier | MLPRegressor) -> ClassPredictor | ValuePredictor:

@@ -325,3 +325,29 @@ def test_a_level_of_many_words_makes_a_small_graph():
     model = MLPRegressor(**QUICK).fit(X, np.arange(100) % 2)
     assert_same(model, X)
     assert len(to_onnx(model).graph.node) < 1500
+
+
+@pytest.mark.filterwarnings("ignore:X, column")
+def test_columns_of_one_kind_share_their_nodes_and_keep_their_own_values():
+    rng, rows = np.random.default_rng(0), 300
+
+    def dates(start, days, zone=None):
+        return pd.Timestamp(start, tz=zone) + pd.to_timedelta(
+            rng.integers(24 * days, size=rows), "h"
+        )
+
+    X = pd.DataFrame(
+        {
+            "recent": dates("2015-01-01", 1000),
+            "short": rng.choice(["a", "b"], rows),
+            "brief": dates("2015-01-01", 20),
+            "long": rng.choice(["a b c d e", "b"], rows),
+            "old": dates("1920-01-01", 1000, "Europe/Oslo"),
+            "other": rng.choice(["c", "b", None], rows),
+        }
+    )
+    model = MLPRegressor(**QUICK).fit(X, rng.normal(size=rows) + (X["other"] == "b"))
+    X.loc[:5, "recent"] = pd.Timestamp("1920-06-01")  # A placeholder here, and a date in "old".
+    session = assert_same(model, X)
+    assert session.run(["mean"], fed(session, X[:0]))[0].shape == (0,)
+    assert [node.op_type for node in to_onnx(model).graph.node].count("RegexFullMatch") == 2

@@ -58,6 +58,7 @@ PARTS = {
     "day of the month": Part(150 * DAY, lambda xp, wall: [_month_and_day(wall)[1]]),
     "season": Part(1.2 * YEAR, lambda xp, wall: _cycle(xp, wall / YEAR)),
 }
+WIDTHS = {name: len(part.numbers(np, np.zeros(1))) for name, part in PARTS.items()}
 
 
 class Slots(NamedTuple):

@@ -13,7 +13,7 @@ from dateutil.parser import parse, parserinfo
 from ...backend import Array, Namespace
 from ...checks import unexpected
 from ...tags import stored
-from .calendar import DAY, HOUR, PARTS, SLOTS, is_limit, is_placeholder, years_of
+from .calendar import DAY, HOUR, PARTS, SLOTS, WIDTHS, is_limit, is_placeholder, years_of
 from .cells import MAX_LENGTH, is_missing, normalized, quoted, text_of, unusable
 from .columns import Column, NumberKind, Reading, TermKind
 from .sources import Raw
@@ -144,7 +144,7 @@ class Time(Column):
 
     @property
     def number_kinds(self) -> list[NumberKind]:
-        widths = (len(PARTS[name].numbers(np, np.zeros(1))) for name in self.parts[1:])
+        widths = (WIDTHS[name] for name in self.parts[1:])
         return ["trend", *("wave" if i else "part" for width in widths for i in range(width))]
 
     @property

@@ -1,7 +1,9 @@
 """Time zones, and moments on their clocks."""
 
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
@@ -29,22 +31,33 @@ def _offset(name: str, utc: float) -> float:
         raise unusable("a zone known to this machine", f"{quoted(name)}; install tzdata") from None
 
 
+def _offsets_in(name: str) -> Callable[[Array], Array]:
+    return np.vectorize(lambda moment: _offset(name, moment // 900 * 900), [float])
+
+
+@lru_cache(maxsize=8)
+def _changes(name: str) -> tuple[Array, Array]:
+    """When a zone's clock changes from 1900 to 2100, and by how much."""
+    offset, days = _offsets_in(name), np.arange(-70 * 366, 130 * 366) * DAY
+    changing = days[:-1][np.diff(offset(days)) != 0]
+    quarters = np.append(-np.inf, changing[:, None] + np.arange(900, DAY + 1, 900))
+    steps = np.diff(offset(quarters.clip(days[0])), prepend=0)
+    used = np.union1d(0, np.flatnonzero(steps))
+    return quarters[used], steps[used]
+
+
 def offsets_at(xp: Namespace, zone: Zone, utc: Array) -> Array:
     """How far a zone's clock is ahead of UTC. Clocks change on a quarter of an hour."""
     if not isinstance(zone, str):
         return float(zone[0]) if zone else 0.0
-    offset = np.vectorize(lambda moment: _offset(zone, moment // 900 * 900), [float])
+    offset = _offsets_in(zone)
     if xp is np:
         days, codes = np.unique((utc := np.nan_to_num(utc)) // DAY * DAY, return_inverse=True)
         found, next_day = offset([days, days + DAY])[:, codes]
         found[found != next_day] = offset(utc[found != next_day])
         return found
-    days = np.arange(-70 * 366, 130 * 366) * DAY  # A graph knows the changes from 1900 to 2100.
-    changing = days[:-1][np.diff(offset(days)) != 0]
-    quarters = np.append(-np.inf, changing[:, None] + np.arange(900, DAY + 1, 900))
-    steps = np.diff(offset(quarters.clip(days[0])), prepend=0)
-    used = np.union1d(0, np.flatnonzero(steps))
-    return xp.sum(xp.astype(utc[:, None] >= quarters[used], xp.float64) * steps[used], axis=1)
+    moments, steps = _changes(zone)  # For a graph.
+    return xp.sum(xp.astype(utc[:, None] >= moments, xp.float64) * steps, axis=1)
 
 
 class Moments(NamedTuple):
