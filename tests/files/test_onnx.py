@@ -339,7 +339,7 @@ def test_columns_of_one_kind_share_their_nodes_and_keep_their_own_values():
     X = pd.DataFrame(
         {
             "recent": dates("2015-01-01", 1000),
-            "short": rng.choice(["a", "b"], rows),
+            "short": rng.choice(["a", "b", None], rows),
             "brief": dates("2015-01-01", 20),
             "long": rng.choice(["a b c d e", "b"], rows),
             "old": dates("1920-01-01", 1000, "Europe/Oslo"),

@@ -1,3 +1,5 @@
+import copy
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -6,6 +8,7 @@ import pytest
 import scipy.sparse
 from helpers import differences, toy
 from sklearn import neural_network
+from sklearn.base import clone
 from sklearn.datasets import load_iris, make_classification, make_multilabel_classification
 from sklearn.metrics import recall_score
 from sklearn.model_selection import train_test_split
@@ -332,3 +335,42 @@ def test_a_solvers_refusal_names_the_estimators_settings(settings, message):
     x = np.random.default_rng(0).normal(size=(8000, 2))  # Too many for the space of residuals.
     with pytest.raises(ValueError, match=message):
         MLPRegressor(**settings).fit(x, x[:, 0])
+
+
+def streamed(model, batches):
+    for rows in batches:
+        model.partial_fit(X[rows], Y[rows])
+    return model
+
+
+BATCHES = [slice(start, start + 32) for start in range(0, 128, 32)]
+
+
+@pytest.mark.parametrize("settings", [{}, {"solver": "sgd"}, {"alpha": 1.0, "dropout": 0.2}])
+def test_a_stream_is_the_same_beside_others_and_through_train(settings):
+    model, other = (MLPRegressor(8, random_state=seed, **settings) for seed in (0, 1))
+    expected = streamed(clone(model).set_params(verbose=True), BATCHES).result_
+    for rows in BATCHES:
+        streamed(other, [rows, slice(5)])
+        model = (
+            pickle.loads(pickle.dumps(streamed(model, [rows])))
+            if rows.start
+            else streamed(model, [rows])
+        )
+    np.testing.assert_equal(model.result_.state, expected.state)
+    np.testing.assert_equal(model.result_.history, expected.history)
+
+
+def test_partial_fit_changes_no_earlier_predictor_and_a_failed_call_nothing():
+    model = streamed(MLPRegressor(8, solver="sgd", random_state=0), BATCHES[:2])
+    twin, held, before = copy.copy(model), model.predictor_, copy.deepcopy(model.result_)
+    with pytest.raises(nn.DivergenceError):
+        streamed(model.set_params(learning_rate_init=1e30), BATCHES[2:])
+    assert model.predictor_ is held
+    streamed(model.set_params(learning_rate_init=None), BATCHES[2:])
+    np.testing.assert_equal(
+        (held.result.params, held.result.state, held.result.history),
+        (before.params, before.state, before.history),
+    )
+    np.testing.assert_equal(streamed(twin, BATCHES[2:]).result_.state, model.result_.state)
+    assert twin.loss_curve_ == model.loss_curve_
