@@ -127,7 +127,8 @@ class Predictor:
             return Evaluator(partial(self.forward, params=device.floats(params)), entries)
         is_large = self.is_large(passes * inputs.table.length)
         recurs = next(self._calls) >= _EAGER_CALLS and self.precision != "float64"
-        working = device.at(self.precision if is_large else "float64")
+        usual = "float64" if device.on_host else device.precision
+        working = device.at(self.precision if is_large else usual)
         if device.on_host and (is_large or recurs):
             logits_of: Callable[[Block], Array] = self._look_up(working)
             entries = len(params) * net.n_outputs - len(self.encoding.bins.column)
@@ -194,7 +195,8 @@ class Predictor:
     ) -> Array:
         """Join `finish` over blocks of rows. It takes about `width` more entries for each."""
         # A cast of a wide first layer would take longer than its sparse product.
-        own = self.precision if self.encoding.sparse else None
+        is_narrowed = self.encoding.sparse or (needs_tape and self.is_large(table.length))
+        own = self.precision if is_narrowed else None
         routes: list[tuple[Any, Array]] = [(self, None)]
         if known := self.known_groups:
             is_known = are_known(table)

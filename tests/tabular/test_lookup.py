@@ -101,6 +101,15 @@ def test_probabilities_of_a_large_call_add_up_in_float64(all_large):
     assert_allclose(model.predict_proba(rows).sum(axis=1), 1, rtol=1e-14)
 
 
+def test_exact_slopes_of_a_large_call_are_those_of_a_small_one(all_large):
+    model, rows = fitted("no bins")
+    expected = model.jacobian(rows)
+    all_large()
+    assert_allclose(
+        model.jacobian(rows), expected, atol=1e-5 * np.nanmax(abs(expected)), strict=True
+    )
+
+
 def test_a_row_has_the_same_slopes_alone():
     model = fitted("outputs")[0]
     assert_allclose(model.jacobian(NUMBERS[1:2]), model.jacobian(NUMBERS)[1:2], atol=1e-6)
