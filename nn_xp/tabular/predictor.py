@@ -25,7 +25,7 @@ from .parsing.sources import Source, source_of
 
 # Rows times parameters. For less, a GPU's copies, launches and first compilation do not pay.
 _WORK_FOR_A_GPU = 2**30
-# Likewise. A call of this size takes NumPy about as long as compiling does.
+# In the same units, a call that takes NumPy about as long as compiling native code does.
 _LARGE_WORK = 2**31
 _EAGER_CALLS = 8  # Smaller ones, before they are compiled too.
 

@@ -2,7 +2,7 @@
 
 A weighted sum of a number's bins is a broken line with knots at their edges. So it takes two rows
 of a table of its values at the knots, however many bins there are. A category's levels are knots
-too. With `H` from `HatBasis.rows`, and `T` from `HatBasis.table(W)`, `[1, inputs] @ W = H @ T`.
+too. With `H` from `Form.rows`, and `T` from `HatBasis.table(W)`, `[1, inputs] @ W = H @ T`.
 """
 
 from collections.abc import Iterator
@@ -35,6 +35,7 @@ class HatBasis:
         ]
         if not len(self._binned) and sum(counts) < len(scaling.centre):
             self._categories = []  # A dense product is the quicker for so many plain numbers.
+        self._kept_terms = np.setdiff1d(np.flatnonzero(counts), self._categories).tolist()
         self._columns = [*self._of_numbers(), *self._of_categories()]
 
         is_kept = np.ones(len(encoding.roles), bool)
@@ -78,9 +79,7 @@ class HatBasis:
         """What `Form.rows` reads: the scaled numbers, the other kept inputs, and what has knots."""
         encoding, terms = self.encoding, block.terms
         parts = [block.z, block.missing[:, encoding.missing.column]]
-        for i, count in enumerate(encoding.one_hot.counts):
-            if count and i not in self._categories:
-                parts.append(terms[i].one_hot(count))
+        parts += [terms[i].one_hot(encoding.one_hot.counts[i]) for i in self._kept_terms]
         parts += [*block.target_encodings, block.z[:, self._binned]]
         parts += [_levels(terms[i])[:, None] for i in self._categories]
         return np.concat(parts, axis=1, dtype=self.device.dtype)

@@ -97,9 +97,9 @@ class Block:
 
     def at(self, device: Device) -> "Block":
         """The same rows in another float type."""
-        return (
-            self if device is self.device else replace(self, device=device, z=device.floats(self.z))
-        )
+        if device is self.device:
+            return self
+        return replace(self, device=device, z=device.floats(self.z))
 
     @cached_property
     def within_range(self) -> Array:

@@ -20,7 +20,7 @@ CUTS = np.array([-3.6, -2.8, -2.1, -1.4, -0.65, 0.0, 0.65, 1.4, 2.1, 2.8, 3.6])
 # about this many of its variances so far over half its length.
 _GROWTH_IN_TIME, _GROWTH = 10.0, 2.0
 _MOST_FACTOR, _MOST_DISTANCE = 3.0, 10.0
-_ROWS_TO_COMPILE = 4096
+_ROWS_TO_COMPILE = 4096  # For fewer, the error models take NumPy less time than compiling would.
 
 
 def _interpolated(device: Device, x: Array, knots: Array, values: Array) -> Array:
