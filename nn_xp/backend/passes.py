@@ -63,6 +63,7 @@ class Pass:
     rows: tuple[Shape, ...]  # and of one row of the others.
     entries_per_row: int  # About the activations that it holds.
     is_built_in: bool
+    most_rows: int = _CACHED_ENTRIES  # In a block of native code.
 
     def __call__(
         self, device: Device, shared: tuple[Any, ...], by_row: tuple[Array, ...]
@@ -148,7 +149,9 @@ class Pass:
 
     def _block_rows(self, stack: Shape) -> int:
         cached = max(_CACHED_ENTRIES // self.entries_per_row, _EFFICIENT_ROWS)
-        rows = min(cached, _MOST_ENTRIES // (math.prod(stack) * self.entries_per_row))
+        rows = min(
+            cached, self.most_rows, _MOST_ENTRIES // (math.prod(stack) * self.entries_per_row)
+        )
         return 2 ** (rows.bit_length() - 1) if rows >= 4 else 1
 
     @cached_property

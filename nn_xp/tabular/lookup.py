@@ -12,6 +12,8 @@ from .encoders.hats import Form, HatBasis
 from .encoders.inputs import Block
 from .linear_skip import LinearSkip
 
+_BLOCK_ROWS = 128  # With more, their activations push a member's table out of the L2 cache.
+
 
 class LookUp:
     """The same function as networks whose inputs are the hat basis. It is for the host."""
@@ -29,7 +31,7 @@ class LookUp:
         key = net.key, form, line and len(line.weights)
         entries = net.entries_per_row - net.n_inputs + form.width // members
         function, row = partial(_logits, net, form), (net.n_outputs,)
-        self._pass = Pass(key, function, (), (row,), entries, net.is_built_in)
+        self._pass = Pass(key, function, (), (row,), entries, net.is_built_in, _BLOCK_ROWS)
 
     def __call__(self, block: Block) -> Array:
         """The logits, `(members, rows, outputs)`."""
