@@ -113,11 +113,16 @@ def file_row(name: str, folder: Path) -> list[object]:
     (X, y), own, other = table(**shape), folder / "ours", str(folder / "theirs")
     model = MLPRegressor(max_iter=1, random_state=0, **settings).fit(X, y)
     kinds = {"cat_features": "category", "text_features": "text"}
-    options = {key: list(X.filter(like=kind)) or None for key, kind in kinds.items()}
-    # Few borders and sampled columns make the fit quick, and the trees no fewer.
-    rsm = min(1, 30 / X.shape[1])
+    options: dict[str, Any] = {
+        key: list(X.filter(like=kind)) or None for key, kind in kinds.items()
+    }
+    # Few columns and borders to try make its fit quick, and its trees no fewer.
+    options |= {
+        "rsm": min(1, 20 / X.shape[1]) / (100 if "texts" in shape else 1),
+        "border_count": 8,
+    }
     trees = CatBoostRegressor(
-        verbose=0, allow_writing_files=False, rsm=rsm, border_count=32, **options
+        verbose=0, allow_writing_files=False, thread_count=1, max_ctr_complexity=1, **options
     )
     trees.fit(X.astype(dict.fromkeys(X.filter(like="date"), "int64")), y)
     inputs, *hidden, _ = model.net_.sizes
