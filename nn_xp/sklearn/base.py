@@ -115,7 +115,8 @@ class MLPEstimator(CheckedSettings, Fitted[P], ABC):
             asked = fit.recipe.network(self, model.encoding, examples.targets)
             pairs["hidden_layer_sizes"] = net.sizes[1:-1], asked.sizes[1:-1]
             pairs["activation"] = tuple({f.name for f in each.activation} for each in (net, asked))
-        pairs["n_networks"] = len(model.result.params), self.n_networks
+        if self.time_limit is None:  # Otherwise the fit may have had time for fewer.
+            pairs["n_networks"] = len(model.result.params), self.n_networks
         if self.encoding != "auto":
             pairs["encoding"] = repr(model.encoding.kind), repr(self.encoding)
         for name, (wanted, found) in pairs.items():

@@ -40,9 +40,11 @@ early_stopping: Whether each network holds out rows of its own, which choose the
 validation_fraction: The share of the rows that a network holds out, up to 20,000 rows.
 n_iter_no_change: End the run after this many epochs with no gain on those rows. Without it
     and `max_iter`, the run ends once it overfits.
-n_networks: How many networks are trained as one stack, and averaged. By default 8; 3 from
-    30,000 rows or for "bayesian"; 1 for wide sparse data or above two million parameters. On a
-    GPU most large tables keep 8.
+n_networks: How many networks are trained and averaged. By default 8; 3 from 30,000 rows or
+    for "bayesian"; 1 for wide sparse data or above two million parameters. On a GPU most large
+    tables keep 8. Above 8, "adam" tries another recipe with each 8, and keeps the best mix.
+time_limit: The most seconds for `fit`, which then returns the best model so far. Reading and
+    encoding the table, one epoch and the intervals always take their time.
 encoding: "robust" scales by quantiles, clips softly, and adds bins and a linear skip.
     "standard" scales by the mean and deviation alone. None leaves `X` and `y` as they are.
     "auto" is "robust" for "adam" and "sgd", and otherwise "standard".
@@ -86,8 +88,9 @@ class CheckedSettings(Settings):
             whole_number("batch_size", self.batch_size)
         if self.alpha is not None:
             number("alpha", self.alpha)
-        if self.learning_rate_init is not None:
-            number("learning_rate_init", self.learning_rate_init, positive=True)
+        for name in "learning_rate_init", "time_limit":
+            if getattr(self, name) is not None:
+                number(name, getattr(self, name), positive=True)
         number("validation_fraction", self.validation_fraction, below=1, positive=True)
         if self.early_stopping not in (None, True, False):
             raise unexpected("early_stopping", "True, False or None", repr(self.early_stopping))

@@ -4,35 +4,42 @@ import math
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..backend import Array, is_array, to_numpy
 from ..checks import unexpected, warn
-from ..result import Result
+from ..network import MLP
+from ..result import Result, Stop
 from . import folds
 from .classification import Classification
+from .deadline import Deadline
 from .encoders.categorical import are_known, with_keys
 from .encoders.encoding import Encoding, Role, require_usable_numbers
 from .encoders.inputs import Inputs
+from .ensemble import choose, joined, part
 from .groups import find_keys
 from .intervals.calibration import calibrate
 from .intervals.sensitivity import collision_variance, unknown_variance
-from .linear_skip import LinearModels
+from .linear_skip import LinearModels, LinearSkip
 from .parsing.schema import Schema, Table
 from .parsing.sources import Source
 from .predictor import Predictor
 from .recipes import RECIPES
+from .recipes.recipe import Recipe
 from .recipes.settings import Settings, chosen
+from .recurring import recurring_rows
 from .regression import Regression
 from .targets import Targets
-from .training import ValidationRows, blended, share_of_linear, with_networks
+from .training import Job, ValidationRows, blended, share_of_linear, with_networks
 from .values import ValuePredictor
 from .warm_start import extended, with_new_levels
 
 _MOSTLY_LINEAR = 0.85
 _ROWS_TO_VALIDATE = 20
+_TRAINING_SHARE = 0.85  # Of the time that is left when it begins.
 
 
 class Data(NamedTuple):
@@ -57,6 +64,7 @@ class Fit:
 
     def __init__(self, settings: Settings, task: Classification | Regression) -> None:
         self.settings, self.task, self.recipe = settings, task, RECIPES[settings.solver]
+        self._deadline = Deadline.after(settings.time_limit)
 
     def begin(
         self, data: Data, codes: Collection[int], seed: int, validates: bool, is_stream: bool
@@ -93,9 +101,7 @@ class Fit:
         net = recipe.network(settings, encoding, targets)
         on_gpu = not is_stream and settings._is_on_gpu(table)
         members = chosen(settings.n_networks, recipe.stack_size(net, encoding, targets, on_gpu))
-        has_bias = not is_stream and not recipe.has_skip(encoding, targets, members)
-        bias = targets.constant(rows) if has_bias else 0.0
-        result = Result(net, recipe.initial_params(net, encoding, members, bias, seed))
+        result = _untrained(recipe, net, encoding, targets, members, seed, is_stream)
         model = task.predictor(schema, encoding, None, result, seed, head)
         model = replace(model, known_groups=model) if group else model
         return model, Examples(table, targets, data.groups)
@@ -125,22 +131,32 @@ class Fit:
         of a new one. So one stack validates on whole groups, and another serves the known ones.
         """
         if model.known_groups is None:
-            return self._stack(model, data, given, is_warm)
+            return self._stack(model, data, given, is_warm, self._deadline)
         key = model.encoding.keys[-1]
         groups = key.of_rows(data.table) if data.groups is None else data.groups
         of_new = given and _only(given._replace(groups=key.of_rows(given.table)), known=False)
-        new = self._stack(model, data._replace(groups=groups), of_new, is_warm)
+        new = self._stack(
+            model, data._replace(groups=groups), of_new, is_warm, self._deadline.share(0.5)
+        )
         of_known = given and _only(given, known=True)
-        known = self._stack(model.known_groups, data._replace(groups=None), of_known, is_warm)
+        by_row = data._replace(groups=None)
+        known = self._stack(model.known_groups, by_row, of_known, is_warm, self._deadline)
         variance = key.collisions * collision_variance(new, known, data.table, data.targets.used)
         return replace(new, known_groups=replace(known, collision_variance=variance))
 
     def _stack(
-        self, model: Predictor, data: Examples, given: Examples | None, is_warm: bool
+        self,
+        model: Predictor,
+        data: Examples,
+        given: Examples | None,
+        is_warm: bool,
+        deadline: Deadline,
     ) -> Predictor:
         settings, recipe, (table, targets, groups) = self.settings, self.recipe, data
         rows, members = targets.used, len(model.result.params)
-        model = replace(model, unknown_variance=None)
+        model, at_first = replace(model, unknown_variance=None, recurring=None), deadline.left
+        validates = bool(given) or recipe.holds_out(settings, len(rows))
+        size = min(members, recipe.members) if validates and recipe.variants() else members
 
         # Split.
         if not given and settings.n_iter_no_change and not recipe.holds_out(settings, math.inf):
@@ -148,9 +164,9 @@ class Fit:
             raise unexpected("n_iter_no_change", "None without early stopping", found)
         inputs, split = Inputs(model.encoding, table, "float64"), None
         keys = folds.row_keys(inputs, targets, groups, model.seed)
-        if not given and recipe.holds_out(settings, len(rows)):
+        if validates and not given:
             splitter = folds.split if groups is None else folds.split_groups
-            split = splitter(rows, keys, targets.labels, members, settings.validation_fraction)
+            split = splitter(rows, keys, targets.labels, size, settings.validation_fraction)
         if groups is not None and (recipe.uses_evidence or not (split or given)):
             warn("groups has no effect on this fit's uncertainty, as no groups are held out for it")
         train = split.train if split else [rows]
@@ -174,24 +190,24 @@ class Fit:
         elif given:  # Each row counts once, by the members in turn.
             theirs = Inputs(model.encoding, self._sent(model, given.table), precision)
             used = given.targets.used
-            turns = np.resize(used, (members, math.ceil(len(used) / members)))
+            turns = np.resize(used, (size, math.ceil(len(used) / size)))
             held = ValidationRows(theirs, given.targets, turns, given.groups)
 
         # Train.
-        run = settings, inputs, targets, split and split.train, held, is_warm
+        job, skips = Job(settings, inputs, targets, split and split.train, held, is_warm), None
         if is_warm:
             model = with_new_levels(model, Inputs(model.encoding, table, "float64"), targets, train)
-        if is_warm or not recipe.has_skip(model.encoding, targets, members):
-            model = with_networks(model, *run)
-        else:
+        elif recipe.has_skip(model.encoding, targets, size):
             l2 = chosen(settings.alpha, recipe.l2)
-            straight, whole = LinearModels(on_host, targets).skips(train, model.is_trend, l2)
-            fitted = with_networks(replace(model, line=straight), *run)
-            share = share_of_linear(fitted, whole, held) if held else 0.0
-            # If the linear model won on validation, retrain the networks on its residuals.
-            is_linear = share >= _MOSTLY_LINEAR
-            model = replace(model, line=whole) if is_linear else blended(fitted, whole, share)
-            model = with_networks(model, *run) if is_linear else model
+            skips = LinearModels(on_host, targets).skips(train, model.is_trend, l2)
+        if deadline.is_set:  # What follows training takes about as long as what came before it.
+            deadline = Deadline(deadline.share(_TRAINING_SHARE).at - (at_first - deadline.left))
+        if members == size:
+            model = _trained(model, recipe, job, skips, deadline)
+        elif is_warm:
+            model = _in_parts(model, recipe, job, size, deadline)
+        else:
+            model = _searched(model, recipe, job, skips, deadline)
 
         # Calibrate.
         if isinstance(model, ValuePredictor) and isinstance(self.task, Regression):
@@ -199,10 +215,73 @@ class Fit:
             intervals = calibrate(model, held, data.targets, self.task.loss) if held else None
             model = replace(model, intervals=intervals)
         inputs = inputs if own is None else Inputs(model.encoding, sent, precision)
-        return replace(model, unknown_variance=unknown_variance(model, inputs, data.targets))
+        model = replace(model, unknown_variance=unknown_variance(model, inputs, data.targets))
+        if held and groups is None and recipe.recurring_rows and model.encoding.kind == "robust":
+            alone = replace(model, known_groups=None)
+            model = replace(model, recurring=recurring_rows(alone, sent, targets, held))
+        return model
 
     def _sent(self, model: Predictor, table: Table) -> Table:
         return model.sent(table, partial(self.settings._device_for, table))
+
+
+def _untrained(
+    recipe: Recipe,
+    net: MLP,
+    encoding: Encoding,
+    targets: Targets,
+    members: int,
+    seed: int,
+    is_stream: bool = False,
+) -> Result:
+    has_bias = not is_stream and not recipe.has_skip(encoding, targets, members)
+    bias = targets.constant(targets.used) if has_bias else 0.0
+    return Result(net, recipe.initial_params(net, encoding, members, bias, seed))
+
+
+def _trained(
+    model: Predictor, recipe: Recipe, job: Job, skips: list[LinearSkip] | None, deadline: Deadline
+) -> Predictor:
+    """The networks train beside the straight slopes, and the whole linear model is blended in."""
+    if skips is None:
+        return with_networks(model, recipe, job, deadline)
+    straight, whole = skips
+    fitted = with_networks(replace(model, line=straight), recipe, job, deadline)
+    share = share_of_linear(fitted, whole, job.held) if job.held else 0.0
+    if share < _MOSTLY_LINEAR or fitted.result.stopped is Stop.TIME:
+        return blended(fitted, whole, share)
+    # The linear model won on validation, so retrain the networks on its residuals.
+    return with_networks(replace(model, line=whole), recipe, job, deadline)
+
+
+def _searched(
+    model: Predictor, recipe: Recipe, job: Job, skips: list[LinearSkip] | None, deadline: Deadline
+) -> Predictor:
+    """A stack for each of the recipe's variants in turn, and the best mix of those."""
+    net, members, size = model.result.net, len(model.result.params), recipe.members
+    assert isinstance(net, MLP)
+    stacks, seeds = [], range(model.seed, model.seed + math.ceil(members / size))
+    for seed, variant in zip(seeds, cycle(recipe.variants())):
+        result = _untrained(variant, net, model.encoding, job.targets, size, seed)
+        start = replace(model, result=result, seed=seed)
+        stacks.append(_trained(start, variant, job, skips, deadline))
+        if is_late := stacks[-1].result.stopped is Stop.TIME:
+            break
+    picks = choose(stacks, job.held) if job.held else np.arange(len(stacks)).repeat(size)
+    model = joined(stacks, picks[:members])
+    return replace(model, result=replace(model.result, stopped=Stop.TIME)) if is_late else model
+
+
+def _in_parts(
+    model: Predictor, recipe: Recipe, job: Job, size: int, deadline: Deadline
+) -> Predictor:
+    """A warm start of what `_searched` gave. Each member keeps its fold."""
+    members, stacks = np.arange(len(model.result.params)), []
+    count = math.ceil(len(members) / size)
+    for i, own in enumerate(np.resize(members, (count, size))):
+        start = replace(part(model, own), seed=model.seed + i)
+        stacks.append(with_networks(start, recipe, job, deadline.share(1 / (count - i))))
+    return joined(stacks, members // size)
 
 
 def _only(given: Examples, known: bool) -> Examples | None:

@@ -27,6 +27,9 @@ class Forward(NamedTuple):
         work = _workspace(device, logits.shape[:1], logits.shape[1])
         return cls(work, device.floats(_checked(device.at(precision), logits)), [])
 
+    def shifted(self, offset: Array) -> "Forward":
+        return self._replace(logits=self.logits + offset)
+
 
 def _checked(device: Device, logits: Array) -> Array:
     logits = device.floats(logits)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..backend import Array, Device, precision_of
 from ..checks import require_untracked
+from ..outputs import outputs
 from ..posterior import Posterior
 from ..result import Result
 from .encoders.categorical import are_known, with_keys
@@ -22,6 +23,7 @@ from .linear_skip import LinearSkip
 from .lookup import LookUp
 from .parsing.schema import Schema, Table
 from .parsing.sources import Source, source_of
+from .recurring import RecurringRows
 
 # Rows times parameters. For less, a GPU's copies, launches and first compilation do not pay.
 _WORK_FOR_A_GPU = 2**30
@@ -50,6 +52,7 @@ class Predictor:
     # If the rows came in groups, this predictor is for new ones, and that for the known ones.
     known_groups: "Predictor | None" = None
     collision_variance: Array | None = None  # As a new group may be taken for a known one.
+    recurring: RecurringRows | None = None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.schema.width} column(s)>"
@@ -204,15 +207,24 @@ class Predictor:
         result = None
         for model, rows in routes:
             inputs = Inputs(model.encoding, table, own or table.origin.precision)
+            effects = model.recurring and model.recurring(table)
             with (device := inputs.device).active():
                 evaluate, entries = model.evaluator(inputs, needs_tape)
                 for some in inputs.slices(width + entries, None if rows is None else len(rows)):
                     block = inputs.block(some if rows is None else rows[some])
-                    part = finish(model, block, evaluate(block))
+                    forward = evaluate(block)
+                    if effects is not None:
+                        forward = forward.shifted(device.floats(effects[block.rows]))
+                    part = finish(model, block, forward)
                     if result is None:
                         result = device.xp.empty((table.length, *part.shape[1:]), dtype=part.dtype)
                     result[some if rows is None else device.move(rows[some])] = part
         return result
+
+    def mean_outputs(self, table: Table) -> Array:
+        """The networks' mean output for each row, in scaled units."""
+        f = self.result.net.output
+        return self._map(table, lambda _, __, found: outputs(found.work, f, found.logits).mean(0))
 
     def posterior(self, attribute: str) -> Posterior:
         if self.result.posterior is None or self.result.posterior.relevance is None:

@@ -17,6 +17,7 @@ from ..files.faults import require_tensor
 from ..files.parts import from_tree, to_tree
 from ..files.results import pack, unpack
 from .classification import ClassPredictor
+from .encoders.categorical import Key
 from .encoders.encoding import Encoding
 from .encoders.numeric import KINDS
 from .intervals.model import CUTS, KNOTS, ConstantNoise, IntervalModel
@@ -65,6 +66,9 @@ def _require_consistent(predictor: ClassPredictor | ValuePredictor) -> None:
         predictor, "unknown_variance", numbers + 2 * len(encoding.one_hot.counts), width
     )
     _require_shapes(predictor, "collision_variance", width)
+    if recurring := predictor.recurring:
+        _require_key(recurring.key, predictor.schema)
+        _require_shapes(recurring, "effects", len(recurring.key.known), outputs)
     if known := predictor.known_groups:
         ends = [
             (e.encoding.term_sizes, e.result.net.ends, len(e.encoding.keys))
@@ -133,9 +137,7 @@ def _require_terms(encoding: Encoding, schema: Schema, numbers: int, inputs: int
     _require_equal("the columns' numbers", numbers, len(schema.layout.number_column))
     sizes, counts = list(schema.layout.term_sizes), encoding.one_hot.counts
     for key in encoding.keys:
-        _require_places("a key", np.array(key.numbers, np.int64), numbers)
-        _require_places("a key", np.array(key.terms, np.int64), len(schema.layout.term_sizes))
-        _require_shapes(key, "known", max(len(key.known) * bool(key.numbers + key.terms), 1))
+        _require_key(key, schema)
         sizes.append(len(key.known))
     if len(counts) != len(sizes) or any(map(int.__gt__, counts, sizes)):
         raise unexpected("the one-hot inputs", f"at most {sizes}", counts)
@@ -147,6 +149,13 @@ def _require_terms(encoding: Encoding, schema: Schema, numbers: int, inputs: int
         require_tensor("counts", rows, size)
     _require_shapes(encoding.target, "intercept", max(encoding.target.widths, default=0))
     _require_equal("the inputs", inputs, sum(encoding.role_counts))
+
+
+def _require_key(key: Key, schema: Schema) -> None:
+    layout = schema.layout
+    _require_places("a key", np.array(key.numbers, np.int64), len(layout.number_column))
+    _require_places("a key", np.array(key.terms, np.int64), len(layout.term_sizes))
+    _require_shapes(key, "known", max(len(key.known) * bool(key.numbers + key.terms), 1))
 
 
 def _require_intervals(model: IntervalModel, numbers: int, plain: int, outputs: int) -> None:

@@ -19,7 +19,7 @@ _RATE = 1e-3
 
 
 def one_epoch(fit: Fit, model: Predictor, data: Examples) -> Predictor:
-    """The intervals would be stale, so they go."""
+    """The intervals and the effects of recurring rows would be stale, so they go."""
     settings, recipe, known = fit.settings, fit.recipe, model.known_groups
     assert isinstance(recipe, MinibatchRecipe)
     inputs = Inputs(model.encoding, fit._sent(model, data.table), "float32")
@@ -36,6 +36,5 @@ def one_epoch(fit: Fit, model: Predictor, data: Examples) -> Predictor:
             objective, start, optimizer, epochs=1, progress=bool(settings.verbose), **options
         ).moved(to_numpy)
     stale: dict[str, Any] = {"intervals": None} if isinstance(model, ValuePredictor) else {}
-    return replace(
-        model, result=result, known_groups=known and one_epoch(fit, known, data), **stale
-    )
+    known = known and one_epoch(fit, known, data)
+    return replace(model, result=result, known_groups=known, recurring=None, **stale)

@@ -41,6 +41,10 @@ class Targets(NamedTuple):
         return loss_for(output, cost_for(output, self.cost))
 
     @property
+    def validation_loss(self) -> Loss:
+        return self._replace(cost=self.validation_cost).loss
+
+    @property
     def responses(self) -> int:
         return min(self.outputs, _MAX_RESPONSES)
 

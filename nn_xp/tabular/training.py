@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,15 +12,16 @@ import numpy as np
 from ..backend import HOST, Array, NoBuffers, is_array, to_numpy
 from ..costs import cost_for
 from ..data import ArrayData
-from ..losses import loss_for
+from ..losses import Loss
 from ..objective import Objective
-from ..result import Result
+from ..result import Result, Stop
+from .deadline import NEVER, Deadline
 from .encoders.inputs import Block, Inputs
 from .forward import Forward
 from .linear_skip import LinearSkip
 from .predictor import Predictor
 from .recipes import RECIPES
-from .recipes.recipe import Run
+from .recipes.recipe import LARGE, Recipe, Run
 from .recipes.settings import Settings, chosen
 from .sampling import blocks_of
 from .targets import Targets
@@ -29,11 +31,15 @@ P = TypeVar("P", bound=Predictor)
 # The others are encoded again in each epoch.
 _CACHED_ENTRIES = 2**26
 _MAX_ROWS, _MAX_CELLS, _ROW_CELLS = 24_000, 2**23, 1024
+_TRIAL_ROWS, _LEAST_EPOCHS = 4096, 2  # Under a time limit.
 _SHARES = np.linspace(0, 1, 11)
 
 
 class ValidationRows(NamedTuple):
-    """Rows that were not trained on: `(members, count)` of the table in `inputs`."""
+    """Rows that were not trained on: `(folds, count)` of the table in `inputs`.
+
+    A stack's members take the folds in turn, so there may be several to each.
+    """
 
     inputs: Inputs
     targets: Targets
@@ -41,7 +47,7 @@ class ValidationRows(NamedTuple):
     groups: Array  # A key for each row of the table, or None.
 
     def sample(self) -> tuple[Array, Array]:
-        """A bounded number of the rows, each once, and the member that held each out."""
+        """A bounded number of the rows, each once, and the fold of each."""
         width = int(self.inputs.encoding.is_plain.sum())
         most = min(_MAX_ROWS, max(2000, _MAX_CELLS // max(width, 1)))
         _, firsts = np.unique(self.rows, return_index=True)
@@ -49,12 +55,37 @@ class ValidationRows(NamedTuple):
         return self.rows.ravel()[firsts], firsts // self.rows.shape[1]
 
     def blocks(self) -> Iterator[tuple[slice, Block]]:
-        """The sample in its order, each block with its member."""
-        inputs, (rows, members) = self.inputs, self.sample()
-        for member in np.unique(members).tolist():
-            own = rows[members == member] + member % inputs.copies * inputs.table.length
+        """The sample in its order, each block with the members that held it out."""
+        inputs, (rows, folds) = self.inputs, self.sample()
+        for fold in np.unique(folds).tolist():
+            own = rows[folds == fold] + fold % inputs.copies * inputs.table.length
             for some in blocks_of(own, _ROW_CELLS, inputs.block_cells):
-                yield slice(member, member + 1), inputs.block(some)
+                yield slice(fold, None, len(self.rows)), inputs.block(some)
+
+    def gathered(self, logits_of: Callable[[Block, slice], Array]) -> Array:
+        """For each row of the sample, the mean over the members that held it out."""
+        with self.inputs.device.active():
+            parts = [to_numpy(logits_of(block, own).mean(axis=0)) for own, block in self.blocks()]
+        return np.concat(parts, dtype=float)
+
+    def logits(self, model: Predictor) -> Array:
+        """The out-of-fold logits of the sample."""
+        (net, params), device = (model.result.net, model.result.params), self.inputs.device
+
+        def logits_of(block: Block, own: slice) -> Array:
+            offset = model.line(block, own) if model.line else None
+            with_ones = block.with_ones()
+            return Forward.of(device, net, device.floats(params[own]), with_ones, offset).logits
+
+        return self.gathered(logits_of)
+
+    def costs(self, candidates: Iterable[Array], loss: Loss) -> Array:
+        """The weighted cost of each candidate's logits, in each row of the sample."""
+        rows = self.sample()[0]
+        y, work = self.targets.matrix(rows), NoBuffers(HOST, (), len(rows))
+        with HOST.active():
+            costs = [loss.costs(work, each.copy(), y, None).sum(axis=1) for each in candidates]
+        return self.targets.weights_of(rows) * np.array(costs)
 
 
 def with_offsets(objective: Objective, offsets: Array) -> Objective:
@@ -107,16 +138,20 @@ def placed(objective: Objective, params: Array) -> Array:
     return objective.device.at(objective.data.precision or "float64").floats(params)
 
 
-def with_networks(
-    model: P,
-    settings: Settings,
-    inputs: Inputs,
-    targets: Targets,
-    rows: Array,
-    held: ValidationRows | None,
-    is_warm: bool,
-) -> P:
-    """The same with its networks trained on `rows`, as in `Objectives.over`."""
+class Job(NamedTuple):
+    """What a stack trains on. `rows` are as in `Objectives.over`."""
+
+    settings: Settings
+    inputs: Inputs
+    targets: Targets
+    rows: Array
+    held: ValidationRows | None
+    is_warm: bool
+
+
+def with_networks(model: P, recipe: Recipe, job: Job, deadline: Deadline) -> P:
+    """The same with its networks trained."""
+    settings, inputs, targets, rows, held, is_warm = job
     objectives, validation = Objectives(settings, model, inputs, targets), None
     if held and held.inputs is inputs:
         validation = objectives.over(held.rows)
@@ -131,10 +166,31 @@ def with_networks(
     }
     objective, on_gpu = objectives.over(rows), settings._is_on_gpu(inputs.table)
     params = placed(objective, model.result.params)
-    run = Run(objective, params, validation, is_warm, on_gpu, options)
-    result = RECIPES[settings.solver].train(settings, model.encoding, run)
+    run = Run(objective, params, validation, is_warm, on_gpu, deadline, options)
+    if deadline.is_set and objective.data.count >= LARGE:
+        # The clock is read between epochs, so a timed trial says how many rows those may have.
+        rows = np.tile(targets.used, (len(params), 1)) if rows is None else rows
+        trial = objectives.over(rows[:, :: rows.shape[1] // _TRIAL_ROWS])
+        seconds = _seconds_per_row(model, recipe, settings, run._replace(objective=trial))
+        count = int(max(deadline.left / (_LEAST_EPOCHS * seconds), _TRIAL_ROWS))
+        if count < rows.shape[1]:
+            some = np.sort(np.random.default_rng(0).permutation(rows.shape[1])[:count])
+            run = run._replace(objective=objectives.over(rows[:, some]))
+    result = recipe.train(settings, model.encoding, run)
+    if run.objective is not objective:
+        result = replace(result, stopped=Stop.TIME)
     result = replace(result, history=_joined(model.result, result), state={})
     return replace(model, result=result.moved(to_numpy))
+
+
+def _seconds_per_row(model: Predictor, recipe: Recipe, settings: Settings, run: Run) -> float:
+    """In an epoch over the run's rows. The first of two may have to compile."""
+    settings, options = copy.copy(settings), {"seed": 0, "progress": False}
+    settings.max_iter, run = 1, run._replace(validation=None, deadline=NEVER, options=options)
+    for _ in range(2):
+        start = time.monotonic()
+        recipe.train(settings, model.encoding, run)
+    return (time.monotonic() - start) / run.objective.data.count
 
 
 def _joined(earlier: Result, later: Result) -> dict[str, Array]:
@@ -151,20 +207,9 @@ def _joined(earlier: Result, later: Result) -> dict[str, Array]:
 
 def share_of_linear(model: Predictor, whole: LinearSkip, held: ValidationRows) -> float:
     """The share of the `whole` linear model, in a mix with this one, that validates best."""
-    (net, params), device, parts = (model.result.net, model.result.params), held.inputs.device, []
-    assert model.line
-    with device.active():
-        for member, block in held.blocks():
-            own, offset = device.floats(params[member]), model.line(block, member)
-            logits = Forward.of(device, net, own, block.with_ones(), offset).logits
-            parts.append([to_numpy(each[0]) for each in (logits, whole(block, member))])
-    mixed, linear = (np.concat(each, dtype=float) for each in zip(*parts, strict=True))
-    rows, targets = held.sample()[0], held.targets
-    y, w, work = targets.matrix(rows), targets.weights_of(rows), NoBuffers(HOST, (), len(rows))
-    loss = loss_for(net.output, cost_for(net.output, targets.validation_cost))
-    with HOST.active():
-        costs = [w @ loss.costs(work, mixed + s * (linear - mixed), y, None) for s in _SHARES]
-    best = float(_SHARES[np.argmin(np.sum(costs, axis=1))])
+    mixed, linear = held.logits(model), held.gathered(whole)
+    blends = (mixed + share * (linear - mixed) for share in _SHARES)
+    best = float(_SHARES[np.argmin(held.costs(blends, held.targets.validation_loss).sum(axis=1))])
     # A small share may only smooth a single network's noise, which the mean of several lacks.
     return best**2 * (3 - 2 * best)
 

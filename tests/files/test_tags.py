@@ -14,7 +14,9 @@ from nn_xp.files.faults import interpreting
 from nn_xp.files.parts import from_tree, to_tree
 
 LEVELS = "levels expects_new is_literal is_numeric spellings keeps_case aliases has_rare_digits"
-PREDICTOR = "schema encoding line result seed head gap_variance known_groups collision_variance"
+PREDICTOR = (
+    "schema encoding line result seed head gap_variance known_groups collision_variance recurring"
+)
 KEYS = {
     "Dense": "width activation",
     "GatedDense": "width activation groups factors",
@@ -36,6 +38,7 @@ KEYS = {
     "TargetEncoding": "effects counts intercept",
     "SparseBlock": "is_dense column scale",
     "Key": "numbers terms known collisions",
+    "RecurringRows": "key effects",
     "Line": "weights low high",
     "Classes": "labels is_multilabel",
     "Units": "centre scale is_vector are_counts floor has_log_link",

@@ -15,6 +15,7 @@ from ...backend import Array
 from ...backend.onnx import TRACER, Port, looked_up, model_of
 from ...checks import unexpected
 from ..classification import ClassPredictor
+from ..encoders.categorical import Key
 from ..encoders.inputs import Inputs
 from ..parsing.schema import Table
 from ..values import ValuePredictor
@@ -28,12 +29,15 @@ def exported(predictor: ClassPredictor | ValuePredictor, levels: Any) -> ModelPr
     (ports, table), encoding = traced_table(predictor.schema), predictor.encoding
     passes: list[Any] = []
     for key in encoding.keys:
-        found = key.fingerprints(xp, key.values(table, encoding.term_sizes))[:, 0]
-        places = looked_up(found, {each: place for place, each in enumerate(key.known.tolist())})
+        places = _levels(key, table, encoding.term_sizes)
         table = table._replace(terms=[*table.terms, TracedLevels(places)])  # type: ignore[list-item]
     for model in filter(None, (predictor, predictor.known_groups)):
         block = Inputs(model.encoding, table, "float64").block(slice(None))
-        passes.append((model, block, model.forward(block, TRACER.floats(model.result.params))))
+        forward = model.forward(block, TRACER.floats(model.result.params))
+        if rows := model.recurring:
+            known = TracedLevels(_levels(rows.key, table, encoding.term_sizes))
+            forward = forward.shifted(known.times(rows.effects.astype(float)))
+        passes.append((model, block, forward))
 
     def routed(new: Array, *known: Array) -> Array:
         return xp.where(_by_row(places >= 0, new), known[0], new) if known else new
@@ -64,6 +68,11 @@ def exported(predictor: ClassPredictor | ValuePredictor, levels: Any) -> ModelPr
     graph = model_of(ports, {"label": label, "probabilities": chances})
     helper.set_model_props(graph, {"classes": json.dumps(labels.tolist())})
     return graph
+
+
+def _levels(key: Key, table: Table, sizes: list[int]) -> Array:
+    found = key.fingerprints(xp, key.values(table, sizes))[:, 0]
+    return looked_up(found, {each: place for place, each in enumerate(key.known.tolist())})
 
 
 def _by_row(vector: Array, like: Array) -> Array:

@@ -40,9 +40,10 @@ def calibrate(
         return None
     with inputs.device.active():
         params = inputs.device.floats(model.result.params)
-        for member, block in held.blocks():
-            found = model.members(block, model.forward(block, params))
-            parts.append(list(map(to_numpy, (block.plain(), found[member][0], found.var(axis=0)))))
+        for own, block in held.blocks():
+            found = to_numpy(model.members(block, model.forward(block, params)))
+            of_folds = np.stack([found[i :: own.step].mean(axis=0) for i in range(own.step)])
+            parts.append((to_numpy(block.plain()), of_folds[own.start], of_folds.var(axis=0)))
     plain, means, disagreement = (np.concat(each, dtype=float) for each in zip(*parts, strict=True))
     errors, weights = held.targets.matrix(rows) - means, held.targets.weights_of(rows)
     zero = (0 - model.head.centre) / model.head.scale

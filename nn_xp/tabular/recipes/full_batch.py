@@ -18,7 +18,7 @@ from ...fitting.solvers.levenberg_marquardt import require_small
 from ...network import MLP
 from ...objective import Objective
 from ...posterior import Posterior
-from ...result import Result
+from ...result import Result, Stop
 from ..encoders.encoding import Encoding
 from ..parsing.schema import Table
 from ..targets import LOSSES, Targets
@@ -36,6 +36,7 @@ class FullBatchRecipe(Recipe):
     l2: float = 1e-4
     encoding: str = "standard"
     log_link: bool = False
+    recurring_rows: bool = False  # These solvers are for smooth functions.
     honours = ("tol",)
 
     def hidden_sizes(self, rows: int, encoding: Encoding, outputs: int) -> tuple[int, ...]:
@@ -54,7 +55,9 @@ class FullBatchRecipe(Recipe):
             "tol": chosen(settings.tol, 1e-10),
         }
         options["max_steps"] = chosen(settings.max_iter, self.steps)
+        options["callback"] = run.deadline.pacer() if run.deadline.is_set else None
         result = minimize(objective, params, self.solver, **options)
+        result = replace(result, stopped=Stop.TIME) if result.stopped is Stop.CALLBACK else result
         if result.posterior:
             return without_failures(result, result.posterior, objective)
         if not (validation and run.is_warm):

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from ..parsing.schema import Table
 from ..targets import Targets
 from .recipe import LARGE, Recipe, Run, with_random_biases
 from .settings import Settings, chosen
-from .stopping import rate_multiplier, train_to_the_best, train_with_gates
+from .stopping import GATE_DECAY, rate_multiplier, train_to_the_best, train_with_gates
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +25,8 @@ class MinibatchRecipe(Recipe):
     averaging: bool = True
     rate: float
     clip_norm: float | None = None
+    dropout: float = 0.0
+    length: float = 1.0  # A multiplier of the epochs.
     steps: int = 1750
     least_steps: int = 320
     most_epochs: int = 32
@@ -67,7 +69,7 @@ class MinibatchRecipe(Recipe):
         return {
             "batch_size": int(chosen(settings.batch_size, even)),
             "shuffle": settings.shuffle,
-            "dropout": chosen(settings.dropout, 0.0),
+            "dropout": chosen(settings.dropout, self.dropout),
             "clip_norm": self.clip_norm,
         }
 
@@ -80,10 +82,11 @@ class MinibatchRecipe(Recipe):
         # Small tables overfit long before the usual steps are up, and large ones need more.
         usual = min(self.steps / per_epoch, self.most_epochs) * (1 + (outputs >= self.many_outputs))
         least = max(self.least_steps / per_epoch, min(16, 4000 / math.sqrt(rows)))
-        epochs = chosen(settings.max_iter, math.ceil(max(usual, least)))
+        epochs = chosen(settings.max_iter, math.ceil(self.length * max(usual, least)))
         rate = rate / 10 if run.is_warm else rate * math.sqrt(batch_factor)
         rate = chosen(settings.learning_rate_init, rate)
         options |= {"epochs": epochs, "average": 0.998 if self.averaging else 1e-9}
+        options["deadline"] = run.deadline
         options["may_stop"] = settings.max_iter is None and settings.n_iter_no_change is None
         schedule = CosineDecay(rate, self.cosine_length * epochs, 0.05 * epochs)
         return self.optimizer(settings, schedule, False), options
@@ -107,6 +110,7 @@ class AdamRecipe(MinibatchRecipe):
     gated_rate: float = 0.02
     rate_of_bins: float = 0.4  # Their weights move more slowly than others, since they are many.
     weight_decay: float = 0.04
+    gate_decay: float = GATE_DECAY
     rows_to_double: int = 5000  # From which a GPU doubles the batch. Fewer have few steps to save.
     cheap_parameters: int = 500_000  # Up to which more members cost a GPU little.
     honours = "batch_size", "learning_rate_init", "dropout", "weight_decay"
@@ -114,6 +118,19 @@ class AdamRecipe(MinibatchRecipe):
     def optimizer(self, settings: Settings, rate: float | Schedule, is_stream: bool) -> Optimizer:
         beta2, decay = (0.99, 0.0) if is_stream else (0.97, self.weight_decay)
         return Adam(rate, beta2=beta2, weight_decay=chosen(settings.weight_decay, decay))
+
+    def variants(self) -> list[Recipe]:
+        """The most useful first, as a time limit may leave out the last ones."""
+        return [
+            self,
+            replace(self, length=3, gated_rate=0.012, weight_decay=0.12),
+            replace(self, gain_of_bins=0, rate_of_bins=1e-6),  # For smooth functions.
+            replace(self, gate_decay=3),  # For few columns that matter.
+            replace(self, length=3, dropout=0.15),
+            replace(self, length=3),
+            replace(self, length=2, weight_decay=0.2),
+            replace(self, gated_rate=0.008),
+        ]
 
     def stack_size(self, net: MLP, encoding: Encoding, targets: Targets, on_gpu: bool) -> int:
         # More members are not free if each needs target encodings, which the host fits, and its own
@@ -141,4 +158,4 @@ class AdamRecipe(MinibatchRecipe):
         rates = rate_multiplier(sources.max() + 1) * np.where(
             roles == Role.BIN, self.rate_of_bins, 1
         )
-        return train_with_gates(*run[:3], optimizer, gates, rates, **options)
+        return train_with_gates(*run[:3], optimizer, gates, rates, self.gate_decay, **options)

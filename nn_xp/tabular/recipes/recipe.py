@@ -13,6 +13,7 @@ from ...checks import whole_number
 from ...network import MLP
 from ...objective import Objective
 from ...result import Result
+from ..deadline import Deadline
 from ..encoders.encoding import Encoding, Role
 from ..parsing.schema import Table
 from ..targets import Targets
@@ -21,7 +22,6 @@ from .settings import Settings, chosen
 LARGE = 30_000  # Rows, from which a wider network pays, and fewer of them do.
 _MAX_PARAMETERS = 2_000_000  # Of a network, for there to be several.
 _MAX_OUTPUTS, _MAX_OFFSETS = 64, 2**26  # For a linear skip connection.
-_GAIN_OF_BINS = 1.4
 
 
 class Run(NamedTuple):
@@ -32,6 +32,7 @@ class Run(NamedTuple):
     validation: Objective | None
     is_warm: bool
     on_gpu: bool  # There a few thousand rows cost little more than a few.
+    deadline: Deadline
     options: dict[str, Any]  # For `train` or `minimize`.
 
 
@@ -43,9 +44,11 @@ class Recipe(ABC):
     target_encoding: bool = True
     linear_skip: bool = True
     finds_groups: bool = True
+    recurring_rows: bool = True
     log_link: bool = True
     members: int = 8
     few_members: int = 3
+    gain_of_bins: float = 1.4  # Of their initial weights.
     l2: float = 0.0
     encoding: str = "robust"
     rows_to_hold_out: float = 5  # Above which it does so by default.
@@ -66,6 +69,10 @@ class Recipe(ABC):
 
     @abstractmethod
     def train(self, settings: Settings, encoding: Encoding, run: Run) -> Result: ...
+
+    def variants(self) -> list["Recipe"]:
+        """The recipes that more than `members` networks try and choose among, if there are any."""
+        return []
 
     def kind(self, settings: Settings) -> str | None:
         return self.encoding if settings.encoding == "auto" else settings.encoding
@@ -101,7 +108,9 @@ class Recipe(ABC):
         is_live = np.isin(roles, (Role.NUMBER, Role.ONE_HOT, Role.SPARSE))
         is_live[roles == Role.NUMBER] = ~encoding.scaling.constant
         gains = is_live * math.sqrt(len(roles) / max(is_live.sum(), 1))
-        net.layers(params)[0][:, 1:] *= np.where(roles == Role.BIN, _GAIN_OF_BINS, gains)[:, None]
+        net.layers(params)[0][:, 1:] *= np.where(roles == Role.BIN, self.gain_of_bins, gains)[
+            :, None
+        ]
         return params if is_live.any() else with_random_biases(net, params, seed)
 
 

@@ -36,6 +36,7 @@ class Settings:
     validation_fraction: float = 0.125
     n_iter_no_change: int | None = None
     n_networks: int | None = None
+    time_limit: float | None = None
     encoding: str | None = "auto"
     categorical_features: Any = "from_dtype"
     warm_start: bool = False

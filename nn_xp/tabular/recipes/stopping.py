@@ -15,6 +15,7 @@ from ...layers import BoundGatedDense, Dense, GatedDense
 from ...network import Sequential
 from ...objective import Objective
 from ...result import Result, Stop
+from ..deadline import NEVER, Deadline
 
 # Averaging networks cancels some of their overfitting, so the mean is at its best later than they
 # are. Their loss may rise by this share of its least, or of what training gained if that is less.
@@ -22,7 +23,7 @@ _TOLERANCE = 0.04
 _CHANCE = 2.0  # The best of many epochs gains about this many rows' loss by luck.
 # As shares of the epochs: the shortest run, and how long it waits for the loss to come back.
 _LEAST, _PATIENCE = 0.25, 0.1
-_GATE_DECAY = 0.96  # Added to the weight decay of the gates, so that those of idle inputs vanish.
+GATE_DECAY = 0.96  # Added to the weight decay of the gates, so that those of idle inputs vanish.
 
 
 def _stopping(validation: Objective, params: Array, epochs: float) -> EarlyStopping:
@@ -48,17 +49,21 @@ def train_to_the_best(
     validation: Objective | None,
     optimizer: Optimizer,
     may_stop: bool,
+    deadline: Deadline = NEVER,
     **options: Any,
 ) -> Result:
     """`train`, with a moving average. The starting `params` stay if no epoch validates better."""
+    is_last_epoch = deadline.pacer()
     if validation is None:
-        return train(objective, params, optimizer, **options)
+        callback = is_last_epoch if deadline.is_set else None
+        result = train(objective, params, optimizer, callback=callback, **options)
+        return replace(result, stopped=Stop.TIME) if result.stopped is Stop.CALLBACK else result
     stopping = _stopping(validation, params, options["epochs"] if may_stop else math.inf)
 
     def stop(result: Result) -> bool:
         loss = float(result.history["validation_loss"][-1].mean())
         stopping.update(result.state["average"], loss, result.iterations)
-        return stopping.should_stop(result.iterations)
+        return stopping.should_stop(result.iterations) or is_last_epoch()
 
     try:
         result = train(
@@ -69,7 +74,8 @@ def train_to_the_best(
         result = replace(vars(error)["result"], stopped=Stop.PATIENCE)
         if not (may_stop and result.iterations and objective.cost.output == "exp"):
             raise
-    stopped = Stop.PATIENCE if result.stopped is Stop.CALLBACK else result.stopped
+    if (stopped := result.stopped) is Stop.CALLBACK:
+        stopped = Stop.PATIENCE if stopping.should_stop(result.iterations) else Stop.TIME
     return replace(result, params=stopping.params, stopped=stopped)
 
 
@@ -85,6 +91,7 @@ def train_with_gates(
     optimizer: Optimizer,
     gates: Array,
     rates: Array,
+    gate_decay: float = GATE_DECAY,
     **options: Any,
 ) -> Result:
     """Each input has a learnt scale, its gate, and a multiplier of the rate. Both are folded in."""
@@ -97,7 +104,7 @@ def train_with_gates(
     layer = net.chain[0]
     assert isinstance(layer, BoundGatedDense)
     decays = np.full((1, net.n_params), optimizer.weight_decay)
-    decays[:, layer.gates.start : layer.gates.stop] += _GATE_DECAY
+    decays[:, layer.gates.start : layer.gates.stop] += gate_decay
     optimizer = replace(optimizer, weight_decay=decays)
     with device.active():
         params = layer.unfold(device, params)

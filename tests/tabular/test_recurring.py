@@ -1,0 +1,73 @@
+"""A row that comes again is predicted from its earlier targets too, where those are evidence."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+from nn_xp.sklearn import MLPClassifier, MLPRegressor, to_onnx
+
+
+def visits(seed, rows=1500):
+    """Rows drawn from 500 kinds, each with a level that its columns do not explain."""
+    rng = np.random.default_rng(seed)
+    x, level = rng.normal(size=(500, 4)), rng.normal(size=500)
+    kinds = rng.integers(500, size=rows)
+    return x[kinds], x[kinds, 0] + level[kinds], rng
+
+
+def copied(seed, classes=0):
+    """The same with exact copies, as where records were entered more than once."""
+    x, y, rng = visits(seed)
+    return (
+        x,
+        np.digitize(y, np.linspace(-1, 1, classes - 1) + (classes == 2)) if classes else y,
+        rng,
+    )
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_classifier_knows_rows_that_recur_and_doubts_new_ones(classes):
+    x, y, rng = copied(0, classes)
+    model = MLPClassifier(random_state=0).fit(x[:1000], y[:1000])
+    is_known = np.isin(x[1000:, 0], x[:1000, 0])
+    assert model.score(x[1000:][is_known], y[1000:][is_known]) > 0.98
+    assert model.predict_proba(rng.normal(size=(1000, 4))).max(axis=1).mean() < 0.85
+
+
+def test_a_regressor_keeps_its_effects_in_a_pickle_and_for_any_batch():
+    x, y, rng = copied(1)
+    model = MLPRegressor(random_state=0).fit(x, y)
+    assert np.std(model.predict(x) - y) < 0.15
+    mixed = np.concat([rng.normal(size=(3, 4)), x[:3]])
+    together = model.predict(mixed)
+    np.testing.assert_allclose([model.predict(row[None])[0] for row in mixed], together, atol=1e-5)
+    np.testing.assert_allclose(
+        pickle.loads(pickle.dumps(model)).predict(mixed), together, atol=1e-5
+    )
+    assert model.partial_fit(x, y).predictor_.recurring is None
+
+
+def test_onnx_has_the_effects():
+    runtime = pytest.importorskip("onnxruntime")
+    pytest.importorskip("ndonnx")
+    x, y, rng = copied(2)
+    model = MLPRegressor(random_state=0).fit(x, y)
+    assert model.predictor_.recurring
+    mixed = np.concat([rng.normal(size=(20, 4)), x[:20]])
+    session = runtime.InferenceSession(to_onnx(model).SerializeToString())
+    (mean,) = session.run(["mean"], model.onnx_inputs(mixed))
+    np.testing.assert_allclose(mean, model.predict(mixed), atol=1e-5)
+
+
+def test_no_rows_are_kept_where_their_copies_say_nothing():
+    x, _, rng = visits(3)
+    assert MLPRegressor(random_state=0).fit(x, rng.normal(x[:, 0])).predictor_.recurring is None
+
+
+def test_no_rows_are_kept_where_none_recur_or_the_target_is_no_mean():
+    x, y, _ = copied(4)
+    distinct = np.unique(x[:, 0], return_index=True)[1]
+    assert MLPRegressor(random_state=0).fit(x[distinct], y[distinct]).predictor_.recurring is None
+    high = MLPRegressor(loss="quantile", quantile=0.9, random_state=0).fit(x, y)
+    assert high.predictor_.recurring is None
