@@ -14,22 +14,20 @@ from .predictor import Predictor
 from .training import ValidationRows
 
 P = TypeVar("P", bound=Predictor)
-# The choice starts as if all the stacks together had been picked this often, which shrinks it.
-_PRIOR_PICKS = 4.0
 
 
 def choose(stacks: Sequence[Predictor], held: ValidationRows) -> Array:
     """Which stack gives each member, by greedy selection with replacement (Caruana et al., 2004).
 
     A fold's members are chosen on the other folds' rows. So its own rows still show their errors
-    without bias, and the folds' different choices are an average over selections.
+    without bias, and the folds' different choices shrink the selection, as bagging it would.
     """
     logits, folds = np.stack([held.logits(stack) for stack in stacks]), held.sample()[1]
     are_others = folds != np.arange(len(held.rows))[:, None]
-    totals, picks = [_PRIOR_PICKS * logits.mean(axis=0) for _ in are_others], []
+    totals, picks = [np.zeros_like(logits[0]) for _ in are_others], []
     for place in range(len(stacks)):
         for total, is_other in zip(totals, are_others, strict=True):
-            means = ((total + each) / (_PRIOR_PICKS + place + 1) for each in logits)
+            means = ((total + each) / (place + 1) for each in logits)
             picks.append(np.argmin(held.costs(means, held.targets.validation_loss) @ is_other))
             total += logits[picks[-1]]
     return np.array(picks)
