@@ -90,7 +90,7 @@ def argument(dtype: str, *widths: int) -> Array:
 
 
 @contextmanager
-def quickly() -> Iterator[None]:
+def trace_context() -> Iterator[None]:
     """The context for a trace. Otherwise each constant would start a session of ONNX Runtime."""
     # spox's own context restores its setting only if nothing is raised through it.
     context = value_prop_backend(ValuePropBackend.REFERENCE)

@@ -35,11 +35,11 @@ def to_onnx(net: Sequential, params: Array) -> "ModelProto":
     """
     params = to_numpy(checked_network(net, params))
     require_traceable(net)
-    from ..backend.onnx import TRACER, Port, argument, model_of, quickly
+    from ..backend.onnx import TRACER, Port, argument, model_of, trace_context
 
     tracer, (*stack, _) = TRACER.at(precision_of(params) or "float64"), params.shape
     x, work = argument(tracer.precision, net.n_inputs), NoBuffers(tracer, tuple(stack), 0)
-    with quickly():
+    with trace_context():
         tape = forward(work, net.chain, tracer.floats(params), tracer.with_ones(x))
         y = tracer.floats(outputs(work, net.output, tape[-1].a))
     return model_of(

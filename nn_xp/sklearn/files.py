@@ -100,10 +100,10 @@ def to_onnx(model: MLPClassifier | MLPRegressor, levels: Any = None) -> "ModelPr
     """
     predictor = _predictor_of(model)
     require_traceable(predictor.result.net)
-    from ..backend.onnx import quickly
+    from ..backend.onnx import trace_context
     from ..tabular.export.model import exported
 
-    with quickly():
+    with trace_context():
         return exported(predictor, levels)
 
 

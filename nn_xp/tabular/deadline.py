@@ -3,7 +3,10 @@
 import math
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ..result import Result, Stop
 
 
 class Deadline(NamedTuple):
@@ -26,18 +29,24 @@ class Deadline(NamedTuple):
         """An earlier one, after this share of the time that is left."""
         return Deadline.after(share * self.left)
 
-    def pacer(self) -> Callable[..., bool]:
-        """Call it after each lap. It says whether another as long as the last would end late."""
+    def stop_callback(self) -> Callable[..., bool]:
+        """Call it after each iteration. It says whether another as long would end too late."""
         if not self.is_set:
             return lambda *_: False
         last = time.monotonic()
 
-        def is_last_lap(*_: object) -> bool:
+        def should_stop(*_: object) -> bool:
             nonlocal last
             before, last = last, time.monotonic()
             return last + (last - before) > self.at
 
-        return is_last_lap
+        return should_stop
+
+    def run(self, fit: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
+        """`train` or `minimize`, ended in time."""
+        callback = self.stop_callback() if self.is_set else None
+        result = fit(*arguments, callback=callback, **options)
+        return replace(result, stopped=Stop.TIME) if result.stopped is Stop.CALLBACK else result
 
 
 NEVER = Deadline()

@@ -67,7 +67,7 @@ class ValuePredictor(Predictor):
 
     @property
     def has_intervals(self) -> bool:
-        return self.result.posterior is not None or self.intervals is not None
+        return self._is_bayesian or self.intervals is not None
 
     @property
     def _is_bayesian(self) -> bool:

@@ -18,7 +18,7 @@ from ...fitting.solvers.levenberg_marquardt import require_small
 from ...network import MLP
 from ...objective import Objective
 from ...posterior import Posterior
-from ...result import Result, Stop
+from ...result import Result
 from ..encoders.encoding import Encoding
 from ..parsing.schema import Table
 from ..targets import LOSSES, Targets
@@ -55,9 +55,7 @@ class FullBatchRecipe(Recipe):
             "tol": chosen(settings.tol, 1e-10),
         }
         options["max_steps"] = chosen(settings.max_iter, self.steps)
-        options["callback"] = run.deadline.pacer() if run.deadline.is_set else None
-        result = minimize(objective, params, self.solver, **options)
-        result = replace(result, stopped=Stop.TIME) if result.stopped is Stop.CALLBACK else result
+        result = run.deadline.run(minimize, objective, params, self.solver, **options)
         if result.posterior:
             return without_failures(result, result.posterior, objective)
         if not (validation and run.is_warm):

@@ -108,9 +108,8 @@ class Recipe(ABC):
         is_live = np.isin(roles, (Role.NUMBER, Role.ONE_HOT, Role.SPARSE))
         is_live[roles == Role.NUMBER] = ~encoding.scaling.constant
         gains = is_live * math.sqrt(len(roles) / max(is_live.sum(), 1))
-        net.layers(params)[0][:, 1:] *= np.where(roles == Role.BIN, self.gain_of_bins, gains)[
-            :, None
-        ]
+        gains = np.where(roles == Role.BIN, self.gain_of_bins, gains)
+        net.layers(params)[0][:, 1:] *= gains[:, None]
         return params if is_live.any() else with_random_biases(net, params, seed)
 
 

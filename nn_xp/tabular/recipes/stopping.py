@@ -53,11 +53,9 @@ def train_to_the_best(
     **options: Any,
 ) -> Result:
     """`train`, with a moving average. The starting `params` stay if no epoch validates better."""
-    is_last_epoch = deadline.pacer()
     if validation is None:
-        callback = is_last_epoch if deadline.is_set else None
-        result = train(objective, params, optimizer, callback=callback, **options)
-        return replace(result, stopped=Stop.TIME) if result.stopped is Stop.CALLBACK else result
+        return deadline.run(train, objective, params, optimizer, **options)
+    is_last_epoch = deadline.stop_callback()
     stopping = _stopping(validation, params, options["epochs"] if may_stop else math.inf)
 
     def stop(result: Result) -> bool:
