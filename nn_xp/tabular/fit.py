@@ -87,6 +87,9 @@ class Fit:
             names = ", ".join(map(schema.name, range(schema.width)))
             raise unexpected("X", "a column to learn from", f"none among {names}")
 
+        if recipe.differences and not is_stream:
+            encoding = encoding.with_differences(table, rows)
+
         group = None
         if is_stream and kind:
             encoding = encoding.unbounded()

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from .training import ValidationRows
 
 _MAX_COLUMNS, _MAX_EFFECTS = 192, 2**24
-_LEAST_SHARE = 0.05  # Of the rows that recur, for the look-up to be worth its time.
+# Of the rows that recur, for the look-up to be worth its time; and of those, whose targets differ.
+_LEAST_SHARE = 0.05
 _STRENGTHS = np.logspace(-1, 2, 13)  # What the networks' answer counts for, in rows.
 _CERTAIN = 2.0  # In standard errors.
 _TINY = 1e-9
@@ -50,13 +51,21 @@ class RecurringRows:
 def recurring_rows(
     model: "Predictor", table: Table, targets: Targets, held: "ValidationRows"
 ) -> RecurringRows | None:
-    """None unless rows often recur, and their copies' targets improve held-out predictions."""
+    """None unless rows often recur, and their other targets improve held-out predictions.
+
+    Where equal rows have equal targets, they are copies of one record. Those are no evidence, and
+    such an accident must not make the model keep every row's target.
+    """
     rows, key = targets.used, _key_of_all(model.schema, table)
     aims_at_mean = targets.cost in (None, "squared_error", *POSITIVE)
     if not (key and aims_at_mean and targets.output in _LINKS):
         return None
     known, firsts, levels = np.unique(key.of_rows(table)[rows], True, True)
     if len(known) > (1 - _LEAST_SHARE) * len(rows) or len(rows) * targets.outputs > _MAX_EFFECTS:
+        return None
+    y = targets.y[rows].reshape(len(rows), -1)
+    disagreeing = np.unique(levels[(y != y[firsts][levels]).any(axis=1)])
+    if len(disagreeing) < _LEAST_SHARE * np.count_nonzero(np.bincount(levels) > 1):
         return None
     key, weights = Key(key.numbers, key.terms, known), targets.weights_of(rows)
     # Each known row's count, and then the sums of its targets.

@@ -117,7 +117,14 @@ def _require_numbers(encoding: Encoding) -> int:
     _require_shapes(scaling, "centre scale low high", numbers)
     _require_shapes(scaling, "constant", numbers, kinds="b")
     _require_shapes(encoding.bins, "start width", len(encoding.bins.column))
-    _require_places("the bins' columns", encoding.bins.column, numbers, may_repeat=True)
+    binned = numbers
+    if differences := encoding.differences:
+        for places in differences.first, differences.second:
+            _require_places("the differences' columns", places, numbers, may_repeat=True)
+        _require_shapes(differences, "second", len(differences.first), kinds="i")
+        _require_shapes(differences, "slope centre", len(differences.first))
+        binned += len(differences.first)
+    _require_places("the bins' columns", encoding.bins.column, binned, may_repeat=True)
     _require_places("the missing indicators", encoding.missing.column, numbers)
     if sparse is None:
         return numbers

@@ -25,12 +25,14 @@ X, Y = mixed_table(900)
 RNG = np.random.default_rng(0)
 NUMBERS = RNG.normal(size=(900, 4))
 NUMBERS[:400, 0], NUMBERS[::7, 1], NUMBERS[::50, 2] = 0, np.nan, np.inf
+SUMS = NUMBERS[:, ::-1].cumsum(axis=1)
 LEVELS = {name: RNG.choice(list("abcdefg"), 900).tolist() for name in "xy"}
 WORDS = [" ".join(RNG.choice([f"word{c}" for c in "abcdefghijkl"], 6)) for _ in range(900)]
 TEXT = {"text": WORDS, "size": NUMBERS[:, 3]}
 FITS = {
     "mixed": lambda: (MLPRegressor(**QUICK).fit(X, Y), X),
     "outputs": lambda: (MLPRegressor(**QUICK).fit(NUMBERS, np.c_[Y, Y**2]), 3 * NUMBERS),
+    "differences": lambda: (MLPRegressor(**QUICK).fit(SUMS, Y), 2 * SUMS),
     "classes": lambda: (MLPClassifier(**QUICK).fit(X, np.digitize(Y, [-1, 1])), X),
     "levels": lambda: (MLPRegressor(**QUICK).fit(LEVELS, Y), LEVELS | {"x": ["a", "new"] * 450}),
     "words": lambda: (MLPRegressor(**QUICK).fit(TEXT, Y), TEXT),

@@ -16,27 +16,25 @@ def visits(seed, rows=1500):
     return x[kinds], x[kinds, 0] + level[kinds], rng
 
 
-def copied(seed, classes=0):
-    """The same with exact copies, as where records were entered more than once."""
+def observed(seed, classes=0):
+    """The same with a few targets that differ, which show that the rows are no mere copies."""
     x, y, rng = visits(seed)
-    return (
-        x,
-        np.digitize(y, np.linspace(-1, 1, classes - 1) + (classes == 2)) if classes else y,
-        rng,
-    )
+    y = np.digitize(y, np.linspace(-1, 1, classes - 1) + (classes == 2)) if classes else y
+    y[::45] = (y[::45] + 1) % classes if classes else rng.normal(y[::45], 0.3)
+    return x, y, rng
 
 
 @pytest.mark.parametrize("classes", [2, 3])
 def test_a_classifier_knows_rows_that_recur_and_doubts_new_ones(classes):
-    x, y, rng = copied(0, classes)
+    x, y, rng = observed(0, classes)
     model = MLPClassifier(random_state=0).fit(x[:1000], y[:1000])
     is_known = np.isin(x[1000:, 0], x[:1000, 0])
-    assert model.score(x[1000:][is_known], y[1000:][is_known]) > 0.98
+    assert model.score(x[1000:][is_known], y[1000:][is_known]) > 0.92
     assert model.predict_proba(rng.normal(size=(1000, 4))).max(axis=1).mean() < 0.85
 
 
 def test_a_regressor_keeps_its_effects_in_a_pickle_and_for_any_batch():
-    x, y, rng = copied(1)
+    x, y, rng = observed(1)
     model = MLPRegressor(random_state=0).fit(x, y)
     assert np.std(model.predict(x) - y) < 0.15
     mixed = np.concat([rng.normal(size=(3, 4)), x[:3]])
@@ -51,7 +49,7 @@ def test_a_regressor_keeps_its_effects_in_a_pickle_and_for_any_batch():
 def test_onnx_has_the_effects():
     runtime = pytest.importorskip("onnxruntime")
     pytest.importorskip("ndonnx")
-    x, y, rng = copied(2)
+    x, y, rng = observed(2)
     model = MLPRegressor(random_state=0).fit(x, y)
     assert model.predictor_.recurring
     mixed = np.concat([rng.normal(size=(20, 4)), x[:20]])
@@ -66,8 +64,15 @@ def test_no_rows_are_kept_where_their_copies_say_nothing():
 
 
 def test_no_rows_are_kept_where_none_recur_or_the_target_is_no_mean():
-    x, y, _ = copied(4)
+    x, y, _ = observed(4)
     distinct = np.unique(x[:, 0], return_index=True)[1]
     assert MLPRegressor(random_state=0).fit(x[distinct], y[distinct]).predictor_.recurring is None
     high = MLPRegressor(loss="quantile", quantile=0.9, random_state=0).fit(x, y)
     assert high.predictor_.recurring is None
+
+
+@pytest.mark.parametrize("kind", [MLPRegressor, MLPClassifier])
+def test_exact_copies_of_records_leave_no_row_in_the_model(kind):
+    x, y, _ = visits(5)
+    model = kind(random_state=0).fit(x, y if kind is MLPRegressor else y > 0)
+    assert model.predictor_.recurring is None

@@ -1,7 +1,8 @@
 """All the encoders of a table.
 
-A network's inputs are, in this order: each number scaled; its piecewise-linear bins; the missing
-indicators; the one-hot terms; the target encodings; and the sparse block.
+A network's inputs are, in this order: each number scaled; the piecewise-linear bins of the numbers
+and of their differences; the missing indicators; the one-hot terms; the target encodings; and the
+sparse block.
 """
 
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from ...checks import unexpected
 from ...tags import stored
 from ..parsing.schema import Schema, Table
 from .categorical import Key, OneHot, is_small
+from .differences import Differences, with_differences
 from .numeric import FAR, MissingIndicator, PiecewiseLinear, Scaling
 from .sparse import SparseBlock
 from .target import TargetEncoding
@@ -40,11 +42,12 @@ class Encoding:
     sparse: SparseBlock | None
     keys: list[Key]
     window: float = 0.0  # Slopes are averaged over this much to either side, in scaled units.
+    differences: Differences | None = None  # To `bins`, they are columns after the numbers.
 
     @classmethod
     def identity(cls, count: int, sparse: SparseBlock | None = None) -> "Encoding":
-        none = np.zeros(0, np.int64)
-        numeric = Scaling.identity(count), PiecewiseLinear(none, none, none), MissingIndicator(none)
+        none = MissingIndicator(np.zeros(0, np.int64))
+        numeric = Scaling.identity(count), PiecewiseLinear.none(), none
         return cls(*numeric, OneHot([]), TargetEncoding([], []), sparse, [])
 
     @classmethod
@@ -71,6 +74,12 @@ class Encoding:
         target = TargetEncoding.blank(sizes, [0 if each else outputs for each in are_small])
         has_window = scaling.is_robust and len(kept) <= _MAX_NUMBERS_FOR_A_WINDOW
         return cls(scaling, binned, missing, one_hot, target, sparse, [], _WINDOW * has_window)
+
+    def with_differences(self, table: Table, rows: Array) -> "Encoding":
+        numbers = table.numbers[:, self.dense_column] if self.sparse else table.numbers
+        with table.device.active():
+            bins, differences = with_differences(self.bins, self.scaling, numbers, rows)
+        return replace(self, bins=bins, differences=differences)
 
     def unbounded(self) -> "Encoding":
         """For a stream, whose first batch shows neither the whole range nor all that will vary."""
@@ -124,7 +133,8 @@ class Encoding:
     def sources(self) -> Array:
         """For each input, the scaled number that it is from, or its `Terms`' place after those."""
         count, of_terms = len(self.scaling.centre), (self.one_hot.counts, self.target.widths)
-        parts = [np.arange(count), self.bins.column, self.missing.column]
+        owners = np.r_[:count, self.differences.first if self.differences else []]
+        parts = [np.arange(count), owners[self.bins.column], self.missing.column]
         parts += [count + np.repeat(np.arange(len(each)), each) for each in of_terms]
         parts += [np.full(self.role_counts[Role.SPARSE], count + len(self.one_hot.counts))]
         return np.concat(parts).astype(np.int64)

@@ -80,7 +80,7 @@ class HatBasis:
         encoding, terms = self.encoding, block.terms
         parts = [block.z, block.missing[:, encoding.missing.column]]
         parts += [terms[i].one_hot(encoding.one_hot.counts[i]) for i in self._kept_terms]
-        parts += [*block.target_encodings, block.z[:, self._binned]]
+        parts += [*block.target_encodings, block.with_differences(block.z)[:, self._binned]]
         parts += [_levels(terms[i])[:, None] for i in self._categories]
         return np.concat(parts, axis=1, dtype=self.device.dtype)
 

@@ -105,6 +105,16 @@ class Block:
     def within_range(self) -> Array:
         return self.inputs.encoding.scaling.within_range(self.device, self.z)
 
+    def with_differences(self, z: Array) -> Array:
+        """The columns that bins refer to: `z`, which stands for the numbers, and the differences.
+
+        Those are of the numbers as they are, since two can leave their ranges together.
+        """
+        if not (differences := self.inputs.encoding.differences):
+            return z
+        found = differences.transform(self.device, self.z, self.missing)
+        return self.device.xp.concat([z, found], axis=1)
+
     @cached_property
     def distance(self) -> Array:
         """How far each number lies beyond the training range, in halves of that."""
@@ -139,7 +149,8 @@ class Block:
         return self.device.xp.concat(self._parts, axis=1)
 
     def _dense(self) -> Array:
-        bins = self.inputs.encoding.bins.transform(self.device, self.within_range)
+        binned = self.with_differences(self.within_range)
+        bins = self.inputs.encoding.bins.transform(self.device, binned)
         (numbers, *others), wide = self._parts, [] if self.wide is None else [self.wide]
         return self.device.xp.concat([numbers, bins, *others, *wide], axis=1)
 
@@ -198,7 +209,10 @@ class Block:
         grads = [grad_inputs[..., ends[role] : ends[role + 1]] for role in Role]
         grad_z = grad_z + grads[Role.NUMBER] * encoding.scaling.slopes(device, z)[:, None, :]
         if len(encoding.bins.column):
-            grad_z += encoding.bins.vjp(device, z, grads[Role.BIN])
+            grad = encoding.bins.vjp(device, self.with_differences(z), grads[Role.BIN])
+            grad_z += grad[..., : z.shape[1]]
+            if encoding.differences:
+                grad_z += encoding.differences.vjp(device, self.missing, grad[..., z.shape[1] :])
         result = device.zeros((*grad_z.shape[:-1], self.inputs.table.numbers.shape[1]))
         result[..., device.move(encoding.dense_column)] = self.per_unit(grad_z)
         if encoding.sparse:

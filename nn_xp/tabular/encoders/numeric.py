@@ -21,7 +21,7 @@ _SAMPLE_ROWS, _SAMPLE_CELLS = 100_000, 2**24
 _LEAST_BINS, _BINS, _MAX_BINS_IN_ALL = 4, 24, 768
 _ROWS_PER_BIN, _ROWS_PER_FINE_BIN = 30, 180
 _COMMON = 0.2  # A value that this share of the rows have gets a step to either side.
-_FEW_VALUES = 8
+FEW_VALUES = 8
 
 
 def _fused(device: Device, function: Kernel, *constants: object) -> Kernel:
@@ -122,10 +122,10 @@ def _is_rounding(least: Array, most: Array) -> Array:
 
 def _centre_and_scale(kind: str, values: Array) -> tuple[float, float]:
     values = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
-    least, lower, middle, upper, most = _quantiles(values, 4)
+    least, lower, middle, upper, most = quantiles(values, 4)
     for start, stop, share in (lower, upper, 1), (least, most, 0.5):
         count = np.count_nonzero(np.diff(values[(values >= start) & (values <= stop)]))
-        if count >= _FEW_VALUES or (count and not _is_rounding(start, stop)):
+        if count >= FEW_VALUES or (count and not _is_rounding(start, stop)):
             spread = (stop - start) * share
             if kind == "robust":
                 return middle, spread
@@ -158,17 +158,26 @@ class PiecewiseLinear:
     def fitted(
         cls, scaling: Scaling, numbers: Any, rows: Array, is_binned: Array
     ) -> "PiecewiseLinear":
-        bins = min(len(rows) // _ROWS_PER_BIN, max(_BINS, len(rows) // _ROWS_PER_FINE_BIN))
-        bins, found = min(bins, 2 * _BINS, _MAX_BINS_IN_ALL // max(is_binned.sum(), 1)), []
-        is_binned = is_binned & ~scaling.constant & (bins >= _LEAST_BINS)
+        most = min(max(_BINS, len(rows) // _ROWS_PER_FINE_BIN), 2 * _BINS)
+        bins = bins_for(len(rows), min(most, _MAX_BINS_IN_ALL // max(is_binned.sum(), 1)))
+        is_binned, spans = is_binned & ~scaling.constant & (bins > 0), []
         for i, values in enumerate(_sorted_columns(numbers, rows) if is_binned.any() else ()):
             for edges in _runs_of_edges(values, bins) if is_binned[i] else ():
                 z = (edges - scaling.centre[i]) / scaling.scale[i]
                 z = z.clip(scaling.low[i], scaling.high[i])
                 z = z[np.diff(z, prepend=-np.inf) > 1e-5 * np.maximum(abs(z), 1e-3)]
-                found += [(i, start, stop - start) for start, stop in pairwise(z)]
-        column, start, width = np.reshape(found, (-1, 3)).T.copy()
-        return cls(column.astype(np.int64), start, width)
+                spans += [(i, start, stop - start) for start, stop in pairwise(z)]
+        return cls.none().extended(spans)
+
+    @classmethod
+    def none(cls) -> "PiecewiseLinear":
+        return cls(np.zeros(0, np.int64), np.zeros(0), np.zeros(0))
+
+    def extended(self, spans: list[tuple[int, float, float]]) -> "PiecewiseLinear":
+        """With more bins, each a column, a start and a width."""
+        own = np.c_[self.column, self.start, self.width]
+        column, start, width = np.vstack([own, *spans]).T.copy()
+        return PiecewiseLinear(column.astype(np.int64), start, width)
 
     def part(self, places: Array) -> "PiecewiseLinear":
         """Some bins of one number, for a matrix that has only that."""
@@ -192,19 +201,25 @@ class PiecewiseLinear:
         return device.matmul(cotangent * slopes[:, None, :], owners)
 
 
+def bins_for(rows: int, most: int) -> int:
+    """How many the rows can fill, or 0 if that is too few."""
+    bins = min(rows // _ROWS_PER_BIN, most)
+    return bins if bins >= _LEAST_BINS else 0
+
+
 def _runs_of_edges(values: Array, bins: int) -> Iterator[Array]:
     """A column's quantiles, and the sides of a common or an infinite value."""
     distinct, counts = np.unique(values, return_counts=True)
     ordered = values[np.isfinite(values)]
     if not len(ordered):
         return
-    edges = np.unique(_quantiles(ordered, bins))
+    edges = np.unique(quantiles(ordered, bins))
     if len(edges) < bins / 2:  # One value, often 0, took most of them. Cap each value's share.
         capped = np.repeat(distinct, np.minimum(counts, max(1, len(ordered) // bins)))
-        edges = np.unique(_quantiles(capped, min(_FEW_VALUES, bins)))
+        edges = np.unique(quantiles(capped, min(FEW_VALUES, bins)))
     if len(edges) > 2:
         yield edges
-    if len(distinct) > _FEW_VALUES:  # To have none of something often differs from having a little.
+    if len(distinct) > FEW_VALUES:  # To have none of something often differs from having a little.
         for place in np.flatnonzero((counts > _COMMON * len(ordered)) | np.isinf(distinct)):
             yield distinct[max(place - 1, 0) : place + 2]
 
@@ -225,21 +240,19 @@ class MissingIndicator:
         return device.floats(device.xp.take(missing, device.move(self.column), axis=1))
 
 
-def _some_rows(numbers: Any, rows: Array) -> Any:
+def some_rows(numbers: Any, rows: Array) -> Any:
     return numbers[device_of(numbers).move(rows) if is_array(numbers) else rows]
 
 
 def _blocks(numbers: Any, rows: Array) -> Iterator[Array]:
-    return (
-        to_numpy(dense(_some_rows(numbers, each))) for each in blocks_of(rows, numbers.shape[1])
-    )
+    return (to_numpy(dense(some_rows(numbers, each))) for each in blocks_of(rows, numbers.shape[1]))
 
 
 def _sorted_columns(numbers: Any, rows: Array) -> Iterator[Array]:
     """Each column, sorted and without missing values, over a bounded sample of `rows`."""
     width = numbers.shape[1]
     rows = sample_of(rows, min(_SAMPLE_ROWS, max(2000, _SAMPLE_CELLS // max(width, 1))))
-    sample = _some_rows(numbers, rows)
+    sample = some_rows(numbers, rows)
     sample = sample if is_array(sample) else sample.tocsc()
     step = math.ceil(BLOCK_CELLS / len(rows))
     for start in range(0, width, step):
@@ -248,5 +261,5 @@ def _sorted_columns(numbers: Any, rows: Array) -> Iterator[Array]:
         yield from (column[~np.isnan(column)] for column in block)
 
 
-def _quantiles(ordered: Array, bins: int) -> Array:
+def quantiles(ordered: Array, bins: int) -> Array:
     return ordered[np.round(np.arange(bins + 1) * ((len(ordered) - 1) / bins)).astype(int)]

@@ -41,6 +41,7 @@ class Recipe(ABC):
     """`benchmarks/ablations.py` switches off each of the parts, which are the booleans."""
 
     piecewise_linear: bool = True
+    differences: bool = False
     target_encoding: bool = True
     linear_skip: bool = True
     finds_groups: bool = True
