@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from ..backend import Array
+from ..result import Stop
 from .predictor import Predictor
 from .training import ValidationRows
 
@@ -47,7 +48,9 @@ def joined(stacks: Sequence[P], picks: Array) -> P:
 
     params = np.stack([each.params for each in results])[picks, folds]
     history = {name: curves(name) for name in first.result.history}
-    result = replace(first.result, params=params, history=history)
+    is_late = any(each.stopped is Stop.TIME for each in results)
+    stopped = Stop.TIME if is_late else first.result.stopped
+    result = replace(first.result, params=params, history=history, stopped=stopped)
     line = first.line
     if line and len(line.weights) > 1:
         weights = np.stack([stack.line.weights for stack in stacks if stack.line])

@@ -268,11 +268,10 @@ def _searched(
         result = _untrained(variant, net, model.encoding, job.targets, size, seed)
         start = replace(model, result=result, seed=seed)
         stacks.append(_trained(start, variant, job, skips, deadline))
-        if is_late := stacks[-1].result.stopped is Stop.TIME:
+        if stacks[-1].result.stopped is Stop.TIME:
             break
     picks = choose(stacks, job.held) if job.held else np.arange(len(stacks)).repeat(size)
-    model = joined(stacks, picks[:members])
-    return replace(model, result=replace(model.result, stopped=Stop.TIME)) if is_late else model
+    return joined(stacks, picks[:members])
 
 
 def _in_parts(

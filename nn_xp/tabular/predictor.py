@@ -259,6 +259,10 @@ class Predictor:
             }:
                 readings[i] += f"; {'marks' if is_groups else 'also'} {len(key.known):,} "
                 readings[i] += "groups" if is_groups else "codes"
+        if differences := self.encoding.differences:
+            columns = layout.number_column[self.encoding.dense_column]
+            for first, second in columns[np.c_[differences.first, differences.second]].tolist():
+                readings[first] += f"; also less a multiple of {schema.name(second)}"
         counts = self._by_column(np.ones(len(self.encoding.roles))).astype(int).tolist()
         rows = zip(
             schema.names or schema.labels or range(schema.width), readings, counts, strict=True

@@ -14,6 +14,7 @@ from ..sampling import dense
 
 _MAX_COMMON, _ROWS_TO_BE_COMMON = 32, 40  # Beside a target encoding.
 _MAX_ALONE, _MAX_IN_ALL = 512, 4096  # Without one, as in a stream.
+_CACHED_CELLS = 2**16
 _SPLIT = 2.0**20
 
 
@@ -70,22 +71,20 @@ class Key:
     collisions: float = 0.0  # For groups: the weight of a new one's having a known one's key.
 
     @cached_property
-    def _factors(self) -> list[list[float]]:
+    def _factors(self) -> Array:
         """Stored fingerprints depend on them, and `RandomState`'s stream never changes."""
-        count = len(self.numbers) + len(self.terms)
-        return list(np.random.RandomState(0).uniform(1, 2, (count, 2)).tolist())
+        return np.random.RandomState(0).uniform(1, 2, (len(self.numbers) + len(self.terms), 2)).T
 
-    def fingerprints(self, xp: Namespace, values: list[Array]) -> Array:
-        """A hash of each row's values, in arithmetic that an ONNX graph repeats exactly."""
-        total: Array = 0.0
-        for x, (first, second) in zip(values, self._factors, strict=True):
-            x = xp.where(xp.isnan(x), -0.618, xp.clip(x, -1e30, 1e30))
-            # A fraction is the same value in float32, and a whole number keeps all its digits.
-            x = xp.where(x == xp.floor(x), x, xp.astype(xp.astype(x, xp.float32), xp.float64))
-            high = xp.floor(x / _SPLIT + 0.5)
-            mixed = high * first + (x - high * _SPLIT) * second
-            total = total + (mixed - xp.floor(mixed))
-        return total
+    def fingerprints(self, xp: Namespace, x: Array) -> Array:
+        """A hash of each row's `values`, in arithmetic that an ONNX graph repeats exactly."""
+        first, second = map(xp.asarray, self._factors)
+        x = xp.where(xp.isnan(x), -0.618, xp.clip(x, -1e30, 1e30))
+        # A fraction is the same value in float32, and a whole number keeps all its digits.
+        x = xp.where(x == xp.floor(x), x, xp.astype(xp.astype(x, xp.float32), xp.float64))
+        high = xp.floor(x / _SPLIT + 0.5)
+        mixed = high * first + (x - high * _SPLIT) * second
+        parts = mixed - xp.floor(mixed)
+        return sum(parts[:, i] for i in range(self._factors.shape[1]))  # In a fixed order.
 
     def values(self, table: Table, sizes: list[int]) -> list[Array]:
         """Its columns, each `(rows, 1)`. A level is its place from 1, and a new one is 0."""
@@ -100,7 +99,11 @@ class Key:
             return [to_numpy(dense(each))[:, 0].astype(float) for each in values]
 
     def of_rows(self, table: Table) -> Array:
-        return self.fingerprints(np, self.vectors(table))
+        vectors, step = self.vectors(table), 1 + _CACHED_CELLS // self._factors.shape[1]
+        blocks = (
+            np.array([v[i : i + step] for v in vectors]).T for i in range(0, table.length, step)
+        )
+        return np.concat([self.fingerprints(np, each) for each in blocks])
 
     def extended(self, table: Table, rows: Array) -> "Key":
         new = np.setdiff1d(self.of_rows(table)[rows], self.known)

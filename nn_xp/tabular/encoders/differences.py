@@ -65,9 +65,9 @@ def with_differences(
     found, spans = [], []
     for first, second in pairs:
         y, x = z[:, [first, second]][~missing[:, [first, second]].any(axis=1)].T
-        if not (count := bins_for(len(x), most)) or np.ptp(x) == 0:
+        count, slope = bins_for(len(x), most), _median_slope(x, y)
+        if not (count and slope):
             continue
-        slope = _theil_slope(x, y)
         centre = np.median(y - slope * x)
         edges = quantiles(np.sort(y - slope * x - centre), count)
         edges = edges[np.diff(edges, prepend=-np.inf) > _LEAST_WIDTH]
@@ -94,8 +94,9 @@ def _partners(z: Array, columns: Array) -> Iterator[tuple[int, int]]:
                 yield min(own, columns[best]), max(own, columns[best])
 
 
-def _theil_slope(x: Array, y: Array) -> float:
-    """The median slope from each point to the one half the sample further on (Theil, 1950)."""
-    order, half = np.lexsort([y, x]), len(x) // 2
-    run, rise = (each[order[-half:]] - each[order[:half]] for each in (x, y))
-    return float(np.median(rise[run > 0] / run[run > 0]))
+def _median_slope(x: Array, y: Array) -> float:
+    """Between random pairs of points that differ in both (Sen, 1968), or 0 if there are none."""
+    order = np.random.default_rng(0).permutation(np.lexsort([y, x]))  # Whatever the rows' order.
+    run, rise = np.diff(x[order]), np.diff(y[order])
+    differ = (run != 0) & (rise != 0)
+    return float(np.median(rise[differ] / run[differ])) if differ.any() else 0.0

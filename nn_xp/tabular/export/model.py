@@ -71,7 +71,7 @@ def exported(predictor: ClassPredictor | ValuePredictor, levels: Any) -> ModelPr
 
 
 def _levels(key: Key, table: Table, sizes: list[int]) -> Array:
-    found = key.fingerprints(xp, key.values(table, sizes))[:, 0]
+    found = key.fingerprints(xp, xp.concat(key.values(table, sizes), axis=1))
     return looked_up(found, {each: place for place, each in enumerate(key.known.tolist())})
 
 

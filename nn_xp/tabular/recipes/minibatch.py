@@ -41,7 +41,7 @@ class MinibatchRecipe(Recipe):
     ) -> Optimizer: ...
 
     def hidden_sizes(self, rows: int, encoding: Encoding, outputs: int) -> tuple[int, ...]:
-        usual = (128 if outputs >= self.many_outputs else 96,) * 3
+        usual = (128, 128, 128) if outputs >= self.many_outputs else (96, 96)
         return (48, 48) if encoding.sparse else usual if rows < LARGE else (256, 128, 128)
 
     def activations(self, depth: int) -> list[str]:
@@ -74,15 +74,16 @@ class MinibatchRecipe(Recipe):
         }
 
     def _plan(
-        self, settings: Settings, run: Run, rate: float, batch_factor: int = 1
+        self, settings: Settings, run: Run, rate: float, batch_factor: int = 1, stretch: float = 1
     ) -> tuple[Optimizer, dict[str, Any]]:
         rows, outputs = run.objective.data.count, run.objective.net.n_outputs
         options = run.options | self._options(settings, rows, batch_factor)
         per_epoch = math.ceil(rows / options["batch_size"])
         # Small tables overfit long before the usual steps are up, and large ones need more.
-        usual = min(self.steps / per_epoch, self.most_epochs) * (1 + (outputs >= self.many_outputs))
-        least = max(self.least_steps / per_epoch, min(16, 4000 / math.sqrt(rows)))
-        epochs = chosen(settings.max_iter, math.ceil(self.length * max(usual, least)))
+        usual = max(min(self.steps / per_epoch, self.most_epochs), self.least_steps / per_epoch)
+        usual *= 2 if outputs >= self.many_outputs else stretch
+        usual = max(usual, min(16, 4000 / math.sqrt(rows)))
+        epochs = chosen(settings.max_iter, math.ceil(self.length * usual))
         rate = rate / 10 if run.is_warm else rate * math.sqrt(batch_factor)
         rate = chosen(settings.learning_rate_init, rate)
         options |= {"epochs": epochs, "average": 0.998 if self.averaging else 1e-9}
@@ -112,6 +113,7 @@ class AdamRecipe(MinibatchRecipe):
     rate_of_bins: float = 0.4  # Their weights move more slowly than others, since they are many.
     weight_decay: float = 0.04
     gate_decay: float = GATE_DECAY
+    stretch: float = 2.5  # Of the steps, where gates and early stopping keep that from overfitting.
     rows_to_double: int = 5000  # From which a GPU doubles the batch. Fewer have few steps to save.
     cheap_parameters: int = 500_000  # Up to which more members cost a GPU little.
     honours = "batch_size", "learning_rate_init", "dropout", "weight_decay"
@@ -124,13 +126,13 @@ class AdamRecipe(MinibatchRecipe):
         """The most useful first, as a time limit may leave out the last ones."""
         return [
             self,
-            replace(self, length=3, gated_rate=0.012, weight_decay=0.12),
+            replace(self, length=1.6, dropout=0.15),
             replace(self, gain_of_bins=0, rate_of_bins=1e-6),  # For smooth functions.
-            replace(self, gate_decay=3),  # For few columns that matter.
-            replace(self, length=3, dropout=0.15),
-            replace(self, length=3),
-            replace(self, length=2, weight_decay=0.2),
-            replace(self, gated_rate=0.008),
+            replace(self, gain_of_bins=3, rate_of_bins=1.2),  # For sharp ones.
+            replace(self, length=0.4, gate_decay=3),  # For few columns that matter.
+            replace(self, length=2.4, gated_rate=0.012, weight_decay=0.12),
+            replace(self, gated_rate=0.04, weight_decay=0.01, gate_decay=0.3),
+            replace(self, length=1.2, gated_rate=0.01, weight_decay=0.4, gate_decay=2),
         ]
 
     def stack_size(self, net: MLP, encoding: Encoding, targets: Targets, on_gpu: bool) -> int:
@@ -153,7 +155,8 @@ class AdamRecipe(MinibatchRecipe):
         # A larger batch needs more epochs and a higher rate, so a given length keeps the usual one.
         is_default = settings.batch_size in (None, "auto") and settings.max_iter is None
         doubles = run.on_gpu and is_default and not run.is_warm and rows >= self.rows_to_double
-        optimizer, options = self._plan(settings, run, rate, 2 if doubles else 1)
+        stretch = self.stretch if run.validation and not run.is_warm and rows < LARGE else 1
+        optimizer, options = self._plan(settings, run, rate, 2 if doubles else 1, stretch)
         roles, sources = encoding.roles, encoding.sources
         gates = np.concat([[0], np.cumsum((np.diff(sources) != 0) | (np.diff(roles) != 0))])
         rates = rate_multiplier(sources.max() + 1) * np.where(
