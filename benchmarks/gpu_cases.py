@@ -25,6 +25,9 @@ CASES: dict[str, Workload | Case] = {
     "predict 20,000 rows": CALLS["predict many rows"][1],
     "gradient, small": CALLS["value_and_gradient"][0],
     "gradient, large": CALLS["value_and_gradient"][1],
+    "Jacobian, large": CALLS["jacobian by inputs"][1],
+    "Jacobian, 300 outputs": CALLS["jacobian, many outputs"][1],
+    "Hessian product, large": CALLS["hvp"][1],
     "L-BFGS step, small": CALLS["L-BFGS step"][0],
     "L-BFGS step, large": CALLS["L-BFGS step"][1],
     "LM step, small": CALLS["LM step"][0],
@@ -174,7 +177,8 @@ class Floor(Ours):
 
 
 class Jax(Library):
-    cases, processes = ("step", "sweep", "predict", "gradient", "L-BFGS", "LM", "own"), 4
+    cases = "step", "sweep", "predict", "gradient", "Jacobian", "Hessian", "L-BFGS", "LM", "own"
+    processes = 4
     training = staticmethod(contenders.jax)
 
     def __init__(self, device: str, is_toy: bool) -> None:
