@@ -20,6 +20,7 @@ import pandas as pd
 from common import hardware, print_table
 from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
 from sklearn.model_selection import KFold, StratifiedKFold, train_test_split
+from tables import for_trees
 
 from nn_xp.sklearn import MLPClassifier, MLPRegressor
 
@@ -40,22 +41,19 @@ def bagged_catboost(x: pd.DataFrame, y: pd.Series, classify: bool) -> Predict:
     """Each member stops on its own held-out rows, on one thread."""
     from catboost import CatBoostClassifier, CatBoostRegressor
 
-    categories = list(x.select_dtypes(exclude=["number", "bool"]))
+    x, members = for_trees(x), []
+    categories = list(x.select_dtypes("category"))
     options = {"cat_features": categories, "verbose": False, "allow_writing_files": False}
     options |= {"iterations": 5000, "learning_rate": 0.05, "early_stopping_rounds": 100}
     if classify and y.nunique() > 2:  # Its target statistics for each class take far longer.
         options["one_hot_max_size"] = 255
 
-    def filled(frame: pd.DataFrame) -> pd.DataFrame:
-        return frame.fillna(dict.fromkeys(categories, "")).astype(dict.fromkeys(categories, str))
-
     kind, folds = (CatBoostClassifier, StratifiedKFold) if classify else (CatBoostRegressor, KFold)
-    x, members = filled(x), []
     for train, held in folds(8, shuffle=True, random_state=0).split(x, y):
         model = kind(thread_count=1, **options)
         model.fit(x.iloc[train], y.iloc[train], eval_set=(x.iloc[held], y.iloc[held]))
         members.append(model.predict_proba if classify else model.predict)
-    return lambda new: np.mean([member(filled(new)) for member in members], axis=0)
+    return lambda new: np.mean([member(for_trees(new)) for member in members], axis=0)
 
 
 def error(found: np.ndarray, y: pd.Series) -> float:

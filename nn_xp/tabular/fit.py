@@ -24,6 +24,7 @@ from .groups import find_keys
 from .intervals.calibration import calibrate
 from .intervals.sensitivity import collision_variance, unknown_variance
 from .linear_skip import LinearModels, LinearSkip
+from .pairs import with_differences
 from .parsing.schema import Schema, Table
 from .parsing.sources import Source
 from .predictor import Predictor
@@ -87,8 +88,8 @@ class Fit:
             names = ", ".join(map(schema.name, range(schema.width)))
             raise unexpected("X", "a column to learn from", f"none among {names}")
 
-        if recipe.differences and not is_stream:
-            encoding = encoding.with_differences(table, rows)
+        if recipe.differences and not is_stream and not encoding.sparse:
+            encoding = with_differences(Inputs(encoding, table, "float64"), targets)
 
         group = None
         if is_stream and kind:

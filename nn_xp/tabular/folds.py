@@ -46,12 +46,20 @@ def row_keys(inputs: Inputs, targets: Targets, groups: Array | None, seed: int) 
     new_row = new_x | (np.diff(y[order], prepend=np.nan) != 0)
     # A copy of a row must share its fold. But where a few values make equal rows by chance, each
     # fold needs its part of them.
-    are_rare = are_copies(new_row.sum(), new_x.sum()) or new_row.sum() <= 2 * len(np.unique(y))
+    distinct_rows, distinct_inputs = new_row.sum(), new_x.sum()
+    is_fine = is_continuous(y, distinct_rows)
+    has_measurements |= is_fine and distinct_rows > max(distinct_inputs, _MANY_VALUES)  # Noisy `y`.
+    are_rare = is_fine or are_copies(distinct_rows, distinct_inputs)
     count = np.cumsum(new_row) if has_measurements and are_rare else np.arange(len(keys))
     keys[order] += _GOLDEN * (count - np.maximum.accumulate(count * new_x))
     result = np.zeros(inputs.shape[0])
     result[rows] = (keys + rng.random()) % 1
     return result
+
+
+def is_continuous(y: Array, distinct_rows: int) -> bool:
+    """Whether the targets have so many values that two are seldom equal by chance."""
+    return distinct_rows <= 2 * len(np.unique(y, axis=0))
 
 
 def are_copies(distinct_rows: int, distinct_inputs: int) -> bool:

@@ -261,8 +261,9 @@ class Predictor:
                 readings[i] += "groups" if is_groups else "codes"
         if differences := self.encoding.differences:
             columns = layout.number_column[self.encoding.dense_column]
-            for first, second in columns[np.c_[differences.first, differences.second]].tolist():
-                readings[first] += f"; also less a multiple of {schema.name(second)}"
+            pairs = np.unique(columns[np.c_[differences.first, differences.second]], axis=0)
+            for first, second in pairs[pairs[:, 0] != pairs[:, 1]].tolist():
+                readings[first] += f"; also its difference from {schema.name(second)}"
         counts = self._by_column(np.ones(len(self.encoding.roles))).astype(int).tolist()
         rows = zip(
             schema.names or schema.labels or range(schema.width), readings, counts, strict=True

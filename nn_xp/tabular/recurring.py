@@ -15,6 +15,7 @@ from ..backend import HOST, Array, NoBuffers, is_array, to_numpy
 from ..outputs import outputs
 from ..tags import stored
 from .encoders.categorical import Key
+from .folds import is_continuous
 from .parsing.schema import Schema, Table
 from .targets import POSITIVE, Targets
 
@@ -51,11 +52,7 @@ class RecurringRows:
 def recurring_rows(
     model: "Predictor", table: Table, targets: Targets, held: "ValidationRows"
 ) -> RecurringRows | None:
-    """None unless rows often recur, and their other targets improve held-out predictions.
-
-    Where equal rows have equal targets, they are copies of one record. Those are no evidence, and
-    such an accident must not make the model keep every row's target.
-    """
+    """None unless rows often recur, and their other targets improve held-out predictions."""
     rows, key = targets.used, _key_of_all(model.schema, table)
     aims_at_mean = targets.cost in (None, "squared_error", *POSITIVE)
     if not (key and aims_at_mean and targets.output in _LINKS):
@@ -63,9 +60,7 @@ def recurring_rows(
     known, firsts, levels = np.unique(key.of_rows(table)[rows], True, True)
     if len(known) > (1 - _LEAST_SHARE) * len(rows) or len(rows) * targets.outputs > _MAX_EFFECTS:
         return None
-    y = targets.y[rows].reshape(len(rows), -1)
-    disagreeing = np.unique(levels[(y != y[firsts][levels]).any(axis=1)])
-    if len(disagreeing) < _LEAST_SHARE * np.count_nonzero(np.bincount(levels) > 1):
+    if _has_copies(levels, targets.y[rows]):
         return None
     key, weights = Key(key.numbers, key.terms, known), targets.weights_of(rows)
     # Each known row's count, and then the sums of its targets.
@@ -82,6 +77,18 @@ def recurring_rows(
     means, link = to_numpy(model.mean_outputs(table))[rows[firsts]], _LINKS[targets.output]
     effects = link(_shrunk(totals, means, strength)) - link(means)
     return RecurringRows(key, effects.astype(np.float32))
+
+
+def _has_copies(levels: Array, y: Array) -> bool:
+    """Whether rows recur as copies of one record, as after a join, and not as new observations.
+
+    A copy is no evidence, and such an accident must not make the model keep every row's target.
+    """
+    records = np.unique(np.c_[levels, y], axis=0)[:, 0].astype(np.int64)
+    if is_continuous(y, len(records)) and len(records) < (1 - _LEAST_SHARE) * len(y):
+        return True
+    recurring, disagreeing = (np.count_nonzero(np.bincount(e) > 1) for e in (levels, records))
+    return bool(disagreeing < _LEAST_SHARE * recurring)
 
 
 def _key_of_all(schema: Schema, table: Table) -> Key | None:

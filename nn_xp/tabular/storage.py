@@ -122,7 +122,7 @@ def _require_numbers(encoding: Encoding) -> int:
         for places in differences.first, differences.second:
             _require_places("the differences' columns", places, numbers, may_repeat=True)
         _require_shapes(differences, "second", len(differences.first), kinds="i")
-        _require_shapes(differences, "slope centre", len(differences.first))
+        _require_shapes(differences, "slope centre spread low high", len(differences.first))
         binned += len(differences.first)
     _require_places("the bins' columns", encoding.bins.column, binned, may_repeat=True)
     _require_places("the missing indicators", encoding.missing.column, numbers)

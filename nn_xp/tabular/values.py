@@ -190,6 +190,8 @@ class ValuePredictor(Predictor):
         """Slopes across a window on one side of the range's edge. One bin's is mostly noise."""
         device, xp, z, scaling = block.device, block.device.xp, block.z, self.encoding.scaling
         reach = self.encoding.window * squeeze(xp, True, z) ** 2  # Far out, rows are few.
+        if pairs := self.encoding.differences:
+            reach *= device.floats(pairs.finest_scales(z.shape[1]))
         lower, upper = (scaling.within_range(device, end) for end in (z - reach, z + reach))
         is_inside = (z == block.within_range) & (upper > lower)
         beyond = xp.where(z < block.within_range, z - reach, z)

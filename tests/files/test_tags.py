@@ -31,7 +31,7 @@ KEYS = {
     "Ordinal": LEVELS + " ranks seen",
     "Text": "terms rarity whole separator",
     "Encoding": "scaling bins missing one_hot target sparse keys window differences",
-    "Differences": "first second slope centre",
+    "Differences": "first second slope centre spread low high",
     "Scaling": "kind centre scale low high constant",
     "PiecewiseLinear": "column start width",
     "MissingIndicator": "column",

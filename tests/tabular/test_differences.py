@@ -37,13 +37,32 @@ def test_the_margin_is_still_read_where_both_leave_their_ranges():
     assert model.score(new_x + np.array([120, 120, 0]), new_y) > 0.6
 
 
+def test_intervals_widen_where_the_margin_alone_leaves_its_range():
+    model = MLPRegressor(random_state=0).fit(*accounts(9))
+    usual, unseen = model.predict([[100, 100, 0], [100, 90, 0]], return_std=True)[1]
+    assert unseen > max(5 * usual, 0.7)
+
+
+def test_slopes_follow_the_margin():
+    x, y = accounts(10, 3000)
+    slopes = MLPRegressor(random_state=0).fit(x, y).jacobian(x[:300])
+    truth = 2 * np.cos(2 * (x[:300, :1] - x[:300, 1:2])) * [1, -1]
+    assert np.std(slopes[:, :2] - truth) < 0.3 * truth.std()
+
+
+def test_differences_that_tell_nothing_are_mostly_left_out():
+    rng = np.random.default_rng(11)
+    x = rng.normal(size=(300, 1)) + rng.normal(0, 0.3, (300, 30))
+    model = MLPRegressor(**QUICK).fit(x, rng.normal(np.tanh(2 * x.mean(axis=1))))
+    differences = model.predictor_.encoding.differences
+    assert differences is None or len(differences.first) < 4
+
+
 def test_units_the_order_of_rows_and_wild_cells_do_not_change_the_pairs():
     x, y = accounts(4)
     wild = np.where(np.arange(x.size).reshape(x.shape) == 0, 1e7, x)
-    usual, *others = (
-        MLPRegressor(**QUICK).fit(each, y).predictor_.encoding.differences
-        for each in (x, x * [1e-3, 7, 1] + [5, 1e6, 0], x[::-1], wild)
-    )
+    tables = (x, y), (x * [1e-3, 7, 1] + [5, 1e6, 0], y), (x[::-1], y[::-1]), (wild, y)
+    usual, *others = (MLPRegressor(**QUICK).fit(*e).predictor_.encoding.differences for e in tables)
     for other in others:
         assert (other.first.tolist(), other.second.tolist()) == ([0], [1])
         assert_allclose(other.slope, usual.slope, rtol=0.01)

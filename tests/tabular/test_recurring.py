@@ -19,8 +19,8 @@ def visits(seed, rows=1500):
 def observed(seed, classes=0):
     """The same with a few targets that differ, which show that the rows are no mere copies."""
     x, y, rng = visits(seed)
-    y = np.digitize(y, np.linspace(-1, 1, classes - 1) + (classes == 2)) if classes else y
-    y[::45] = (y[::45] + 1) % classes if classes else rng.normal(y[::45], 0.3)
+    y = np.digitize(y, np.linspace(-1, 1, classes - 1) + (classes == 2)) if classes else y.round()
+    y[::45] = (y[::45] + 1) % classes if classes else y[::45] + 1
     return x, y, rng
 
 
@@ -36,7 +36,7 @@ def test_a_classifier_knows_rows_that_recur_and_doubts_new_ones(classes):
 def test_a_regressor_keeps_its_effects_in_a_pickle_and_for_any_batch():
     x, y, rng = observed(1)
     model = MLPRegressor(random_state=0).fit(x, y)
-    assert np.std(model.predict(x) - y) < 0.15
+    assert np.std(model.predict(x) - y) < 0.2
     mixed = np.concat([rng.normal(size=(3, 4)), x[:3]])
     together = model.predict(mixed)
     np.testing.assert_allclose([model.predict(row[None])[0] for row in mixed], together, atol=1e-5)
@@ -76,3 +76,15 @@ def test_exact_copies_of_records_leave_no_row_in_the_model(kind):
     x, y, _ = visits(5)
     model = kind(random_state=0).fit(x, y if kind is MLPRegressor else y > 0)
     assert model.predictor_.recurring is None
+
+
+def test_copies_from_a_join_do_not_pass_for_rows_that_are_equal_by_chance():
+    rng = np.random.default_rng(6)
+    x = rng.integers(4, size=(4000, 6))
+    y = rng.normal(truth := x[:, 0] + x[:, 1] * x[:, 2] / 3)
+    joined = np.arange(2000).repeat(rng.integers(1, 4, 2000))
+    model = MLPRegressor(random_state=0).fit(x[joined], y[joined])
+    mean, std = model.predict(x[2000:], return_std=True)
+    assert model.predictor_.recurring is None
+    assert np.std(mean - truth[2000:]) < 0.3
+    assert np.mean(abs(mean - y[2000:]) < 1.96 * std) > 0.92

@@ -16,7 +16,7 @@ from ...checks import unexpected
 from ...tags import stored
 from ..parsing.schema import Schema, Table
 from .categorical import Key, OneHot, is_small
-from .differences import Differences, with_differences
+from .differences import Differences
 from .numeric import FAR, MissingIndicator, PiecewiseLinear, Scaling
 from .sparse import SparseBlock
 from .target import TargetEncoding
@@ -74,12 +74,6 @@ class Encoding:
         target = TargetEncoding.blank(sizes, [0 if each else outputs for each in are_small])
         has_window = scaling.is_robust and len(kept) <= _MAX_NUMBERS_FOR_A_WINDOW
         return cls(scaling, binned, missing, one_hot, target, sparse, [], _WINDOW * has_window)
-
-    def with_differences(self, table: Table, rows: Array) -> "Encoding":
-        numbers = table.numbers[:, self.dense_column] if self.sparse else table.numbers
-        with table.device.active():
-            bins, differences = with_differences(self.bins, self.scaling, numbers, rows)
-        return replace(self, bins=bins, differences=differences)
 
     def unbounded(self) -> "Encoding":
         """For a stream, whose first batch shows neither the whole range nor all that will vary."""

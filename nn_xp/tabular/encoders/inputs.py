@@ -105,24 +105,29 @@ class Block:
     def within_range(self) -> Array:
         return self.inputs.encoding.scaling.within_range(self.device, self.z)
 
-    def with_differences(self, z: Array) -> Array:
-        """The columns that bins refer to: `z`, which stands for the numbers, and the differences.
+    @cached_property
+    def differences(self) -> Array:
+        """Of the numbers as they are, since two can leave their ranges together."""
+        assert self.inputs.encoding.differences
+        return self.inputs.encoding.differences.transform(self.device, self.z, self.missing)
 
-        Those are of the numbers as they are, since two can leave their ranges together.
-        """
-        if not (differences := self.inputs.encoding.differences):
+    def with_differences(self, z: Array) -> Array:
+        """The columns that bins refer to: `z` for the numbers, and then any differences."""
+        if not self.inputs.encoding.differences:
             return z
-        found = differences.transform(self.device, self.z, self.missing)
-        return self.device.xp.concat([z, found], axis=1)
+        return self.device.xp.concat([z, self.differences], axis=1)
 
     @cached_property
     def distance(self) -> Array:
-        """How far each number lies beyond the training range, in halves of that."""
-        device, xp, scaling = self.device, self.device.xp, self.inputs.encoding.scaling
-        beyond = xp.maximum(
-            self.z - device.floats(scaling.high), device.floats(scaling.low) - self.z
-        )
-        halves = np.where(scaling.constant, np.inf, (scaling.high - scaling.low) / 2)
+        """How far each number lies beyond the training range."""
+        scaling = self.inputs.encoding.scaling
+        return self.beyond(self.z, scaling.low, scaling.high)
+
+    def beyond(self, x: Array, low: Array, high: Array) -> Array:
+        """How far `x` lies beyond each column's range, in halves of that."""
+        device, xp = self.device, self.device.xp
+        beyond = xp.maximum(x - device.floats(high), device.floats(low) - x)
+        halves = np.where(low == high, np.inf, (high - low) / 2)
         return xp.maximum(beyond, 0.0) / device.floats(halves)
 
     @property

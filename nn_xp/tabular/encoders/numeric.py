@@ -240,19 +240,21 @@ class MissingIndicator:
         return device.floats(device.xp.take(missing, device.move(self.column), axis=1))
 
 
-def some_rows(numbers: Any, rows: Array) -> Any:
+def _some_rows(numbers: Any, rows: Array) -> Any:
     return numbers[device_of(numbers).move(rows) if is_array(numbers) else rows]
 
 
 def _blocks(numbers: Any, rows: Array) -> Iterator[Array]:
-    return (to_numpy(dense(some_rows(numbers, each))) for each in blocks_of(rows, numbers.shape[1]))
+    return (
+        to_numpy(dense(_some_rows(numbers, each))) for each in blocks_of(rows, numbers.shape[1])
+    )
 
 
 def _sorted_columns(numbers: Any, rows: Array) -> Iterator[Array]:
     """Each column, sorted and without missing values, over a bounded sample of `rows`."""
     width = numbers.shape[1]
     rows = sample_of(rows, min(_SAMPLE_ROWS, max(2000, _SAMPLE_CELLS // max(width, 1))))
-    sample = some_rows(numbers, rows)
+    sample = _some_rows(numbers, rows)
     sample = sample if is_array(sample) else sample.tocsc()
     step = math.ceil(BLOCK_CELLS / len(rows))
     for start in range(0, width, step):

@@ -121,6 +121,12 @@ class IntervalModel:
         if len(self.curvature):
             growth = device.floats(np.where(self.is_trend, _GROWTH_IN_TIME, _GROWTH))
             variance += device.matmul(distance * (distance + growth), device.floats(self.curvature))
+        if len(self.curvature) and (pairs := block.inputs.encoding.differences):
+            distance = block.beyond(block.differences, pairs.low, pairs.high)
+            distance = xp.minimum(distance, _MOST_DISTANCE)
+            # What the networks add along a difference shows along both of its numbers.
+            curvature = np.minimum(self.curvature[pairs.first], self.curvature[pairs.second])
+            variance += device.matmul(distance * (distance + _GROWTH), device.floats(curvature))
         return xp.sqrt(variance)
 
     def std(self, block: Block, outputs: Array) -> Array:

@@ -107,7 +107,7 @@ class SgdRecipe(MinibatchRecipe):
 @dataclass(frozen=True, kw_only=True)
 class AdamRecipe(MinibatchRecipe):
     gates: bool = True
-    differences: bool = True  # The gates shut those that tell nothing.
+    differences: bool = True
     rate: float = 0.003
     gated_rate: float = 0.02
     rate_of_bins: float = 0.4  # Their weights move more slowly than others, since they are many.
