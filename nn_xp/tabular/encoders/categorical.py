@@ -96,7 +96,7 @@ class Key:
         """The same on the host."""
         with table.device.active():
             values = self.values(table, [each.size for each in table.terms])
-            return [to_numpy(dense(each))[:, 0].astype(float) for each in values]
+            return [to_numpy(dense(each))[:, 0].astype(float, copy=False) for each in values]
 
     def of_rows(self, table: Table) -> Array:
         vectors, step = self.vectors(table), 1 + _CACHED_CELLS // self._factors.shape[1]
