@@ -22,7 +22,7 @@ from sklearn.exceptions import ConvergenceWarning
 import nn_xp as nn
 from nn_xp.sklearn import MLPClassifier, MLPRegressor, load, save, to_onnx
 
-BATCH, FIRST_BATCH, HIDDEN = 64, 2048, (96, 96)
+BATCH, FIRST_BATCH, HIDDEN = 64, 2048, (96, 64, 64)
 WORDS = list(map("".join, product("bcdfghklmnprst", "aeiou", "bdglmnprst", "aeo")))
 
 

@@ -41,7 +41,7 @@ class MinibatchRecipe(Recipe):
     ) -> Optimizer: ...
 
     def hidden_sizes(self, rows: int, encoding: Encoding, outputs: int) -> tuple[int, ...]:
-        usual = (128, 128, 128) if outputs >= self.many_outputs else (96, 96)
+        usual = (128, 128, 128) if outputs >= self.many_outputs else (96, 64, 64)
         return (48, 48) if encoding.sparse else usual if rows < LARGE else (256, 128, 128)
 
     def activations(self, depth: int) -> list[str]:
@@ -74,14 +74,19 @@ class MinibatchRecipe(Recipe):
         }
 
     def _plan(
-        self, settings: Settings, run: Run, rate: float, batch_factor: int = 1, stretch: float = 1
+        self,
+        settings: Settings,
+        run: Run,
+        rate: float,
+        batch_factor: int = 1,
+        is_long: bool = False,
     ) -> tuple[Optimizer, dict[str, Any]]:
         rows, outputs = run.objective.data.count, run.objective.net.n_outputs
         options = run.options | self._options(settings, rows, batch_factor)
         per_epoch = math.ceil(rows / options["batch_size"])
         # Small tables overfit long before the usual steps are up, and large ones need more.
         usual = max(min(self.steps / per_epoch, self.most_epochs), self.least_steps / per_epoch)
-        usual *= 2 if outputs >= self.many_outputs else stretch
+        usual *= 2 if is_long or outputs >= self.many_outputs else 1
         usual = max(usual, min(16, 4000 / math.sqrt(rows)))
         epochs = chosen(settings.max_iter, math.ceil(self.length * usual))
         rate = rate / 10 if run.is_warm else rate * math.sqrt(batch_factor)
@@ -113,7 +118,6 @@ class AdamRecipe(MinibatchRecipe):
     rate_of_bins: float = 0.4  # Their weights move more slowly than others, since they are many.
     weight_decay: float = 0.04
     gate_decay: float = GATE_DECAY
-    stretch: float = 2.5  # Of the steps, where gates and early stopping keep that from overfitting.
     rows_to_double: int = 5000  # From which a GPU doubles the batch. Fewer have few steps to save.
     cheap_parameters: int = 500_000  # Up to which more members cost a GPU little.
     honours = "batch_size", "learning_rate_init", "dropout", "weight_decay"
@@ -126,13 +130,13 @@ class AdamRecipe(MinibatchRecipe):
         """The most useful first, as a time limit may leave out the last ones."""
         return [
             self,
-            replace(self, length=1.6, dropout=0.15),
+            replace(self, length=2, dropout=0.15),
             replace(self, gain_of_bins=0, rate_of_bins=1e-6),  # For smooth functions.
             replace(self, gain_of_bins=3, rate_of_bins=1.2),  # For sharp ones.
-            replace(self, length=0.4, gate_decay=3),  # For few columns that matter.
-            replace(self, length=2.4, gated_rate=0.012, weight_decay=0.12),
+            replace(self, length=0.5, gate_decay=3),  # For few columns that matter.
+            replace(self, length=3, gated_rate=0.012, weight_decay=0.12),
             replace(self, gated_rate=0.04, weight_decay=0.01, gate_decay=0.3),
-            replace(self, length=1.2, gated_rate=0.01, weight_decay=0.4, gate_decay=2),
+            replace(self, length=1.5, gated_rate=0.01, weight_decay=0.4, gate_decay=2),
         ]
 
     def stack_size(self, net: MLP, encoding: Encoding, targets: Targets, on_gpu: bool) -> int:
@@ -155,8 +159,9 @@ class AdamRecipe(MinibatchRecipe):
         # A larger batch needs more epochs and a higher rate, so a given length keeps the usual one.
         is_default = settings.batch_size in (None, "auto") and settings.max_iter is None
         doubles = run.on_gpu and is_default and not run.is_warm and rows >= self.rows_to_double
-        stretch = self.stretch if run.validation and not run.is_warm and rows < LARGE else 1
-        optimizer, options = self._plan(settings, run, rate, 2 if doubles else 1, stretch)
+        # With gates and early stopping, a long run helps clean tables and costs noisy ones little.
+        is_long = run.validation is not None and not run.is_warm and rows < LARGE
+        optimizer, options = self._plan(settings, run, rate, 2 if doubles else 1, is_long)
         roles, sources = encoding.roles, encoding.sources
         gates = np.concat([[0], np.cumsum((np.diff(sources) != 0) | (np.diff(roles) != 0))])
         rates = rate_multiplier(sources.max() + 1) * np.where(
