@@ -86,7 +86,7 @@ class Run:
                 vars(error)["result"] = replace(result, stopped=Stop.INTERRUPTED)
                 raise
             history = History(device, result, validator, self.patience, split)
-            return self._loop(method, history, keep)
+            return self._loop(method, history, keep, _labels(objective, held_out))
 
     def _shared_settings(self) -> dict[str, object]:
         is_fraction = isinstance(self.validation, float)
@@ -168,10 +168,17 @@ class Run:
             validation = validation.replace(comm=objective.comm).over(validation.data)
         return objective, validation
 
-    def _loop(self, method: Method, history: History, keep: Callable[[Result], None]) -> Result:
+    def _loop(
+        self,
+        method: Method,
+        history: History,
+        keep: Callable[[Result], None],
+        labels: dict[str, str],
+    ) -> Result:
         comm = self.objective.comm
         # One process speaks for all. Any of them may ask to stop.
-        bar = Progress(self.progress if comm.rank == 0 else False, self.iterations, self.unit)
+        show = self.progress if comm.rank == 0 else False
+        bar = Progress(show, self.iterations, self.unit, labels)
         has_callback = comm.any(self.callback is not None)
         done, stopped = 0, None
 
@@ -193,8 +200,8 @@ class Run:
                         keep(result := history.result)
                     if has_callback:
                         with history.device.active():  # It may leave another GPU current.
-                            stop = _asks_to_stop(self.callback, result)
-                        stopped = Stop.CALLBACK if comm.any(stop) else None
+                            reason = _reason_to_stop(self.callback, result)
+                        stopped = next(filter(None, comm.gather(reason)), None)
             result = method.finish(history.close(stopped))
         except BaseException as error:
             result = replace(history.result, stopped=Stop.INTERRUPTED)
@@ -205,7 +212,7 @@ class Run:
                 error.add_note(f"The checkpoint was not written ({second}); see `error.result`.")
             raise
         finally:
-            bar.close()
+            bar.close(stopped or Stop.INTERRUPTED)
         try:
             keep(result)
         except BaseException as error:
@@ -214,10 +221,20 @@ class Run:
         return result
 
 
-def _asks_to_stop(callback: Callback | None, result: Result) -> bool:
-    # Only True stops, so that a callback that ends in `file.write(...)` does not.
+def _labels(objective: Objective | Function, held_out: Objective | None) -> dict[str, str]:
+    """The two curves can be of different costs, which must not look comparable."""
+    if held_out is None or isinstance(objective, Function) or held_out.cost == objective.cost:
+        return {"loss": "loss", "validation_loss": "validation"}
+    return {"loss": objective.cost.name, "validation_loss": f"validation {held_out.cost.name}"}
+
+
+def _reason_to_stop(callback: Callback | None, result: Result) -> Stop | None:
     answer = callback(result) if callback else None
-    return bool(answer) if "bool" in str(getattr(answer, "dtype", "")) else answer is True
+    if isinstance(answer, Stop):
+        return None if answer is Stop.RUNNING else answer
+    # Of other answers only True stops, so that a callback that ends in `file.write(...)` does not.
+    is_true = bool(answer) if "bool" in str(getattr(answer, "dtype", "")) else answer is True
+    return Stop.CALLBACK if is_true else None
 
 
 def resumed_state(start: Result, method: str) -> dict[str, Any]:

@@ -51,7 +51,7 @@ def minimize(
         seed: Fixes the validation split.
         validation: As in `train`, with steps for epochs.
         patience: Stop after this many steps without a lower validation cost.
-        callback: Called with the `Result` after each step. It returns True to stop.
+        callback: Called with the `Result` after each step. To stop, it returns True or a `Stop`.
         checkpoint: A `Checkpoint`, to keep the run in a file.
         progress: Whether to show a bar. None shows one on a terminal when the run is long.
 

@@ -57,7 +57,7 @@ def train(
         validation: `(x, y)`, `(x, y, sample_weight)`, an `Objective`, or the fraction of the rows
             to hold out. The result then has each member's parameters of the lowest cost there.
         patience: Stop after this many epochs without a lower validation cost.
-        callback: Called with the `Result` after each epoch. It returns True to stop.
+        callback: Called with the `Result` after each epoch. To stop, it returns True or a `Stop`.
         checkpoint: A `Checkpoint`, to keep the run in a file.
         progress: Whether to show a bar. None shows one on a terminal when the run is long.
 

@@ -112,7 +112,7 @@ class Fitted(BaseEstimator, Generic[P]):  # type: ignore[misc]
 
     @property
     def validation_loss_curve_(self) -> list[float]:
-        """Likewise on the rows held out. It is empty if there were none."""
+        """Likewise on the rows held out, if any. A classifier's is mostly the squared error."""
         return self._curve("validation_loss")
 
     def onnx_inputs(self, X: Any) -> dict[str, Array]:

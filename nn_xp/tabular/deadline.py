@@ -3,8 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..result import Result, Stop
 
@@ -29,24 +28,16 @@ class Deadline(NamedTuple):
         """An earlier one, after this share of the time that is left."""
         return Deadline.after(share * self.left)
 
-    def stop_callback(self) -> Callable[..., bool]:
-        """Call it after each iteration. It says whether another as long would end too late."""
-        if not self.is_set:
-            return lambda *_: False
+    def callback(self) -> Callable[[Result], Stop | None] | None:
+        """For `train` or `minimize`. It stops if another iteration as long would end too late."""
         last = time.monotonic()
 
-        def should_stop(*_: object) -> bool:
+        def stop(_: Result) -> Stop | None:
             nonlocal last
             before, last = last, time.monotonic()
-            return last + (last - before) > self.at
+            return Stop.TIME if last + (last - before) > self.at else None
 
-        return should_stop
-
-    def run(self, fit: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
-        """`train` or `minimize`, ended in time."""
-        callback = self.stop_callback() if self.is_set else None
-        result = fit(*arguments, callback=callback, **options)
-        return replace(result, stopped=Stop.TIME) if result.stopped is Stop.CALLBACK else result
+        return stop if self.is_set else None
 
 
 NEVER = Deadline()

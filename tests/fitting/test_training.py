@@ -251,7 +251,27 @@ def test_the_progress_bar(monkeypatch, terminal, quiet_seconds, setting, shown):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", quiet_seconds)
     net, params, x, y, _ = problem()
     nn.train(nn.Objective(net, x, y), params, nn.Adam(), epochs=3, progress=setting)
-    assert ("3/3 epochs" in screen.getvalue() and "loss=" in screen.getvalue()) == shown
+    assert ("3/3 epochs" in screen.getvalue() and "loss " in screen.getvalue()) == shown
+
+
+def test_the_progress_bar_says_why_it_stopped_and_names_unlike_costs(capsys):
+    net, params, x, y, _ = problem(output="softmax")
+    objective = nn.Objective(net, x, y)
+    result = nn.train(
+        objective,
+        params,
+        nn.Adam(),
+        epochs=9,
+        validation=nn.Objective(net, x, y, "squared_error"),
+        callback=lambda so_far: nn.Stop.PATIENCE if so_far.iterations == 4 else so_far.stopped,
+        progress=True,
+    )
+    assert (result.iterations, result.stopped) == (4, nn.Stop.PATIENCE)
+    last = capsys.readouterr().err.split("\r")[-1].strip()
+    assert last.startswith("4/9 epochs [")
+    assert ", cross_entropy " in last
+    assert ", validation squared_error " in last
+    assert last.endswith("Stopped: the validation loss stopped improving.")
 
 
 def test_the_plot_shows_both_curves():

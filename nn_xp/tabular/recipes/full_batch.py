@@ -55,7 +55,9 @@ class FullBatchRecipe(Recipe):
             "tol": chosen(settings.tol, 1e-10),
         }
         options["max_steps"] = chosen(settings.max_iter, self.steps)
-        result = run.deadline.run(minimize, objective, params, self.solver, **options)
+        result = minimize(
+            objective, params, self.solver, callback=run.deadline.callback(), **options
+        )
         if result.posterior:
             return without_failures(result, result.posterior, objective)
         if not (validation and run.is_warm):

@@ -53,15 +53,17 @@ def train_to_the_best(
     **options: Any,
 ) -> Result:
     """`train`, with a moving average. The starting `params` stay if no epoch validates better."""
+    in_time = deadline.callback()
     if validation is None:
-        return deadline.run(train, objective, params, optimizer, **options)
-    is_last_epoch = deadline.stop_callback()
+        return train(objective, params, optimizer, callback=in_time, **options)
     stopping = _stopping(validation, params, options["epochs"] if may_stop else math.inf)
 
-    def stop(result: Result) -> bool:
+    def stop(result: Result) -> Stop | None:
         loss = float(result.history["validation_loss"][-1].mean())
         stopping.update(result.state["average"], loss, result.iterations)
-        return stopping.should_stop(result.iterations) or is_last_epoch()
+        if stopping.should_stop(result.iterations):
+            return Stop.PATIENCE
+        return in_time(result) if in_time else None
 
     try:
         result = train(
@@ -72,9 +74,7 @@ def train_to_the_best(
         result = replace(vars(error)["result"], stopped=Stop.PATIENCE)
         if not (may_stop and result.iterations and objective.cost.output == "exp"):
             raise
-    if (stopped := result.stopped) is Stop.CALLBACK:
-        stopped = Stop.PATIENCE if stopping.should_stop(result.iterations) else Stop.TIME
-    return replace(result, params=stopping.params, stopped=stopped)
+    return replace(result, params=stopping.params)
 
 
 def rate_multiplier(columns: int) -> float:
