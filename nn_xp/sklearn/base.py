@@ -58,8 +58,8 @@ class MLPEstimator(CheckedSettings, Fitted[P], ABC):
         Args:
             X: The table, `(rows, columns)`.
             y: The targets, `(rows,)` or `(rows, outputs)`.
-            sample_weight: `(rows,)`. Only the proportions matter, except that a Bayesian
-                "poisson" fit takes them as exposures.
+            sample_weight: `(rows,)`. Only the proportions matter, except that they are the unit of
+                a prediction's `exposure`, and that a Bayesian "poisson" fit takes them as such.
             groups: `(rows,)`, such as each row's patient. A group's rows share a fold, so that
                 scores and intervals hold for new groups. By default they are found in `X`.
             X_val: A validation set of your own. It chooses the epoch, in place of held-out rows.

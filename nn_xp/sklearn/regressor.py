@@ -97,25 +97,32 @@ class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignor
         """With `solver="bayesian"`: the deviation of each target around the true function."""
         return self.predictor_.noise()
 
-    def predict(self, X: Any, return_std: bool = False, noise: bool = True) -> Any:
+    def predict(
+        self, X: Any, return_std: bool = False, noise: bool = True, exposure: Any = None
+    ) -> Any:
         """The networks' mean: `(rows,)`, or `(rows, outputs)` for a matrix of targets.
 
         Args:
             X: The rows, with the columns of `fit`.
             return_std: Whether to return `(mean, std)`, with a new observation's deviation.
             noise: False gives that of the function itself, which needs `solver="bayesian"`.
+            exposure: A number, or one for each row, in the units of `sample_weight`. `std` is then
+                that of a rate observed over this exposure. The mean stays the rate.
         """
-        return self._ask("predict", X, return_std, noise)
+        return self._ask("predict", X, return_std, noise, exposure)
 
-    def predict_quantiles(self, X: Any, levels: Any, noise: bool = True) -> Array:
+    def predict_quantiles(
+        self, X: Any, levels: Any, noise: bool = True, exposure: Any = None
+    ) -> Array:
         """A new observation's quantiles: `(rows, levels)`, or `(rows, outputs, levels)`.
 
         Args:
             X: The rows, with the columns of `fit`.
             levels: Numbers between 0 and 1. Their quantiles never cross.
             noise: As in `predict`.
+            exposure: As in `predict`. Times the exposure, a rate's quantiles are the total's.
         """
-        return self._ask("predict_quantiles", X, levels, noise)
+        return self._ask("predict_quantiles", X, levels, noise, exposure)
 
     def jacobian(self, X: Any) -> Array:
         """The predictions' slopes along the columns of `X`, in the user's units.

@@ -190,12 +190,13 @@ class Fit:
         sent, held = self._sent(model, table), None
         inputs = on_host if sent is table else Inputs(model.encoding, sent, precision, own)
         if split:
-            held = ValidationRows(inputs, targets, split.held, groups)
+            held = ValidationRows(inputs, targets, split.held, keys, groups is not None)
         elif given:  # Each row counts once, by the members in turn.
             theirs = Inputs(model.encoding, self._sent(model, given.table), precision)
             used = given.targets.used
             turns = np.resize(used, (size, math.ceil(len(used) / size)))
-            held = ValidationRows(theirs, given.targets, turns, given.groups)
+            keys = folds.row_keys(theirs, given.targets, given.groups, model.seed)
+            held = ValidationRows(theirs, given.targets, turns, keys, given.groups is not None)
 
         # Train.
         job, skips = Job(settings, inputs, targets, split and split.train, held, is_warm), None

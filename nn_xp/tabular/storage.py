@@ -20,7 +20,8 @@ from .classification import ClassPredictor
 from .encoders.categorical import Key
 from .encoders.encoding import Encoding
 from .encoders.numeric import KINDS
-from .intervals.model import CUTS, KNOTS, ConstantNoise, IntervalModel
+from .intervals.interpolation import KNOTS
+from .intervals.model import CUTS, ConstantNoise, IntervalModel
 from .parsing.schema import Schema
 from .predictor import Predictor
 from .values import ValuePredictor
@@ -173,7 +174,12 @@ def _require_intervals(model: IntervalModel, numbers: int, plain: int, outputs: 
     _require_shapes(model, "is_trend", numbers, kinds="b")
     _require_shapes(model, "errors", outputs, len(KNOTS))
     _require_shapes(model, "curvature", len(model.curvature) and numbers, outputs)
-    for part, width in (model.log_variance, outputs), (model.shape, outputs * len(CUTS)):
+    parts = [(model.log_variance, outputs), (model.shape, outputs * len(CUTS))]
+    if rates := model.rates:
+        _require_shapes(rates, "fading lasting", outputs)
+        _require_shapes(rates.shape, "zero events step", outputs)
+        parts.append((rates.log_variance, outputs))
+    for part, width in parts:
         _require_shapes(part, "line", 1 if len(part.line) == 1 else 1 + 3 * outputs, width)
         if net := part.net:
             _require_equal("an error model's ends", (3 * outputs + plain, width), net.ends)

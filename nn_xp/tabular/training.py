@@ -44,7 +44,8 @@ class ValidationRows(NamedTuple):
     inputs: Inputs
     targets: Targets
     rows: Array
-    groups: Array  # A key for each row of the table, or None.
+    keys: Array  # For each row of the table, as in `folds.row_keys`.
+    has_groups: bool  # Then a key is a group's.
 
     def sample(self) -> tuple[Array, Array]:
         """A bounded number of the rows, each once, and the fold of each."""

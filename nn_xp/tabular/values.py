@@ -14,7 +14,9 @@ from ..tags import stored
 from .encoders.inputs import Block
 from .encoders.numeric import squeeze
 from .forward import Forward
-from .intervals.model import KNOTS, ConstantNoise, IntervalModel, normal_quantiles
+from .intervals.interpolation import KNOTS
+from .intervals.model import ConstantNoise, IntervalModel
+from .intervals.rates import RateShape, normal_quantiles
 from .parsing.schema import Table
 from .predictor import Predictor
 
@@ -42,28 +44,37 @@ class ValuePredictor(Predictor):
     head: Units
     intervals: IntervalModel | ConstantNoise | None = None
 
-    def predict(self, X: Any, return_std: bool = False, noise: bool = True) -> Any:
+    def predict(
+        self, X: Any, return_std: bool = False, noise: bool = True, exposure: Any = None
+    ) -> Any:
         """The mean, `(rows,)` or `(rows, outputs)`, and with `return_std` its deviation too."""
         table = self.table(X)
+        exposure = self._checked_exposure(exposure, table)
         if not return_std:
             return self.in_units(table, self._map(table, ValuePredictor.mean), shifted=True)
         self._require_intervals("return_std", noise)
 
         def mean_and_std(model: Self, block: Block, forward: Forward) -> Array:
-            both = [model.mean(block, forward), model.std(block, forward, noise)]
+            both = [model.mean(block, forward), model.std(block, forward, noise, exposure)]
             return block.device.xp.stack(both, axis=1)
 
         both = self._map(table, mean_and_std, self._width_of_std, self._is_bayesian)
         return self.in_units(table, both[:, 0], shifted=True), self.in_units(table, both[:, 1])
 
-    def predict_quantiles(self, X: Any, levels: Any, noise: bool = True) -> Array:
+    def predict_quantiles(
+        self, X: Any, levels: Any, noise: bool = True, exposure: Any = None
+    ) -> Array:
         """A new observation's quantiles: `(rows, levels)` or `(rows, outputs, levels)`."""
         levels, table = self.checked_levels(levels, noise), self.table(X)
         width = self._width_of_std + len(levels) * len(self.head.scale) * len(KNOTS)
-        scaled = self._map(
-            table, lambda m, *rows: m.quantiles(*rows, levels, noise), width, self._is_bayesian
-        )
-        return self.in_units(table, scaled, shifted=True)
+        exposure = self._checked_exposure(exposure, table)
+
+        def quantiles(model: Self, block: Block, forward: Forward) -> Array:
+            if exposure is None or not noise:
+                return model.quantiles(block, forward, levels, noise)
+            return model._quantiles_over(block, forward, levels, exposure)
+
+        return self.in_units(table, self._map(table, quantiles, width, self._is_bayesian), True)
 
     @property
     def has_intervals(self) -> bool:
@@ -85,6 +96,29 @@ class ValuePredictor(Predictor):
             expected = "a fit with rows held out, a validation set or solver='bayesian'"
             found = "under five such rows, and training errors understate the noise"
             raise unexpected(name, expected, found)
+
+    def _checked_exposure(self, exposure: Any, table: Table) -> Array:
+        """As a column on the host, or None."""
+        if exposure is None:
+            return None
+        values = to_numpy(as_array("exposure", exposure)).astype(np.float64)
+        if values.shape not in ((), (table.length,)):
+            expected = f"a number, or one for each of {table.length} rows"
+            raise unexpected("exposure", expected, f"shape {values.shape}")
+        if len(bad := values[~(np.isfinite(values) & (values > 0))]):
+            raise unexpected("exposure", "finite numbers above 0", bad[0])
+        if self.has_intervals and self._rate_shape is None:
+            expected = "None, for a Bayesian fit without loss='poisson', or a fit of 0.2.0"
+            raise unexpected("exposure", expected, "numbers")
+        return np.broadcast_to(values, table.length)[:, None]
+
+    @property
+    def _rate_shape(self) -> RateShape | None:
+        if isinstance(self.intervals, IntervalModel) and self.intervals.rates:
+            return self.intervals.rates.shape
+        ones = np.ones_like(self.head.scale)
+        is_poisson = self._is_bayesian and self.head.are_counts
+        return RateShape(0 * ones, ones, ones) if is_poisson else None
 
     def checked_levels(self, levels: Any, noise: bool) -> Array:
         levels = np.atleast_1d(to_numpy(as_array("levels", levels))).astype(np.float64)
@@ -119,14 +153,18 @@ class ValuePredictor(Predictor):
     def mean(self, block: Block, forward: Forward) -> Array:
         return block.device.xp.mean(self.members(block, forward), axis=0)
 
-    def std(self, block: Block, forward: Forward, noise: bool) -> Array:
+    def std(self, block: Block, forward: Forward, noise: bool, exposure: Array = None) -> Array:
+        """`exposure` is for all the table's rows."""
         members, xp = self.members(block, forward), block.device.xp
-        if self.intervals:
+        own = 1.0 if exposure is None else block.device.floats(exposure[block.rows])
+        if isinstance(self.intervals, IntervalModel) and exposure is not None:
+            variance = self.intervals.std_over(block, members, own) ** 2
+        elif self.intervals:
             variance = self.intervals.std(block, members) ** 2
         else:
             assert self.result.posterior
             variances = self.result.posterior.variance(forward.work, forward.tape, noise)
-            variances = variances + members if self.head.are_counts and noise else variances
+            variances = variances + members / own if self.head.are_counts and noise else variances
             variance = xp.mean(variances, axis=0) + xp.var(members, axis=0)
         added = self.unknown_part(block)
         if self.head.has_log_link:
@@ -148,6 +186,14 @@ class ValuePredictor(Predictor):
         mean, std = self.mean(block, forward), self.std(block, forward, noise)
         found = normal_quantiles(block.device, mean, std, levels)
         return block.device.xp.maximum(found, 0.0) if self.head.are_counts else found
+
+    def _quantiles_over(
+        self, block: Block, forward: Forward, levels: Array, exposure: Array
+    ) -> Array:
+        assert self._rate_shape
+        mean, std = self.mean(block, forward), self.std(block, forward, True, exposure)
+        own = block.device.floats(exposure[block.rows])
+        return self._rate_shape.quantiles(block.device, mean, std, own, levels)
 
     def noise(self) -> Array:
         """A Bayesian fit's noise deviation, in the targets' units."""

@@ -43,7 +43,11 @@ KEYS = {
     "Line": "weights low high",
     "Classes": "labels is_multilabel",
     "Units": "centre scale is_vector are_counts floor has_log_link",
-    "Spread": "sizes log_variance shape errors factor disagreement curvature is_trend is_bounded",
+    "Spread": (
+        "sizes log_variance shape errors factor disagreement curvature is_trend is_bounded rates"
+    ),
+    "RateNoise": "log_variance fading lasting shape",
+    "RateShape": "zero events step",
     "ConstantSpread": "noise",
     "Sizes": "anchors zero",
     "Helper": "net params line",

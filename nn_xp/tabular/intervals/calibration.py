@@ -20,7 +20,9 @@ from ..ridge import fit_ridge
 from ..targets import Targets, effective
 from ..training import ValidationRows, with_offsets
 from ..values import ValuePredictor
-from .model import CUTS, KNOTS, ErrorModel, IntervalModel, Sizes
+from .interpolation import KNOTS
+from .model import CUTS, ErrorModel, IntervalModel, RateNoise, Sizes
+from .rates import RateShape
 from .sensitivity import curvature
 
 _FOLDS, _WIDTH, _STEPS, _BATCH = 4, 16, 250, 128
@@ -45,7 +47,8 @@ def calibrate(
             of_folds = np.stack([found[i :: own.step].mean(axis=0) for i in range(own.step)])
             parts.append((to_numpy(block.plain()), of_folds[own.start], of_folds.var(axis=0)))
     plain, means, disagreement = (np.concat(each, dtype=float) for each in zip(*parts, strict=True))
-    errors, weights = held.targets.matrix(rows) - means, held.targets.weights_of(rows)
+    y, weights = held.targets.matrix(rows), held.targets.weights_of(rows)
+    errors = y - means
     zero = (0 - model.head.centre) / model.head.scale
     zero = np.where(targets.y[targets.used].min(axis=0) >= zero, zero, np.nan)
     anchors = np.quantile(means, np.linspace(0, 1, 13), axis=0).T
@@ -53,12 +56,11 @@ def calibrate(
     sizes = Sizes(anchors + 1e-3 * np.cumsum(abs(anchors), axis=1), zero)
     of_sizes = sizes(HOST, means)
     design = np.concat([of_sizes, plain], axis=1).astype(np.float32)
-    if held.groups is None:  # Copies of a row share a key.
-        count, keys = len(rows), errors[:, 0] / (errors[:, 0].std() + 1e-30) * 997 % 1
-        folds = split(np.arange(count), keys, None, _FOLDS, 1 / _FOLDS)
-    else:  # A group's errors are much alike, so it counts as one row.
-        count, keys = len(np.unique(held.groups[rows])), held.groups[rows] * 997 % 1
-        folds = split_groups(np.arange(len(rows)), keys, None, _FOLDS, 1 / _FOLDS)
+    keys = held.keys[rows] * 997 % 1  # So that these folds cut across the networks'.
+    # A group's errors are much alike, so it counts as one row.
+    count = len(np.unique(keys)) if held.has_groups else len(rows)
+    splitter = split_groups if held.has_groups else split
+    folds = splitter(np.arange(len(rows)), keys, None, _FOLDS, 1 / _FOLDS)
 
     fits = _Fits(design, weights, folds if count >= _ROWS_FOR_SIZES else None, model.seed)
     log_variance, logs = fits.log_variance(of_sizes, errors**2, count >= _ROWS_FOR_VARIANCE)
@@ -75,10 +77,32 @@ def calibrate(
     factor = np.array([_factors(*e, weights, loss) for e in zip(scores.T, ranks.T, strict=True)])
     share = np.median(disagreement / np.exp(logs), axis=0).clip(0, 0.25)
     beyond = curvature(model, inputs, rows), model.is_trend
-    if held.groups is not None:  # Few groups leave the variance in doubt, as in Student's t.
+    exposure = weights if held.targets.weights is None else held.targets.weights[rows]
+    of_a_unit, squares = log_variance, exposure[:, None] * errors**2
+    if (exposure != 1).any():
+        of_a_unit, logs = fits.log_variance(of_sizes, squares, count >= _ROWS_FOR_VARIANCE)
+    fading, lasting = _fading_and_lasting(squares / np.exp(logs), exposure)
+    variances = np.exp(logs) * (fading / exposure[:, None] + lasting)
+    rate_shape = RateShape.fitted(y, means, variances, exposure, zero, model.head.scale)
+    rates = RateNoise(of_a_unit, fading, lasting, rate_shape)
+    if held.has_groups:  # Few groups leave the variance in doubt, as in Student's t.
         wider = math.sqrt(1 + 4 / max(count - 3, 1))
         factor, quantiles = factor * wider, quantiles * wider
-    return IntervalModel(sizes, log_variance, shape, quantiles, factor, share, *beyond, True)
+    return IntervalModel(sizes, log_variance, shape, quantiles, factor, share, *beyond, True, rates)
+
+
+def _fading_and_lasting(squares: Array, exposure: Array) -> tuple[Array, Array]:
+    """The line of `squares` against the exposure. Its slope counts as far as it is beyond doubt."""
+    shares = exposure / exposure.sum()  # A short exposure's square is the noisier.
+    typical, level = shares @ exposure, shares @ squares + 1e-14
+    if not np.ptp(exposure):
+        return level, 0 * level
+    pull = shares * (exposure - typical)
+    pull /= pull @ exposure
+    slope = pull @ squares
+    doubt = pull**2 @ (squares - level - np.outer(exposure - typical, slope)) ** 2
+    slope = np.where(slope > 2 * np.sqrt(doubt), np.minimum(slope, level / typical), 0)
+    return np.maximum(level - slope * typical, 0), slope
 
 
 def _factors(scores: Array, ranks: Array, weights: Array, loss: object) -> Array:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import NormalDist
 
 import numpy as np
 
@@ -11,35 +10,16 @@ from ...network import MLP
 from ...tags import stored
 from ..encoders.inputs import Block
 from ..forward import Forward
+from .interpolation import KNOTS, by_output, interpolated
+from .rates import RateShape
 
-# Levels, as log-odds: those at which the errors' quantiles are kept, and those at which a network
-# says how a row's errors differ from everyone's.
-KNOTS = np.sinh(np.linspace(-3.4, 3.4, 69))
+# The levels, as log-odds, at which a network says how a row's errors differ from everyone's.
 CUTS = np.array([-3.6, -2.8, -2.1, -1.4, -0.65, 0.0, 0.65, 1.4, 2.1, 2.8, 3.6])
 # How fast the variance grows beyond the range. Time may wander as a random walk does, which gains
 # about this many of its variances so far over half its length.
 _GROWTH_IN_TIME, _GROWTH = 10.0, 2.0
 _MOST_FACTOR, _MOST_DISTANCE = 3.0, 10.0
 _ROWS_TO_COMPILE = 4096  # For fewer, the error models take NumPy less time than compiling would.
-
-
-def _interpolated(device: Device, x: Array, knots: Array, values: Array) -> Array:
-    """The broken line through points along the last axis, which is level beyond its ends."""
-    xp, (start, stop) = device.xp, (knots[..., :-1], knots[..., 1:])
-    shares = (x[..., None] - start) / xp.maximum(stop - start, 1e-12)
-    rises = xp.minimum(xp.maximum(shares, 0.0), 1.0) * (values[..., 1:] - values[..., :-1])
-    return values[..., 0] + xp.sum(rises, axis=-1)
-
-
-def _by_output(device: Device, x: Array, knots: Array, values: Array) -> Array:
-    """The same where axis 1 of `x` is the outputs, which may each have their own NumPy points."""
-    if type(x) is np.ndarray and len(x) >= x.shape[1]:  # NumPy searches for the knots.
-        found = np.empty_like(x)
-        for k in range(x.shape[1]):
-            found[:, k] = np.interp(x[:, k], *(v[k] if v.ndim > 1 else v for v in (knots, values)))
-        return found
-    points = (v.reshape(-1, *[1] * (x.ndim - 2), v.shape[-1]) for v in (knots, values))
-    return _interpolated(device, x, *map(device.floats, points))
 
 
 @stored("Sizes")
@@ -59,7 +39,7 @@ class Sizes:
 
     def __call__(self, device: Device, mean: Array) -> Array:
         xp, (places, zero, usual, is_positive) = device.xp, self._constants
-        rank = _by_output(device, mean, self.anchors, places)
+        rank = by_output(device, mean, self.anchors, places)
         ratio = xp.maximum((mean - device.floats(zero)) / device.floats(usual), 0.003)
         return xp.concat([rank, rank * rank, xp.log(ratio) * device.floats(is_positive)], axis=1)
 
@@ -86,6 +66,27 @@ class ErrorModel:
         return logits + device.xp.mean(members, axis=0)
 
 
+@stored("RateNoise")
+@dataclass(frozen=True, eq=False)
+class RateNoise:
+    """The noise of a rate over an exposure, as the training weights showed it."""
+
+    log_variance: ErrorModel  # Over a unit of exposure.
+    # Its multipliers, for each output: of the part that a longer exposure averages out, and of the
+    # part that stays, as a customer's own risk does.
+    fading: Array
+    lasting: Array
+    shape: RateShape
+
+    def variance(self, block: Block, design: Array, exposure: Array) -> Array:
+        factor = block.device.floats(self.fading) / exposure + block.device.floats(self.lasting)
+        return _variance(self.log_variance, block, design) * factor
+
+
+def _variance(log_variance: ErrorModel, block: Block, design: Array) -> Array:
+    return block.device.xp.exp(block.device.xp.minimum(log_variance(block, design), 60.0))
+
+
 @stored("Spread")
 @dataclass(frozen=True, eq=False)
 class IntervalModel:
@@ -98,26 +99,29 @@ class IntervalModel:
     curvature: Array  # (numbers, outputs): the variance that the networks add along each number.
     is_trend: Array  # For each number.
     is_bounded: bool = False  # Whether the variance stops growing far beyond the range.
+    rates: RateNoise | None = None
 
     def _design(self, block: Block, outputs: Array) -> Array:
         device, xp = block.device, block.device.xp
         return xp.concat([self.sizes(device, xp.mean(outputs, axis=0)), block.plain()], axis=1)
 
     def _deviation(
-        self, block: Block, outputs: Array, design: Array, stretch: Array = 1.0
+        self, block: Block, outputs: Array, design: Array, stretch: Array = 1.0, noise: Array = None
     ) -> Array:
         device, xp = block.device, block.device.xp
-        noise = xp.exp(xp.minimum(self.log_variance(block, design), 60.0)) * stretch**2
+        usual = _variance(self.log_variance, block, design) * stretch**2
         # The noise was learnt from single networks' errors, so it has their usual disagreement in
         # it, which their mean is spared.
-        unusual = xp.maximum(xp.var(outputs, axis=0) - noise / 2, 0.0)
-        variance = noise * device.floats(1 - self.disagreement) + unusual
+        unusual = xp.maximum(xp.var(outputs, axis=0) - usual / 2, 0.0)
+        variance = (usual if noise is None else noise) * device.floats(
+            1 - self.disagreement
+        ) + unusual
         # Beyond the training range the networks level off, and so agree for no good reason.
         distance = block.distance
         squares = xp.sum(distance**2, axis=1, keepdims=True)
         if self.is_bounded:  # Or a column that matters little would still swamp the rest.
             distance, squares = xp.minimum(distance, _MOST_DISTANCE), xp.minimum(squares, 3.0)
-        variance += noise * squares
+        variance += usual * squares
         if len(self.curvature):
             growth = device.floats(np.where(self.is_trend, _GROWTH_IN_TIME, _GROWTH))
             variance += device.matmul(distance * (distance + growth), device.floats(self.curvature))
@@ -134,11 +138,22 @@ class IntervalModel:
         device, design = block.device, self._design(block, outputs)
         count, bins = self.factor.shape
         middles = (2 * np.arange(bins) + 1) / bins - 1
-        factor = _by_output(device, design[:, :count], middles, self.factor)
+        factor = by_output(device, design[:, :count], middles, self.factor)
         # One wild error on exact data makes it huge, and says nothing of how networks disagree.
         overall = device.xp.minimum(factor, _MOST_FACTOR)
         stretch = device.xp.maximum(factor / _MOST_FACTOR, 1.0)
         return self._deviation(block, outputs, design, stretch) * overall
+
+    def std_over(self, block: Block, outputs: Array, exposure: Array) -> Array:
+        """The plain deviation of a rate over `exposure`, which is `(rows, 1)`."""
+        assert self.rates
+        xp, design = block.device.xp, self._design(block, outputs)
+        usual = _variance(self.log_variance, block, design)
+        own = self.rates.variance(block, design, exposure)
+        variance = self._deviation(block, outputs, design, noise=own) ** 2
+        # No exposure, however long, averages out the networks' own doubt.
+        doubt = xp.var(outputs, axis=0) * xp.maximum(1 - own / usual, 0.0)
+        return xp.sqrt(variance + doubt)
 
     def quantiles(self, block: Block, outputs: Array, levels: Array, added: Array) -> Array:
         """`(rows, outputs, levels)`. Each step below rises with the level, so they never cross."""
@@ -148,9 +163,9 @@ class IntervalModel:
         own = xp.reshape(self.shape(block, design), (-1, len(self.errors), 1, len(CUTS)))
         own = xp.sort(own, axis=-1)
         # The level among all rows' errors that each level among this row's comes to.
-        overall = _interpolated(device, asked, own, device.floats(CUTS))
+        overall = interpolated(device, asked, own, device.floats(CUTS))
         overall += xp.minimum(asked - own[..., 0], 0.0) + xp.maximum(asked - own[..., -1], 0.0)
-        errors = _by_output(device, overall, KNOTS, self.errors)
+        errors = by_output(device, overall, KNOTS, self.errors)
         deviation = xp.sqrt(self._deviation(block, outputs, design) ** 2 + added)
         found = mean[..., None] + deviation[..., None] * errors
         zero = device.floats(np.nan_to_num(self.sizes.zero, nan=-np.inf))
@@ -169,8 +184,3 @@ class ConstantNoise:
     def std(self, block: Block, outputs: Array) -> Array:
         device, xp = block.device, block.device.xp
         return xp.sqrt(device.floats(self.noise**2) + xp.var(outputs, axis=0))
-
-
-def normal_quantiles(device: Device, mean: Array, std: Array, levels: Array) -> Array:
-    scores = device.floats(np.array([NormalDist().inv_cdf(level) for level in levels]))
-    return mean[..., None] + std[..., None] * scores
