@@ -9,7 +9,7 @@ from .engine import Engine, Unrecordable
 from .forks import UNFORKED
 from .host import NumPyEngine
 
-_OLDEST_LLVMLITE = (0, 45)
+_OLDEST_LLVMLITE = (0, 44)
 
 
 @cache

@@ -116,7 +116,7 @@ def test_every_solver_reports_stops_early_and_keeps_the_float_type(on, solver, c
     if solver == "bayesian":  # Each network's first step is three short fits.
         settings |= {"n_networks": 1, "hidden_layer_sizes": (4,)}
     regressor = MLPRegressor(**settings).fit(on(X), on(Y))
-    assert "validation_loss=" in capsys.readouterr().err
+    assert ", validation " in capsys.readouterr().err
     assert np.corrcoef(on.get(regressor.predict(on(X))), Y)[0, 1] > 0.97
     assert on.get(regressor.predict(on(X), return_std=True)[1]).shape == (200,)
     assert on.get(regressor.jacobian(on(X))).shape == (200, 4)
@@ -248,6 +248,8 @@ def test_intervals_are_never_made_from_training_errors():
 )
 def test_a_converted_model_predicts_the_same(kind, settings, y):
     x = pd.DataFrame(X, columns=list("abcd"))
+    if not settings.keys() <= getattr(neural_network, kind)().get_params().keys():
+        pytest.skip("this scikit-learn's MLP has no Poisson loss")
     theirs = getattr(neural_network, kind)(
         hidden_layer_sizes=(6, 5), max_iter=20, random_state=0, **settings
     )

@@ -8,6 +8,8 @@ import llvmlite.binding as llvm
 
 from ..forks import UNFORKED
 
+_IS_LLVM_15 = llvm.llvm_version_info[0] == 15  # In llvmlite 0.44, which Numba 0.61 requires.
+
 
 class Processor(NamedTuple):
     """What code is generated for."""
@@ -48,15 +50,28 @@ def _machine(processor: Processor) -> Any:
     return target.create_target_machine(processor.name, processor.features, opt=2, jit=True)
 
 
+@cache
+def _context() -> Any:
+    """Our own, since LLVM 15 has opaque pointers only on request, and Numba's must stay typed."""
+    if _IS_LLVM_15:
+        return llvm.ContextRef(llvm.ffi.lib.LLVMPY_ContextCreate(True))
+    return llvm.get_global_context()
+
+
 def parse(text: str, processor: Processor) -> tuple[Any, Any]:
     """The checked module with its variables in registers, and the machine that compiles it."""
-    machine, module = _machine(processor), llvm.parse_assembly(text)
+    machine, module = _machine(processor), llvm.parse_assembly(text, _context())
     module.triple, module.data_layout = processor.triple, str(machine.target_data)
     module.verify()
     # The code is written as it should run, so LLVM's slow optimisation passes are left out.
-    passes = llvm.create_new_module_pass_manager()
+    passes = (
+        llvm.create_module_pass_manager() if _IS_LLVM_15 else llvm.create_new_module_pass_manager()
+    )
     passes.add_sroa_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+    if _IS_LLVM_15:
+        passes.run(module)
+    else:
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return module, machine
 
 
@@ -72,7 +87,7 @@ def compiled(text: str, processor: Processor) -> Compiled:
         module, machine = parse(text, processor)
         # A loader owns its machine. One that has compiled nothing takes far less memory.
         loader = llvm.create_mcjit_compiler(
-            llvm.parse_assembly(""), _machine.__wrapped__(processor)
+            llvm.parse_assembly("", _context()), _machine.__wrapped__(processor)
         )
         loader.add_object_file(llvm.ObjectFileRef.from_data(machine.emit_object(module)))
         loader.finalize_object()

@@ -160,7 +160,8 @@ class Code:
             text = "0x" + struct.pack(">d", exact).hex()
         else:
             text = str(number)
-        return Value(self, type, text if type.lanes == 1 else f"splat ({type.element} {text})")
+        lanes = ", ".join([f"{type.element} {text}"] * type.lanes)
+        return Value(self, type, text if type.lanes == 1 else f"<{lanes}>")
 
     def integers(self, numbers: Any) -> Value:
         entries = [f"i32 {number}" for number in numbers]
