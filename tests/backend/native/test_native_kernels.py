@@ -246,7 +246,10 @@ def test_a_step_is_the_same_at_every_width(any_width):
     [
         (Processor("x86_64-unknown-linux-gnu", "x86-64", ""), "mulpd"),
         (Processor("x86_64-pc-windows-msvc", "haswell", "+avx,+avx2,+fma"), "vfmadd231pd.*ymm"),
-        (Processor("x86_64-unknown-linux-gnu", "icelake-server", "+avx,+avx512f"), "vfmadd231pd.*zmm"),
+        (
+            Processor("x86_64-unknown-linux-gnu", "icelake-server", "+avx,+avx512f"),
+            "vfmadd231pd.*zmm",
+        ),
         (Processor("aarch64-unknown-linux-gnu", "neoverse-v1", ""), "fmla.*2d"),
         (Processor("arm64-apple-darwin", "apple-m1", ""), "fmla.*2d"),
     ],
