@@ -79,7 +79,7 @@ def test_poisson_quantiles_are_within_one_count():
     found = RateShape(0 * one, one, one).quantiles(HOST, mean, mean**0.5, 1 + 0 * mean, LEVELS)
     misses = abs(found[:, 0] - stats.poisson.ppf(LEVELS, mean))
     assert misses.max() <= 1
-    assert misses[mean[:, 0] < 3].mean() < 0.02
+    assert misses.mean() < 0.02
 
 
 @pytest.mark.libraries("numpy", "cupy")

@@ -93,16 +93,19 @@ def calibrate(
 
 def _fading_and_lasting(squares: Array, exposure: Array) -> tuple[Array, Array]:
     """The line of `squares` against the exposure. Its slope counts as far as it is beyond doubt."""
-    shares = exposure / exposure.sum()  # A short exposure's square is the noisier.
-    typical, level = shares @ exposure, shares @ squares + 1e-14
-    if not np.ptp(exposure):
-        return level, 0 * level
-    pull = shares * (exposure - typical)
-    pull /= pull @ exposure
-    slope = pull @ squares
-    doubt = pull**2 @ (squares - level - np.outer(exposure - typical, slope)) ** 2
-    slope = np.where(slope > 2 * np.sqrt(doubt), np.minimum(slope, level / typical), 0)
-    return np.maximum(level - slope * typical, 0), slope
+    t, squares = exposure[:, None], squares + 1e-14
+    fading, lasting = np.average(squares, 0, exposure), np.zeros(squares.shape[1])
+    for _ in range(2 if np.ptp(t) else 0):
+        # A square is the noisier for a large variance, and for few events.
+        shares = t / (fading + lasting * t) ** 2
+        shares /= shares.sum(axis=0)
+        typical, level = np.sum(shares * t, axis=0), np.sum(shares * squares, axis=0)
+        pull = shares * (t - typical) / np.sum(shares * (t - typical) ** 2, axis=0)
+        slope = np.sum(pull * squares, axis=0)
+        doubt = np.linalg.norm(pull * (squares - level - (t - typical) * slope), axis=0)
+        lasting = np.where(slope > 2 * doubt, np.minimum(slope, 0.99 * level / typical), 0)
+        fading = level - lasting * typical
+    return fading, lasting
 
 
 def _factors(scores: Array, ranks: Array, weights: Array, loss: object) -> Array:

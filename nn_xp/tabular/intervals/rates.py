@@ -35,26 +35,26 @@ class RateShape:
         totals, ratios = (y - zero) * scale * exposure[:, None], (mean - zero) ** 2 / variance
         zeros = np.sum(y <= zero, axis=0)
         events = [_events(*each) for each in zip(np.nan_to_num(ratios.T), zeros, strict=True)]
-        is_fraction = ~(
-            abs(totals - totals.round()) <= 0.01 * totals.clip(0, 1)
-        )  # Rates come rounded.
-        are_counts = is_fraction.sum(axis=0) < 0.05 * (len(y) - zeros)
-        return cls(zero, np.array(events), are_counts / scale)
+        return cls(zero, np.array(events), np.array(list(map(_step, totals.T))) / scale)
 
     def quantiles(
         self, device: Device, mean: Array, std: Array, exposure: Array, levels: Array
     ) -> Array:
-        """`(rows, outputs, levels)`: 0 if there is no event, and otherwise a gamma's."""
+        """`(rows, outputs, levels)`: 0 if there is no event, and otherwise a shifted gamma's."""
         xp, zero = device.xp, device.floats(np.nan_to_num(self.zero))
-        size = xp.maximum(mean - zero, _TINY)
-        ratio = (size / xp.maximum(std, _TINY)) ** 2
-        some = xp.maximum(-xp.expm1(-device.floats(self.events) * ratio), _TINY)[..., None]
-        # The level, the mean and the squared relative deviation, given that there is an event.
-        above = xp.minimum(device.floats(1 - levels) / some, 1 - 1e-7)
+        size, events = (
+            xp.maximum(mean - zero, _TINY)[..., None],
+            device.floats(self.events[:, None]),
+        )
+        v = xp.minimum(xp.maximum(std[..., None] / size, 1e-6), 1e6) ** 2
+        none, some = xp.exp(-events / v), -xp.expm1(-events / v)  # The chances of an event.
+        # Given that there is one: the level, and the central moments in units of the mean.
+        above = xp.minimum(xp.maximum(device.floats(1 - levels) / some, _TINY), 1 - 1e-7)
+        variance = xp.maximum(some * v - none, _TINY)
+        third = (2 - 1 / events) * (some * v) ** 2 - 3 * some * v * none + none * (1 + none)
         scores = by_output(device, xp.log((1 - above) / above), KNOTS, _SCORES)
-        ninth = xp.maximum(some * (1 + 1 / ratio[..., None]) - 1, _TINY) / 9
-        cubes = xp.maximum(1 - ninth + scores * xp.sqrt(ninth), 0.0) ** 3  # Wilson and Hilferty.
-        found = size[..., None] / some * cubes
+        scores = _skewed(device, scores, third / variance**1.5)
+        found = size / some * xp.maximum(1 + xp.sqrt(variance) * scores, 0.0)
 
         step = (device.floats(self.step) / exposure)[..., None]
         counts = xp.maximum(xp.round(found / xp.maximum(step, _TINY)), 1.0)
@@ -62,6 +62,23 @@ class RateShape:
         is_normal = device.move(np.isnan(self.zero)) | (mean < zero)
         normal = normal_quantiles(device, mean, std, levels)
         return xp.where(is_normal[..., None], normal, zero[:, None] + found)
+
+
+def _skewed(device: Device, scores: Array, skewness: Array) -> Array:
+    """From normal quantiles to a standardised gamma's (Wilson and Hilferty, 1931)."""
+    h = device.xp.maximum(skewness / 6, 1e-6)
+    u = device.xp.maximum(scores - h, -1 / h)
+    return u * (1 + h * u + (h * u) ** 2 / 3)
+
+
+def _step(totals: Array) -> float:
+    """What the totals are whole multiples of, or 0. A yearly rate weighted by days gives 365."""
+    totals = totals[totals > _TINY * totals.max()]
+    for step in (totals.min(), 1.0) if len(totals) else ():
+        counts = totals / step
+        if np.mean(abs(counts - counts.round()) <= 0.01 * counts.clip(0, 1)) > 0.95:
+            return float(step)
+    return 0.0
 
 
 def _events(ratios: Array, zeros: int) -> float:
