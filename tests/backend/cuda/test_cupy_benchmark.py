@@ -41,7 +41,7 @@ def test_the_gpu_benchmark_runs_to_its_end(emulator, tmp_path):
     options = "--device", "cuda:1", "--json", raw, "--skip", "JAX", "torch"
     output = run_python(BENCHMARKS / "gpu.py", *options)
     found = json.loads(raw.read_text())["contenders"]
-    assert [len(found[label]["cases"]) for label in ("nn_xp", "floor", "CPU")] == [18, 2, 2]
+    assert [len(found[label]["cases"]) for label in ("nn_xp", "floor", "CPU")] == [21, 2, 2]
     for name, entry in found["nn_xp"]["cases"].items():
         assert min(entry["time"]["exact"], entry["time"]["tf32"]) > 0
         assert f"| {name} |" in output
