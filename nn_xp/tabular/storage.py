@@ -176,7 +176,7 @@ def _require_intervals(model: IntervalModel, numbers: int, plain: int, outputs: 
     _require_shapes(model, "curvature", len(model.curvature) and numbers, outputs)
     parts = [(model.log_variance, outputs), (model.shape, outputs * len(CUTS))]
     if rates := model.rates:
-        _require_shapes(rates, "fading lasting", outputs)
+        _require_shapes(rates, "process heterogeneity", outputs)
         _require_shapes(rates.shape, "zero events step", outputs)
         parts.append((rates.log_variance, outputs))
     for part, width in parts:

@@ -46,7 +46,7 @@ KEYS = {
     "Spread": (
         "sizes log_variance shape errors factor disagreement curvature is_trend is_bounded rates"
     ),
-    "RateNoise": "log_variance fading lasting shape",
+    "RateNoise": "log_variance process heterogeneity shape",
     "RateShape": "zero events step",
     "ConstantSpread": "noise",
     "Sizes": "anchors zero",

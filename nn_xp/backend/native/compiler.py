@@ -64,14 +64,13 @@ def parse(text: str, processor: Processor) -> tuple[Any, Any]:
     module.triple, module.data_layout = processor.triple, str(machine.target_data)
     module.verify()
     # The code is written as it should run, so LLVM's slow optimisation passes are left out.
-    passes = (
-        llvm.create_module_pass_manager() if _IS_LLVM_15 else llvm.create_new_module_pass_manager()
-    )
-    passes.add_sroa_pass()
     if _IS_LLVM_15:
-        passes.run(module)
+        passes, builders = llvm.create_module_pass_manager(), []
     else:
-        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+        passes = llvm.create_new_module_pass_manager()
+        builders = [llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())]
+    passes.add_sroa_pass()
+    passes.run(module, *builders)
     return module, machine
 
 

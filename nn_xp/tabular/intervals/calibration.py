@@ -81,31 +81,31 @@ def calibrate(
     of_a_unit, squares = log_variance, exposure[:, None] * errors**2
     if (exposure != 1).any():
         of_a_unit, logs = fits.log_variance(of_sizes, squares, count >= _ROWS_FOR_VARIANCE)
-    fading, lasting = _fading_and_lasting(squares / np.exp(logs), exposure)
-    variances = np.exp(logs) * (fading / exposure[:, None] + lasting)
+    process, heterogeneity = _variance_components(squares / np.exp(logs), exposure)
+    variances = np.exp(logs) * (process / exposure[:, None] + heterogeneity)
     rate_shape = RateShape.fitted(y, means, variances, exposure, zero, model.head.scale)
-    rates = RateNoise(of_a_unit, fading, lasting, rate_shape)
+    rates = RateNoise(of_a_unit, process, heterogeneity, rate_shape)
     if held.has_groups:  # Few groups leave the variance in doubt, as in Student's t.
         wider = math.sqrt(1 + 4 / max(count - 3, 1))
         factor, quantiles = factor * wider, quantiles * wider
     return IntervalModel(sizes, log_variance, shape, quantiles, factor, share, *beyond, True, rates)
 
 
-def _fading_and_lasting(squares: Array, exposure: Array) -> tuple[Array, Array]:
-    """The line of `squares` against the exposure. Its slope counts as far as it is beyond doubt."""
+def _variance_components(squares: Array, exposure: Array) -> tuple[Array, Array]:
+    """The line of `squares` against the exposure. A slope within two standard errors is 0."""
     t, squares = exposure[:, None], squares + 1e-14
-    fading, lasting = np.average(squares, 0, exposure), np.zeros(squares.shape[1])
+    process, heterogeneity = np.average(squares, 0, exposure), np.zeros(squares.shape[1])
     for _ in range(2 if np.ptp(t) else 0):
         # A square is the noisier for a large variance, and for few events.
-        shares = t / (fading + lasting * t) ** 2
+        shares = t / (process + heterogeneity * t) ** 2
         shares /= shares.sum(axis=0)
         typical, level = np.sum(shares * t, axis=0), np.sum(shares * squares, axis=0)
-        pull = shares * (t - typical) / np.sum(shares * (t - typical) ** 2, axis=0)
-        slope = np.sum(pull * squares, axis=0)
-        doubt = np.linalg.norm(pull * (squares - level - (t - typical) * slope), axis=0)
-        lasting = np.where(slope > 2 * doubt, np.minimum(slope, 0.99 * level / typical), 0)
-        fading = level - lasting * typical
-    return fading, lasting
+        influence = shares * (t - typical) / np.sum(shares * (t - typical) ** 2, axis=0)
+        slope = np.sum(influence * squares, axis=0)
+        error = np.linalg.norm(influence * (squares - level - (t - typical) * slope), axis=0)
+        heterogeneity = np.where(slope > 2 * error, np.minimum(slope, 0.99 * level / typical), 0)
+        process = level - heterogeneity * typical
+    return process, heterogeneity
 
 
 def _factors(scores: Array, ranks: Array, weights: Array, loss: object) -> Array:

@@ -72,15 +72,15 @@ class RateNoise:
     """The noise of a rate over an exposure, as the training weights showed it."""
 
     log_variance: ErrorModel  # Over a unit of exposure.
-    # Its multipliers, for each output: of the part that a longer exposure averages out, and of the
-    # part that stays, as a customer's own risk does.
-    fading: Array
-    lasting: Array
+    # Its multipliers, for each output: of the process variance, which a longer exposure averages
+    # out, and of the heterogeneity, which stays, as a customer's own risk does (Bühlmann, 1967).
+    process: Array
+    heterogeneity: Array
     shape: RateShape
 
     def variance(self, block: Block, design: Array, exposure: Array) -> Array:
-        factor = block.device.floats(self.fading) / exposure + block.device.floats(self.lasting)
-        return _variance(self.log_variance, block, design) * factor
+        process, heterogeneity = map(block.device.floats, (self.process, self.heterogeneity))
+        return _variance(self.log_variance, block, design) * (process / exposure + heterogeneity)
 
 
 def _variance(log_variance: ErrorModel, block: Block, design: Array) -> Array:
@@ -105,17 +105,13 @@ class IntervalModel:
         device, xp = block.device, block.device.xp
         return xp.concat([self.sizes(device, xp.mean(outputs, axis=0)), block.plain()], axis=1)
 
-    def _deviation(
-        self, block: Block, outputs: Array, design: Array, stretch: Array = 1.0, noise: Array = None
-    ) -> Array:
-        device, xp = block.device, block.device.xp
-        usual = _variance(self.log_variance, block, design) * stretch**2
+    def _deviation(self, block: Block, outputs: Array, usual: Array, noise: Array = None) -> Array:
+        """`usual` is the noise variance of a typical row, and `noise` this row's if it differs."""
+        device, xp, noise = block.device, block.device.xp, usual if noise is None else noise
         # The noise was learnt from single networks' errors, so it has their usual disagreement in
         # it, which their mean is spared.
         unusual = xp.maximum(xp.var(outputs, axis=0) - usual / 2, 0.0)
-        variance = (usual if noise is None else noise) * device.floats(
-            1 - self.disagreement
-        ) + unusual
+        variance = noise * device.floats(1 - self.disagreement) + unusual
         # Beyond the training range the networks level off, and so agree for no good reason.
         distance = block.distance
         squares = xp.sum(distance**2, axis=1, keepdims=True)
@@ -142,7 +138,8 @@ class IntervalModel:
         # One wild error on exact data makes it huge, and says nothing of how networks disagree.
         overall = device.xp.minimum(factor, _MOST_FACTOR)
         stretch = device.xp.maximum(factor / _MOST_FACTOR, 1.0)
-        return self._deviation(block, outputs, design, stretch) * overall
+        usual = _variance(self.log_variance, block, design) * stretch**2
+        return self._deviation(block, outputs, usual) * overall
 
     def std_over(self, block: Block, outputs: Array, exposure: Array) -> Array:
         """The plain deviation of a rate over `exposure`, which is `(rows, 1)`."""
@@ -150,10 +147,10 @@ class IntervalModel:
         xp, design = block.device.xp, self._design(block, outputs)
         usual = _variance(self.log_variance, block, design)
         own = self.rates.variance(block, design, exposure)
-        variance = self._deviation(block, outputs, design, noise=own) ** 2
-        # No exposure, however long, averages out the networks' own doubt.
-        doubt = xp.var(outputs, axis=0) * xp.maximum(1 - own / usual, 0.0)
-        return xp.sqrt(variance + doubt)
+        variance = self._deviation(block, outputs, usual, own) ** 2
+        # No exposure, however long, averages out the networks' disagreement.
+        disagreement = xp.var(outputs, axis=0) * xp.maximum(1 - own / usual, 0.0)
+        return xp.sqrt(variance + disagreement)
 
     def quantiles(self, block: Block, outputs: Array, levels: Array, added: Array) -> Array:
         """`(rows, outputs, levels)`. Each step below rises with the level, so they never cross."""
@@ -166,7 +163,8 @@ class IntervalModel:
         overall = interpolated(device, asked, own, device.floats(CUTS))
         overall += xp.minimum(asked - own[..., 0], 0.0) + xp.maximum(asked - own[..., -1], 0.0)
         errors = by_output(device, overall, KNOTS, self.errors)
-        deviation = xp.sqrt(self._deviation(block, outputs, design) ** 2 + added)
+        usual = _variance(self.log_variance, block, design)
+        deviation = xp.sqrt(self._deviation(block, outputs, usual) ** 2 + added)
         found = mean[..., None] + deviation[..., None] * errors
         zero = device.floats(np.nan_to_num(self.sizes.zero, nan=-np.inf))
         # Only a trend that has gone well beyond the training range can lead below 0.
