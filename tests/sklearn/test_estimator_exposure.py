@@ -74,6 +74,15 @@ def test_deviations_and_quantiles_hold_at_any_exposure(kind, loss):
         assert (np.mean(y[:, None] <= quantiles + 1e-6, axis=0) > LEVELS - 0.04).all()
 
 
+def test_few_groups_widen_the_interval_over_an_exposure_too():
+    rng, groups = np.random.default_rng(SEED), np.arange(6).repeat(100)
+    x = rng.normal(size=(600, 2))
+    y = rng.normal(x[:, 0] + rng.normal(size=6)[groups])
+    model = MLPRegressor(**QUICK).fit(x, y, groups=groups)
+    ratios = model.predict(x, True, exposure=1)[1] / model.predict(x, True)[1]
+    assert np.median(ratios) == pytest.approx(1, abs=0.15)
+
+
 def test_poisson_quantiles_are_within_one_count():
     mean, one = np.geomspace(1e-4, 1e4, 500)[:, None], np.ones(1)
     found = RateShape(0 * one, one, one).quantiles(HOST, mean, mean**0.5, 1 + 0 * mean, LEVELS)

@@ -84,10 +84,11 @@ def calibrate(
     process, heterogeneity = _variance_components(squares / np.exp(logs), exposure)
     variances = np.exp(logs) * (process / exposure[:, None] + heterogeneity)
     rate_shape = RateShape.fitted(y, means, variances, exposure, zero, model.head.scale)
-    rates = RateNoise(of_a_unit, process, heterogeneity, rate_shape)
     if held.has_groups:  # Few groups leave the variance in doubt, as in Student's t.
         wider = math.sqrt(1 + 4 / max(count - 3, 1))
         factor, quantiles = factor * wider, quantiles * wider
+        process, heterogeneity = process * wider**2, heterogeneity * wider**2
+    rates = RateNoise(of_a_unit, process, heterogeneity, rate_shape)
     return IntervalModel(sizes, log_variance, shape, quantiles, factor, share, *beyond, True, rates)
 
 
