@@ -18,7 +18,6 @@ from ..result import Result
 from .batches import Batches, Span
 from .driver import resumed_state
 from .history import Iteration, Validate
-from .optimizers import SGD, Adam
 from .rates import Rates
 from .reuse import Pool, key_of
 from .schedules import CosineDecay, StepDecay
@@ -198,7 +197,7 @@ class Epochs:
     def iterate(self, done: int, report: Callable[[float], None]) -> Iteration:
         if self._is_stale(self.step.work):
             self._prepare(self.step.saved(), done)
-        elif self.has_callback and type(self.recipe.optimizer) not in (SGD, Adam):
+        elif self.has_callback and not self.recipe.optimizer._elementwise():
             self._start_rates(done)  # The callback may have assigned to its rate.
         recipe, device, step, comm = self.recipe, self.device, self.step, self.objective.comm
         steps, first_count = self.batches.steps, self.count

@@ -219,6 +219,42 @@ class Adam(Optimizer):
         return Adam(beta1=self.beta1, beta2=self.beta2) if type(self) is Adam else None
 
 
+@dataclass(frozen=True)
+class Projected(Optimizer):
+    """`SGD` or `Adam`, with the parameters clipped to their bounds after each step."""
+
+    inner: Optimizer
+    bounds: Array = None  # (2, n_params): the lower and the upper ones.
+
+    @property
+    def rate(self) -> Rate:  # type: ignore[override]
+        return self.inner.rate
+
+    def init(self, xp: Namespace, params: Array) -> Any:
+        return self.inner.init(xp, params)
+
+    def scalars(self, rates: Array, counts: Array) -> list[Array]:
+        return self.inner.scalars(rates, counts)
+
+    def step(
+        self, xp: Namespace, params: Array, gradient: Array, state: Any, *rest: Array
+    ) -> Array:
+        *own, lower, upper = rest
+        params = self.inner.step(xp, params, gradient, state, *own)
+        return xp.minimum(xp.maximum(params, lower), upper)
+
+    def _operands(self) -> dict[str, Array]:
+        return self.inner._operands() | {"lower": self.bounds[:1], "upper": self.bounds[1:]}
+
+    def _elementwise(self) -> Optimizer | None:
+        kernel = self.inner._elementwise()
+        return kernel and Projected(kernel)
+
+
+def projected(optimizer: Optimizer, bounds: Array | None) -> Optimizer:
+    return optimizer if bounds is None else Projected(optimizer, bounds)
+
+
 def _checked_decay(decay: Any) -> Any:
     if not (isinstance(decay, np.ndarray) and decay.ndim == 2 and decay.size):
         return per_member("weight_decay", decay)

@@ -17,7 +17,7 @@ from ..fitting.epochs import DivergenceError
 from ..tabular.classification import Classification
 from ..tabular.fit import Data, Examples, Fit
 from ..tabular.parsing.cells import cells_of
-from ..tabular.parsing.sources import is_sparse, source_of
+from ..tabular.parsing.sources import Source, is_sparse, source_of
 from ..tabular.predictor import Predictor
 from ..tabular.recipes.minibatch import MinibatchRecipe
 from ..tabular.regression import Regression
@@ -102,10 +102,12 @@ class MLPEstimator(CheckedSettings, Fitted[P], ABC):
     ) -> tuple[Predictor, Examples]:
         if not is_warm:
             codes = self._declared(data.source.names, data.source.shape[1])
+            directions = self._directions(data.source.names, data.source.shape[1])
             seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-            return fit.begin(data, codes, seed, validates, is_stream)
+            return fit.begin(data, codes, directions, seed, validates, is_stream)
         model, examples = fit.resume(self.predictor_, data, learns_terms=not is_stream)
         self._require_fitted_settings(fit, model, examples)
+        self._require_fitted_constraints(model, data.source)
         return model, examples
 
     def _require_fitted_settings(self, fit: Fit, model: Predictor, examples: Examples) -> None:
@@ -122,6 +124,20 @@ class MLPEstimator(CheckedSettings, Fitted[P], ABC):
         for name, (wanted, found) in pairs.items():
             if wanted != found and (name == "encoding" or getattr(self, name) is not None):
                 raise unexpected(name, f"{wanted}, to go on from the fitted weights", found)
+
+    def _require_fitted_constraints(self, model: Predictor, source: Source) -> None:
+        if self.monotonic_cst is None and model.encoding.directions is None:
+            return
+        schema, encoding = model.schema, model.encoding
+        asked = self._directions(source.names, source.shape[1])[list(schema.order_in(source))]
+        fitted = np.zeros(schema.width, np.int64)
+        fitted[schema.layout.number_column[encoding.dense_column]] = encoding.number_directions
+        for i in np.flatnonzero(asked != fitted).tolist():
+            if schema.columns[i].number_kinds + schema.columns[i].term_kinds:
+                expected = (
+                    f"{fitted[i]} for column {schema.name(i)}, to go on from the fitted weights"
+                )
+                raise unexpected("monotonic_cst", expected, asked[i])
 
     def _data(
         self, X: Any, y: Any, sample_weight: Any, groups: Any = None, is_warm: bool = False

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ..backend import Array
 from ..checks import choices, number, unexpected, whole_number
 from ..tabular.encoders.numeric import KINDS
 from ..tabular.recipes import RECIPES
@@ -50,6 +51,9 @@ encoding: "robust" scales by quantiles, clips softly, and adds bins and a linear
     "auto" is "robust" for "adam" and "sgd", and otherwise "standard".
 categorical_features: The columns whose numbers are codes, as names, places or a mask. Text
     and categorical types are found without it.
+monotonic_cst: For each column, 1 if predictions may only rise with it, -1 if they may only fall,
+    and 0 for neither; or a dict of some columns by name. It is for "adam" and "sgd", and for
+    numeric targets or two classes, where it constrains the probability of `classes_[1]`.
 warm_start: Whether the next `fit` starts from the weights, at a tenth of the default rate. It
     keeps the scaling, learns new levels, and keeps the weights if no epoch validates better.
 device: A GPU to train on, such as "cuda", which also predicts large tables where it is usable.
@@ -78,7 +82,8 @@ class CheckedSettings(Settings):
         for name in dict.fromkeys(name for recipe in RECIPES.values() for name in recipe.honours):
             value = getattr(self, name)
             solvers = [solver for solver, recipe in RECIPES.items() if name in recipe.honours]
-            if value not in (None, 0, "auto") and self.solver not in solvers:
+            is_given = value not in (0, "auto") if np.isscalar(value) else value is not None
+            if is_given and self.solver not in solvers:
                 expected = f"None with solver={self.solver!r} (it is for {', '.join(solvers)})"
                 raise unexpected(name, expected, repr(value))
         for name in "max_iter", "n_iter_no_change", "n_networks":
@@ -109,3 +114,20 @@ class CheckedSettings(Settings):
             return {(names or []).index(name) for name in listed.tolist()}
         expected = f"a list of names of X's columns, places below {width}, or a mask of that length"
         raise unexpected("categorical_features", expected, repr(given))
+
+    def _directions(self, names: list[Any] | None, width: int) -> Array:
+        """`monotonic_cst` as a number for each column."""
+        given = self.monotonic_cst
+        if given is None:
+            return np.zeros(width, np.int64)
+        if hasattr(given, "keys"):  # A dict or a Series.
+            given, names = dict(given), names or list(range(width))
+            if strangers := [name for name in given if name not in names]:
+                raise unexpected("monotonic_cst", "columns of X", f"none named {strangers}")
+            given = [given.get(name, 0) for name in names]
+        if (listed := np.asarray(given, dtype=object)).shape != (width,):
+            expected = f"a dict, or an entry for each of {width} columns"
+            raise unexpected("monotonic_cst", expected, f"shape {listed.shape}")
+        if others := [each for each in listed.tolist() if each not in (-1, 0, 1)]:
+            raise unexpected("monotonic_cst", "-1, 0 or 1", repr(others[0]))
+        return listed.astype(np.int64)

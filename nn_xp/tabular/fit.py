@@ -68,22 +68,33 @@ class Fit:
         self._deadline = Deadline.after(settings.time_limit)
 
     def begin(
-        self, data: Data, codes: Collection[int], seed: int, validates: bool, is_stream: bool
+        self,
+        data: Data,
+        codes: Collection[int],
+        directions: Array,
+        seed: int,
+        validates: bool,
+        is_stream: bool,
     ) -> tuple[Predictor, Examples]:
-        """An untrained predictor, and the data as it reads it. `codes` are declared categories."""
+        """An untrained predictor, and the data as it reads it.
+
+        `codes` are the declared categories, and `directions` each column's monotonic constraint.
+        """
         settings, recipe, task = self.settings, self.recipe, self.task
         head: Any = task.head(data.y, data.weights)
         targets = task.targets(head, data.y, data.weights)
         if not len(rows := targets.used):
             raise unexpected("class_weight", "a weight above zero for some row", "only zeros")
 
-        schema = Schema.inferred(data.source, rows, codes, is_stream)
+        constrained = set(np.flatnonzero(directions).tolist())
+        schema = Schema.inferred(data.source, rows, codes, is_stream, constrained)
         kind = recipe.kind(settings)
         table = schema.read(data.source)
         require_usable_numbers(kind, schema, table)
         # A target encoding is learnt once, from a whole table. One-hot inputs go on learning.
         responses = targets.responses * (recipe.target_encoding and not is_stream)
-        encoding = Encoding.fitted(kind, schema, table, rows, recipe.piecewise_linear, responses)
+        has_bins = recipe.piecewise_linear
+        encoding = Encoding.fitted(kind, schema, table, rows, has_bins, responses, directions)
         if not len(encoding.roles):
             names = ", ".join(map(schema.name, range(schema.width)))
             raise unexpected("X", "a column to learn from", f"none among {names}")
@@ -221,7 +232,8 @@ class Fit:
             model = replace(model, intervals=intervals)
         inputs = inputs if own is None else Inputs(model.encoding, sent, precision)
         model = replace(model, unknown_variance=unknown_variance(model, inputs, data.targets))
-        if held and groups is None and recipe.recurring_rows and model.encoding.kind == "robust":
+        is_free = model.encoding.kind == "robust" and model.encoding.directions is None
+        if held and groups is None and recipe.recurring_rows and is_free:
             alone = replace(model, known_groups=None)
             model = replace(model, recurring=recurring_rows(alone, sent, targets, held))
         return model

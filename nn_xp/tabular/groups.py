@@ -41,7 +41,8 @@ def find_keys(
         return [], None
     # Copies of a row share a fold already, and are no sign of a group.
     rows = np.sort(rows[np.unique(row_keys(inputs, targets, None, 0)[rows], return_index=True)[1]])
-    columns, keys = _Columns(schema, table, rows), []
+    constrained = np.flatnonzero(inputs.encoding.number_directions)  # A key keeps no order.
+    columns, keys = _Columns(schema, table, rows, set(constrained.tolist())), []
     groups = None if given is None else given[rows]
     if searches and columns.codes:
         y = targets.response()[:, :_MAX_RESPONSES]
@@ -63,7 +64,7 @@ def find_keys(
 class _Columns:
     """A table's columns whose values repeat, as codes from 0 in the order of those values."""
 
-    def __init__(self, schema: Schema, table: Table, rows: Array) -> None:
+    def __init__(self, schema: Schema, table: Table, rows: Array, left_out: set[int]) -> None:
         layout, none, keys = schema.layout, np.zeros(0), []
         starts = np.flatnonzero(np.diff(layout.number_column, prepend=-1, append=-1)).tolist()
         for start, stop in pairwise(starts):  # A date is its trend, and `101-41` a pair.
@@ -71,7 +72,7 @@ class _Columns:
         keys += [Key([], [i], none) for i, kind in enumerate(layout.term_kinds) if kind == "levels"]
         self.codes: dict[Key, Array] = {}
         self._whole = set()
-        for key in keys:
+        for key in (key for key in keys if left_out.isdisjoint(key.numbers)):
             vectors = [each[rows] for each in key.vectors(table)]
             if len(np.unique(vectors[0])) * _ROWS_PER_VALUE <= len(rows):
                 codes = reduce(_joined, (np.unique(v, return_inverse=True)[1] for v in vectors))

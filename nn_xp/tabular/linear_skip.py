@@ -97,6 +97,8 @@ class LinearModels:
         self._used = np.concat([~scaling.constant, used])
         self._is_target = np.concat([np.zeros(count, bool), roles == Role.TARGET])
         self._least_scale = np.concat([np.zeros(count), _ONE_HOT_SCALE * (roles == Role.ONE_HOT)])
+        of_inputs = encoding.input_directions[encoding.is_plain]
+        self._directions = np.concat([encoding.number_directions, of_inputs])
         self._shared = None
         if inputs.copies == 1 and inputs.shape[0] <= min(_MAX_ROWS, _MAX_CELLS / len(self._used)):
             self._shared = self._design(np.arange(inputs.shape[0]))
@@ -152,6 +154,9 @@ class LinearModels:
         found = fit_ridge(design[:, used], y, w, targets.loss, start, least, l2)
         weights, scores = np.zeros((1 + len(used), targets.outputs)), np.zeros(len(used))
         weights[np.concat([[True], used])], scores[used] = found.weights, found.scores
+        # Under a monotonic constraint, a column with a wrong slope is left out.
+        if (is_wrong := (weights[1:] * self._directions[:, None] < 0).any(axis=1)).any():
+            return self._fit(design, rows, used & ~is_wrong, l2)
         return Ridge(weights, scores, found.residuals)
 
 

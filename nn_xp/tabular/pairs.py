@@ -25,7 +25,8 @@ _LEAST_WIDTH = 1e-3  # A narrower bin would magnify the rounding of the two numb
 def with_differences(inputs: Inputs, targets: Targets) -> Encoding:
     """The encoding of `inputs`, with bins for those differences after the numbers' own."""
     encoding, rows = inputs.encoding, sample_of(targets.used, _SAMPLE_ROWS)
-    if len(binned := np.unique(encoding.bins.column)) < 2:
+    binned = np.setdiff1d(encoding.bins.column, np.flatnonzero(encoding.number_directions))
+    if len(binned) < 2:
         return encoding
     with inputs.device.active():
         block = inputs.block(rows)

@@ -117,6 +117,8 @@ def _require_numbers(encoding: Encoding) -> int:
         raise unexpected("the encoding", f"one of {KINDS}", repr(encoding.kind))
     _require_shapes(scaling, "centre scale low high", numbers)
     _require_shapes(scaling, "constant", numbers, kinds="b")
+    _require_shapes(scaling, "limits", 2, numbers)
+    _require_shapes(encoding, "directions", numbers, kinds="i")
     _require_shapes(encoding.bins, "start width", len(encoding.bins.column))
     binned = numbers
     if differences := encoding.differences:

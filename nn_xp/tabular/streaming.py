@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from ..backend import to_numpy
+from ..fitting.optimizers import projected
 from ..fitting.training import checked_recipe, train, train_one_epoch
 from .encoders.inputs import Inputs
 from .fit import Examples, Fit
+from .monotonic import weight_bounds
 from .predictor import Predictor
 from .recipes.minibatch import MinibatchRecipe
 from .recipes.settings import chosen
@@ -27,6 +29,7 @@ def one_epoch(fit: Fit, model: Predictor, data: Examples) -> Predictor:
     start, params = model.result, placed(objective, model.result.params)
     start = start if params is start.params else replace(start, params=params)
     optimizer = recipe.optimizer(settings, chosen(settings.learning_rate_init, _RATE), True)
+    optimizer = projected(optimizer, weight_bounds(start.net, model.encoding))
     options = recipe._options(settings, objective.data.count)
     options["seed"] = model.seed
     if type(params) is np.ndarray and not settings.verbose:

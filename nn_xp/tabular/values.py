@@ -147,7 +147,10 @@ class ValuePredictor(Predictor):
             return found * math.e ** (self.unknown_part(block) / 2)
         if self.head.floor is None:
             return found
-        beyond = xp.sum(xp.maximum(block.distance - 1, 0.0), axis=1, keepdims=True)
+        beyond = xp.maximum(block.distance - 1, 0.0)
+        if self.encoding.directions is not None:  # It may not give way where predictions must rise.
+            beyond = xp.where(block.z * device.floats(self.encoding.directions) > 0, 0.0, beyond)
+        beyond = xp.sum(beyond, axis=1, keepdims=True)
         return xp.maximum(found, device.floats(self.head.floor) - _RECEDING * beyond)
 
     def mean(self, block: Block, forward: Forward) -> Array:

@@ -43,6 +43,8 @@ class Encoding:
     keys: list[Key]
     window: float = 0.0  # Slopes are averaged over this much to either side, in scaled units.
     differences: Differences | None = None  # To `bins`, they are columns after the numbers.
+    # With monotonic constraints, for each scaled number: 1 or -1 as predictions rise or fall, or 0.
+    directions: Array | None = None
 
     @classmethod
     def identity(cls, count: int, sparse: SparseBlock | None = None) -> "Encoding":
@@ -52,19 +54,31 @@ class Encoding:
 
     @classmethod
     def fitted(
-        cls, kind: str | None, schema: Schema, table: Table, rows: Array, bins: bool, outputs: int
+        cls,
+        kind: str | None,
+        schema: Schema,
+        table: Table,
+        rows: Array,
+        bins: bool,
+        outputs: int,
+        directions: Array,
     ) -> "Encoding":
-        """No target is read: target encodings are left as `outputs` columns of zeros."""
-        layout, sparse = schema.layout, SparseBlock.fitted(kind, table.numbers, rows)
+        """No target is read: target encodings are left as `outputs` columns of zeros.
+
+        `directions` are the monotonic constraints, for each of the user's columns.
+        """
+        layout, directions = schema.layout, directions[schema.layout.number_column]
+        sparse = SparseBlock.fitted(kind, table.numbers, rows, directions)
         kept = np.flatnonzero(sparse.is_dense) if sparse else np.arange(table.numbers.shape[1])
+        own = directions[kept] if directions.any() else None
         if kind is None:
             for index in np.setdiff1d(range(schema.width), layout.number_column[layout.is_whole]):
                 name, found = f"X, column {schema.name(index)}", schema.columns[index].describe()
                 raise unexpected(name, "numbers, with encoding=None", found)
-            return cls.identity(len(kept), sparse)
+            return replace(cls.identity(len(kept), sparse), directions=own)
         numbers = table.numbers[:, kept] if sparse else table.numbers
         with table.device.active():
-            scaling = Scaling.fitted(kind, numbers, rows)
+            scaling = Scaling.fitted(kind, numbers, rows, directions[kept] != 0)
             is_binned = layout.is_binned[kept] & (bins and scaling.is_robust)
             binned = PiecewiseLinear.fitted(scaling, numbers, rows, is_binned)
             missing = MissingIndicator.fitted(numbers, rows)
@@ -73,12 +87,14 @@ class Encoding:
         are_small = [*map(is_small, table.terms, layout.term_kinds), False][: len(sizes)]
         target = TargetEncoding.blank(sizes, [0 if each else outputs for each in are_small])
         has_window = scaling.is_robust and len(kept) <= _MAX_NUMBERS_FOR_A_WINDOW
-        return cls(scaling, binned, missing, one_hot, target, sparse, [], _WINDOW * has_window)
+        window = _WINDOW * has_window
+        return cls(scaling, binned, missing, one_hot, target, sparse, [], window, directions=own)
 
     def unbounded(self) -> "Encoding":
         """For a stream, whose first batch shows neither the whole range nor all that will vary."""
         far = np.full(len(self.scaling.centre), FAR)
-        return replace(self, scaling=replace(self.scaling, low=-far, high=far, constant=far < 0))
+        scaling = replace(self.scaling, low=-far, high=far, constant=far < 0, limits=None)
+        return replace(self, scaling=scaling)
 
     def keyed(self, keys: list[Key], outputs: int) -> "Encoding":
         """A blank encoding with a target encoding for each of these keys too."""
@@ -132,6 +148,21 @@ class Encoding:
         parts += [count + np.repeat(np.arange(len(each)), each) for each in of_terms]
         parts += [np.full(self.role_counts[Role.SPARSE], count + len(self.one_hot.counts))]
         return np.concat(parts).astype(np.int64)
+
+    @property
+    def number_directions(self) -> Array:
+        return (
+            np.zeros(len(self.scaling.centre), np.int64)
+            if self.directions is None
+            else self.directions
+        )
+
+    @cached_property
+    def input_directions(self) -> Array:
+        """A constrained number's own input and its bins rise with it. It is in no difference."""
+        found, of_numbers = np.zeros(len(self.roles), np.int64), self.roles <= Role.BIN
+        found[of_numbers] = self.number_directions[self.sources[of_numbers]]
+        return found
 
     @cached_property
     def is_plain(self) -> Array:

@@ -65,6 +65,8 @@ class Scaling:
     low: Array  # The range of `z` in training. Infinity is one unit beyond the finite values.
     high: Array
     constant: Array
+    # With monotonic constraints, `(2, numbers)`: no `z` may lie beyond that of infinity.
+    limits: Array | None = None
 
     @classmethod
     def identity(cls, count: int) -> "Scaling":
@@ -72,7 +74,7 @@ class Scaling:
         return cls(None, zeros, zeros + 1, zeros - FAR, zeros + FAR, zeros > 0)
 
     @classmethod
-    def fitted(cls, kind: str, numbers: Any, rows: Array) -> "Scaling":
+    def fitted(cls, kind: str, numbers: Any, rows: Array, is_constrained: Array) -> "Scaling":
         found = [_centre_and_scale(kind, each) for each in _sorted_columns(numbers, rows)]
         centre, scale = np.reshape(found, (-1, 2)).T.copy()
         ends = np.zeros((2, len(centre))) + centre
@@ -85,7 +87,11 @@ class Scaling:
         is_rounding = (scale >= abs(centre)) & _is_rounding(*ends)
         low, high = ((ends - centre) / scale * ~is_rounding).clip(-FAR, FAR)
         low, high = low - below, high + above
-        return cls(kind, centre, scale, low, high, low == high)
+        far = np.where(is_constrained, FAR, np.inf)
+        limits = np.where(is_constrained & [below, above], [low, high], [-far, far])
+        return cls(
+            kind, centre, scale, low, high, low == high, limits if any(is_constrained) else None
+        )
 
     @property
     def is_robust(self) -> bool:
@@ -94,6 +100,9 @@ class Scaling:
     def scaled(self, device: Device, x: Array) -> tuple[Array, Array]:
         """`z`, with 0 for a missing value, and where those are. It overwrites the float64 `x`."""
         (z,) = _fused(device, _scaled)(x, device.move(self.centre), device.move(self.scale))
+        if self.limits is not None:
+            xp, (least, most) = device.xp, map(device.move, self.limits)
+            z = xp.where(z < least, least, xp.where(z > most, most, z))
         if type(z) is np.ndarray and abs(z).max(initial=0) <= FAR:  # This spares most of the time.
             return device.floats(z), np.zeros(z.shape, bool)
         kernel, ends = _fused(device, _made_finite, self.kind is not None), (self.low, self.high)

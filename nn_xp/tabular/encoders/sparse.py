@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...backend import HOST, Array, Device, is_array
+from ...checks import unexpected
 from ...tags import stored
 from .numeric import FAR, SOFT_LIMIT, squeeze
 
@@ -23,18 +24,27 @@ class SparseBlock:
     scale: Array
 
     @classmethod
-    def fitted(cls, kind: str | None, numbers: Any, rows: Array) -> "SparseBlock | None":
+    def fitted(
+        cls, kind: str | None, numbers: Any, rows: Array, directions: Array
+    ) -> "SparseBlock | None":
+        """A number with a monotonic constraint in `directions` is left to the other encoders."""
         width = numbers.shape[1]
         if is_array(numbers) or width <= _DENSE_COLUMNS:
             return None
+        if (count := np.count_nonzero(directions)) > _DENSE_COLUMNS:
+            expected = f"at most {_DENSE_COLUMNS} constraints for a sparse matrix"
+            raise unexpected("monotonic_cst", expected, f"{count:,}; make it dense")
         entries = numbers[rows].tocoo()
         sizes = np.abs(np.nan_to_num(entries.data.astype(np.float64), posinf=1.0, neginf=1.0))
         columns, sizes = entries.col[sizes > 0], sizes[sizes > 0]
         counts, is_dense = np.bincount(columns, minlength=width), np.zeros(width, bool)
         fullest = np.argsort(-counts, kind="stable")[:_DENSE_COLUMNS]
         is_dense[fullest] = counts[fullest] > _DENSE_SHARE * len(rows)
+        is_dense |= directions != 0
         is_kept = ~is_dense & ((counts > 0) | (kind is None))
-        is_kept[np.argmin(is_dense)] |= not is_kept.any()  # The block is never empty.
+        is_kept[
+            np.argmin(is_dense + abs(directions))
+        ] |= not is_kept.any()  # The block is never empty.
         usual = np.exp(np.bincount(columns, np.log(sizes), width) / np.maximum(counts, 1))
         return cls(is_dense, np.flatnonzero(is_kept), np.where(counts > 0, usual, np.inf)[is_kept])
 

@@ -234,6 +234,9 @@ class Ordinal(Category):
     def describe(self) -> str:
         return f"ordered category of {np.isfinite(self.ranks).sum():,}"
 
+    def as_one_number(self) -> "Ordinal":
+        return replace(self, seen=0)
+
     def extended(self, raw: Raw) -> "Ordinal":
         return self
 

@@ -44,6 +44,10 @@ class Column(ABC):
         """The kind and the size of each `Terms` of its `Reading`."""
         return []
 
+    def as_one_number(self) -> Self | None:
+        """For a monotonic constraint: the same, read as one number that keeps its cells' order."""
+        return self if self.number_kinds == ["value"] and not self.term_kinds else None
+
     def extended(self, raw: Raw) -> Self:
         """For a warm start: the same, with these cells' new terms after its own."""
         return self

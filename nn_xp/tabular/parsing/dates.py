@@ -3,7 +3,7 @@
 import math
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from functools import lru_cache
 
@@ -150,6 +150,9 @@ class Time(Column):
     @property
     def term_kinds(self) -> list[tuple[TermKind, int]]:
         return [("calendar", SLOTS[name].size) for name in self.slots]
+
+    def as_one_number(self) -> "Time":
+        return replace(self, parts=["trend"], slots=[])
 
     def calendar(self, xp: Namespace, wall: Array) -> tuple[list[Array], list[Array]]:
         """The numbers of its parts, and the place in each of its slots, or -1 if it is missing."""

@@ -69,7 +69,12 @@ class Schema:
 
     @classmethod
     def inferred(
-        cls, source: Source, rows: Array, declared: Collection[int], is_stream: bool = False
+        cls,
+        source: Source,
+        rows: Array,
+        declared: Collection[int],
+        is_stream: bool = False,
+        constrained: Collection[int] = (),
     ) -> "Schema":
         """`rows` are those to learn from, and `declared` the columns of codes."""
         width, is_all, names = source.shape[1], len(rows) == source.shape[0], _names(source)
@@ -79,7 +84,16 @@ class Schema:
         def kind(index: int) -> Column:
             raw = source.column(index)
             column = infer_column(raw if is_all else raw.take(rows), index in declared)
-            return Number() if column is EMPTY and is_stream else column  # It may fill up later.
+            if column is EMPTY:
+                return Number() if is_stream else column  # It may fill up later.
+            if index not in constrained:
+                return column
+            # As dates, numbers that are none would be missing, and so out of order.
+            ordered = Number() if raw.is_numeric and isinstance(column, Time) else column
+            if number := ordered.as_one_number():
+                return number
+            expected = "numbers, dates or an ordered category, for monotonic_cst"
+            raise unusable(expected, f"a column read as {column.describe()}")
 
         indices = range(width) if source.matrix is None else sorted(declared)
         if isinstance(source.matrix, np.ndarray):  # Large numbers may be dates, as 201201 is.

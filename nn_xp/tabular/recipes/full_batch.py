@@ -42,7 +42,7 @@ class FullBatchRecipe(Recipe):
     def hidden_sizes(self, rows: int, encoding: Encoding, outputs: int) -> tuple[int, ...]:
         return (64,)
 
-    def activations(self, depth: int) -> list[str]:
+    def activations(self, depth: int, must_rise: bool) -> list[str]:
         return ["tanh"] * depth
 
     def precision(self, table: Table) -> str:
@@ -107,7 +107,7 @@ class BayesianRecipe(LevenbergMarquardtRecipe):
         width = max(widest(60 * (rows * outputs) ** 0.3), self.least_width)
         return (max(2, min(width, widest(_MOST_PARAMETERS))),) * 2
 
-    def activations(self, depth: int) -> list[str]:
+    def activations(self, depth: int, must_rise: bool) -> list[str]:
         """Sines are the features of a Gaussian process, and a layer after them makes peaks."""
         return ["tanh"] if depth == 1 else ["silu" if layer else "sin" for layer in range(depth)]
 

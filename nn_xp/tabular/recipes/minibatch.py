@@ -13,6 +13,7 @@ from ...fitting.schedules import CosineDecay, Schedule
 from ...network import MLP
 from ...result import Result
 from ..encoders.encoding import Encoding, Role
+from ..monotonic import weight_bounds, within_bounds
 from ..parsing.schema import Table
 from ..targets import Targets
 from .recipe import LARGE, Recipe, Run, with_random_biases
@@ -44,9 +45,10 @@ class MinibatchRecipe(Recipe):
         usual = (128, 128, 128) if outputs >= self.many_outputs else (96, 64, 64)
         return (48, 48) if encoding.sparse else usual if rows < LARGE else (256, 128, 128)
 
-    def activations(self, depth: int) -> list[str]:
+    def activations(self, depth: int, must_rise: bool) -> list[str]:
         """The first layer's kinks suit sharp rules, and the smooth ones after it the rest."""
-        return ["silu" if layer else "relu" for layer in range(depth)]
+        smooth = "softplus" if must_rise else "silu"
+        return [smooth if layer else "relu" for layer in range(depth)]
 
     def precision(self, table: Table) -> str:
         return "float32"  # The noise of minibatches is far above its rounding.
@@ -57,10 +59,11 @@ class MinibatchRecipe(Recipe):
         params = super().initial_params(net, encoding, members, bias, seed)
         last = net.layers(with_random_biases(net, params, seed))[-1]
         last[:, 0], last[:, 1:] = bias, 0
-        return params
+        bounds = weight_bounds(net, encoding)
+        return params if bounds is None else within_bounds(net, params, bounds)
 
     def train(self, settings: Settings, encoding: Encoding, run: Run) -> Result:
-        optimizer, options = self._plan(settings, run, self.rate)
+        optimizer, options = self._plan(settings, encoding, run, self.rate)
         return train_to_the_best(*run[:3], optimizer, **options)
 
     def _options(self, settings: Settings, rows: int, batch_factor: int = 1) -> dict[str, Any]:
@@ -76,6 +79,7 @@ class MinibatchRecipe(Recipe):
     def _plan(
         self,
         settings: Settings,
+        encoding: Encoding,
         run: Run,
         rate: float,
         batch_factor: int = 1,
@@ -92,7 +96,7 @@ class MinibatchRecipe(Recipe):
         rate = rate / 10 if run.is_warm else rate * math.sqrt(batch_factor)
         rate = chosen(settings.learning_rate_init, rate)
         options |= {"epochs": epochs, "average": 0.998 if self.averaging else 1e-9}
-        options["deadline"] = run.deadline
+        options |= {"deadline": run.deadline, "bounds": weight_bounds(run.objective.net, encoding)}
         options["may_stop"] = settings.max_iter is None and settings.n_iter_no_change is None
         schedule = CosineDecay(rate, self.cosine_length * epochs, 0.05 * epochs)
         return self.optimizer(settings, schedule, False), options
@@ -102,7 +106,7 @@ class MinibatchRecipe(Recipe):
 class SgdRecipe(MinibatchRecipe):
     rate: float = 0.03
     clip_norm: float | None = 10.0
-    honours = "batch_size", "learning_rate_init", "dropout", "momentum"
+    honours = "batch_size", "learning_rate_init", "dropout", "momentum", "monotonic_cst"
 
     def optimizer(self, settings: Settings, rate: float | Schedule, is_stream: bool) -> Optimizer:
         momentum = chosen(settings.momentum, 0.9)
@@ -120,7 +124,7 @@ class AdamRecipe(MinibatchRecipe):
     gate_decay: float = GATE_DECAY
     rows_to_double: int = 5000  # From which a GPU doubles the batch. Fewer have few steps to save.
     cheap_parameters: int = 500_000  # Up to which more members cost a GPU little.
-    honours = "batch_size", "learning_rate_init", "dropout", "weight_decay"
+    honours = "batch_size", "learning_rate_init", "dropout", "weight_decay", "monotonic_cst"
 
     def optimizer(self, settings: Settings, rate: float | Schedule, is_stream: bool) -> Optimizer:
         beta2, decay = (0.99, 0.0) if is_stream else (0.97, self.weight_decay)
@@ -161,7 +165,7 @@ class AdamRecipe(MinibatchRecipe):
         doubles = run.on_gpu and is_default and not run.is_warm and rows >= self.rows_to_double
         # With gates and early stopping, a long run helps clean tables and costs noisy ones little.
         is_long = run.validation is not None and not run.is_warm and rows < LARGE
-        optimizer, options = self._plan(settings, run, rate, 2 if doubles else 1, is_long)
+        optimizer, options = self._plan(settings, encoding, run, rate, 2 if doubles else 1, is_long)
         roles, sources = encoding.roles, encoding.sources
         gates = np.concat([[0], np.cumsum((np.diff(sources) != 0) | (np.diff(roles) != 0))])
         rates = rate_multiplier(sources.max() + 1) * np.where(

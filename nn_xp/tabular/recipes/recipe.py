@@ -15,6 +15,7 @@ from ...objective import Objective
 from ...result import Result
 from ..deadline import Deadline
 from ..encoders.encoding import Encoding, Role
+from ..monotonic import require_monotonic
 from ..parsing.schema import Table
 from ..targets import Targets
 from .settings import Settings, chosen
@@ -63,7 +64,7 @@ class Recipe(ABC):
     def hidden_sizes(self, rows: int, encoding: Encoding, outputs: int) -> tuple[int, ...]: ...
 
     @abstractmethod
-    def activations(self, depth: int) -> list[str]: ...
+    def activations(self, depth: int, must_rise: bool) -> list[str]: ...
 
     @abstractmethod
     def precision(self, table: Table) -> str: ...
@@ -91,9 +92,13 @@ class Recipe(ABC):
         sizes = default if settings.hidden_layer_sizes is None else settings.hidden_layer_sizes
         listed = sizes if isinstance(sizes, Iterable) else [sizes]
         hidden = [whole_number("hidden_layer_sizes", size) for size in listed]
-        activation: Any = chosen(settings.activation, self.activations(len(hidden)))
+        must_rise = encoding.directions is not None
+        activation: Any = chosen(settings.activation, self.activations(len(hidden), must_rise))
         activation = "sigmoid" if activation == "logistic" else activation
-        return MLP((len(encoding.roles), *hidden, targets.outputs), activation, targets.output)
+        net = MLP((len(encoding.roles), *hidden, targets.outputs), activation, targets.output)
+        if must_rise:
+            require_monotonic(net, targets)
+        return net
 
     def stack_size(self, net: MLP, encoding: Encoding, targets: Targets, on_gpu: bool) -> int:
         if net.n_params > _MAX_PARAMETERS or encoding.sparse:

@@ -39,6 +39,7 @@ class Settings:
     time_limit: float | None = None
     encoding: str | None = "auto"
     categorical_features: Any = "from_dtype"
+    monotonic_cst: Any = None
     warm_start: bool = False
     device: str | None = None
     random_state: Any = None

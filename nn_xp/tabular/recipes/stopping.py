@@ -9,7 +9,7 @@ import numpy as np
 from ...backend import Array, to_numpy
 from ...fitting.early_stopping import EarlyStopping
 from ...fitting.epochs import DivergenceError
-from ...fitting.optimizers import Adam, Optimizer
+from ...fitting.optimizers import Adam, Optimizer, projected
 from ...fitting.training import train
 from ...layers import BoundGatedDense, Dense, GatedDense
 from ...network import Sequential
@@ -50,10 +50,11 @@ def train_to_the_best(
     optimizer: Optimizer,
     may_stop: bool,
     deadline: Deadline = NEVER,
+    bounds: Array = None,
     **options: Any,
 ) -> Result:
     """`train`, with a moving average. The starting `params` stay if no epoch validates better."""
-    in_time = deadline.callback()
+    in_time, optimizer = deadline.callback(), projected(optimizer, bounds)
     if validation is None:
         return train(objective, params, optimizer, callback=in_time, **options)
     stopping = _stopping(validation, params, options["epochs"] if may_stop else math.inf)
@@ -90,6 +91,7 @@ def train_with_gates(
     gates: Array,
     rates: Array,
     gate_decay: float = GATE_DECAY,
+    bounds: Array = None,
     **options: Any,
 ) -> Result:
     """Each input has a learnt scale, its gate, and a multiplier of the rate. Both are folded in."""
@@ -104,6 +106,9 @@ def train_with_gates(
     decays = np.full((1, net.n_params), optimizer.weight_decay)
     decays[:, layer.gates.start : layer.gates.stop] += gate_decay
     optimizer = replace(optimizer, weight_decay=decays)
+    if bounds is not None:  # A negative gate would turn its weights' signs around.
+        of_gates = np.repeat([[0], [np.inf]], layer.gates.rows, axis=1)
+        options["bounds"] = np.insert(bounds, [layer.gates.start] * layer.gates.rows, of_gates, 1)
     with device.active():
         params = layer.unfold(device, params)
         validation = validation and validation.replace(net=net)
