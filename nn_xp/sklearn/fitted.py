@@ -19,21 +19,12 @@ from ..result import Result
 from ..tabular.classification import ClassPredictor
 from ..tabular.encoders.encoding import Encoding
 from ..tabular.parsing.sources import Source, source_of
+from ..tabular.report.tables import Rows
+from ..tabular.report.view import Report
 from ..tabular.storage import predictor_in, tree_of
 from ..tabular.values import ValuePredictor
 
 P = TypeVar("P", ClassPredictor, ValuePredictor)
-
-
-class Columns(list[dict[str, Any]]):
-    """A row for each column. It prints as a table, and `pandas.DataFrame` takes it."""
-
-    def __repr__(self) -> str:
-        rows = (
-            [list(self[0]), *([str(cell) for cell in row.values()] for row in self)] if self else []
-        )
-        first, second = (max((len(row[i]) for row in rows), default=0) for i in (0, 1))
-        return "\n".join(f"{a:{first}}  {b:{second}}  {c:>6}" for a, b, c in rows)
 
 
 class Fitted(BaseEstimator, Generic[P]):  # type: ignore[misc]
@@ -78,9 +69,9 @@ class Fitted(BaseEstimator, Generic[P]):  # type: ignore[misc]
         return self.predictor_.encoding
 
     @property
-    def columns_(self) -> Columns:
+    def columns_(self) -> Rows:
         """How each column was read, and its number of inputs. `pandas.DataFrame` takes it."""
-        return Columns(self.predictor_.columns())
+        return Rows(self.predictor_.columns())
 
     @property
     def relevance_(self) -> Array:
@@ -114,6 +105,36 @@ class Fitted(BaseEstimator, Generic[P]):  # type: ignore[misc]
     def validation_loss_curve_(self) -> list[float]:
         """Likewise on the rows held out, if any. A classifier's is mostly the squared error."""
         return self._curve("validation_loss")
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each column's share of the mean absolute Shapley value. They add up to 1."""
+        return self.predictor_.feature_importances_
+
+    @property
+    def report_(self) -> Report:
+        """Held-out scores, calibration and coverage, and each column's reading and importance."""
+        return self.predictor_.report_
+
+    def explain(self, X: Any, background: Any = None, random_state: int = 0) -> Any:
+        """Shapley values by column, for each of the rows `X`. They are the same at each call.
+
+        Args:
+            X: The rows, with the columns of `fit`.
+            background: The rows to compare with, whose mean prediction is the base value. By
+                default, made-up ones that are like the training table.
+            random_state: Fixes the orders of the columns that are sampled. Try another to see how
+                far the values are from the exact ones.
+
+        Returns:
+            A `shap.Explanation`, or without shap an object with its `values`, `base_values`,
+                `data`, `feature_names` and `output_names`. `base_values + values.sum(axis=1)` is
+                the prediction, or a classifier's probabilities.
+        """
+        check_is_fitted(self)
+        require_untracked("X", X)
+        others = None if background is None else self._source(background)
+        return self.predictor_.explain(self._source(X), others, random_state)
 
     def onnx_inputs(self, X: Any) -> dict[str, Array]:
         """The rows `X`, read as `predict` reads them, as the inputs of `to_onnx`'s model."""

@@ -14,6 +14,7 @@ from ..outputs import log_softmax
 from ..tags import stored
 from .encoders.inputs import Block
 from .forward import Forward
+from .parsing.schema import Table
 from .predictor import Predictor
 from .targets import Targets
 
@@ -59,6 +60,27 @@ class ClassPredictor(Predictor):
     def decision_function(self, X: Any) -> Array:
         """The log-odds for binary and multi-label targets, and otherwise the log-probabilities."""
         return self._from_logs(X, lambda xp, logs, odds: odds)
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(map(str, self.head.labels))
+
+    @property
+    def _calibrated(self) -> str:
+        if self.head.is_multilabel:
+            return "the labels' probabilities"
+        is_binary = len(self.head.labels) == 2
+        return (
+            f"the probability of {self.output_names[1]!r}" if is_binary else "the likeliest class"
+        )
+
+    def _explained(self, table: Table, is_large: bool) -> Array:
+        logs = self._map(table, lambda m, *rows: m.logs_and_odds(*rows)[0], is_large=is_large)
+        return np.exp(to_numpy(logs))
+
+    def mean(self, block: Block, forward: Forward) -> Array:
+        logs = self.logs_and_odds(block, forward)[0]
+        return block.device.xp.exp(logs[:, -self.result.net.n_outputs :])
 
     def _from_logs(self, X: Any, finish: Callable[[Namespace, Array, Array], Array]) -> Array:
         table = self.table(X)
@@ -118,14 +140,15 @@ class Classification:
             y, outputs, output = y.astype(np.uint8), len(labels), "sigmoid"
         else:
             y = _codes(labels, y)
-        if self.class_weight is not None:
-            own = self._class_weights(labels, y, weights)[y]
-            weights = own if weights is None else own * weights
+        factors = None if self.class_weight is None else self._class_weights(labels, y, weights)
+        if factors is not None:
+            weights = factors[y] if weights is None else factors[y] * weights
         # The cross-entropy rises with a few confident mistakes while the rest still improves. But
         # the squared error hardly tells a small probability from a far smaller one.
         totals = np.bincount(y, weights, 2) if y.ndim == 1 and outputs == 1 else np.ones(2)
         is_rare = totals.min() < _RARE * totals.sum()
-        return Targets(y, weights, outputs, output, None, None if is_rare else "squared_error")
+        validation_cost = None if is_rare else "squared_error"
+        return Targets(y, weights, outputs, output, None, validation_cost, factors)
 
     def _class_weights(self, labels: list[Any], codes: Array, weights: Array) -> Array:
         if self.class_weight == "balanced":

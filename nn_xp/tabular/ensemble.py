@@ -56,13 +56,3 @@ def joined(stacks: Sequence[P], picks: Array) -> P:
         weights = np.stack([stack.line.weights for stack in stacks if stack.line])
         line = replace(line, weights=weights[picks, folds])
     return replace(first, result=result, line=line)
-
-
-def part(model: P, members: Array) -> P:
-    """The stack of some of its members."""
-    result, line = model.result, model.line
-    history = {name: curves[:, members] for name, curves in result.history.items() if curves.size}
-    if line and len(line.weights) > 1:
-        line = replace(line, weights=line.weights[members])
-    result = replace(result, params=result.params[members], history=result.history | history)
-    return replace(model, result=result, line=line)

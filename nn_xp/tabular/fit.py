@@ -1,4 +1,4 @@
-"""A fit from top to bottom: parse, split, encode, train, calibrate, freeze."""
+"""A fit from top to bottom: parse, split, encode, train, calibrate, assess, freeze."""
 
 import math
 from collections.abc import Collection
@@ -19,7 +19,8 @@ from .deadline import Deadline
 from .encoders.categorical import are_known, with_keys
 from .encoders.encoding import Encoding, Role, require_usable_numbers
 from .encoders.inputs import Inputs
-from .ensemble import choose, joined, part
+from .ensemble import choose, joined
+from .explanations.background import Background
 from .groups import find_keys
 from .intervals.calibration import calibrate
 from .intervals.sensitivity import collision_variance, unknown_variance
@@ -29,10 +30,11 @@ from .parsing.schema import Schema, Table
 from .parsing.sources import Source
 from .predictor import Predictor
 from .recipes import RECIPES
-from .recipes.recipe import Recipe
+from .recipes.recipe import Recipe, has_linear_model
 from .recipes.settings import Settings, chosen
 from .recurring import recurring_rows
 from .regression import Regression
+from .report.out_of_fold import assess
 from .targets import Targets
 from .training import Job, ValidationRows, blended, share_of_linear, with_networks
 from .values import ValuePredictor
@@ -119,6 +121,7 @@ class Fit:
         result = _untrained(recipe, net, encoding, targets, members, seed, is_stream)
         model = task.predictor(schema, encoding, None, result, seed, head)
         model = replace(model, known_groups=model) if group else model
+        model = replace(model, background=Background.fitted(schema.layout, table, rows))
         return model, Examples(table, targets, data.groups)
 
     def resume(
@@ -134,7 +137,9 @@ class Fit:
             from scipy.sparse import csr_array
 
             table = table._replace(numbers=csr_array(to_numpy(table.numbers)))
-        model = extended(model, schema, table, targets.used) if learns_terms else model
+        if learns_terms:
+            background = Background.fitted(schema.layout, table, targets.used)
+            model = replace(extended(model, schema, table, targets.used), background=background)
         return model, Examples(with_keys(table, model.encoding.keys), targets, data.groups)
 
     def trained(
@@ -210,12 +215,15 @@ class Fit:
             held = ValidationRows(theirs, given.targets, turns, keys, given.groups is not None)
 
         # Train.
-        job, skips = Job(settings, inputs, targets, split and split.train, held, is_warm), None
+        job = Job(settings, inputs, targets, split and split.train, held, is_warm)
+        skips = linear = None
         if is_warm:
             model = with_new_levels(model, Inputs(model.encoding, table, "float64"), targets, train)
-        elif recipe.has_skip(model.encoding, targets, size):
+        has_skip = not is_warm and recipe.has_skip(model.encoding, targets, size)
+        if has_skip or (held and has_linear_model(model.encoding, targets, size)):
             l2 = chosen(settings.alpha, recipe.l2)
-            skips = LinearModels(on_host, targets).skips(train, model.is_trend, l2)
+            both = LinearModels(on_host, targets).skips(train, model.is_trend, l2)
+            skips, linear = both if has_skip else None, both[1]
         if deadline.is_set:  # What follows training takes about as long as what came before it.
             deadline = Deadline(deadline.share(_TRAINING_SHARE).at - (at_first - deadline.left))
         if members == size:
@@ -227,16 +235,24 @@ class Fit:
 
         # Calibrate.
         if isinstance(model, ValuePredictor) and isinstance(self.task, Regression):
-            held = None if model.result.posterior else held
-            intervals = calibrate(model, held, data.targets, self.task.loss) if held else None
+            intervals = None
+            if held and not model.result.posterior:
+                intervals = calibrate(model, held, data.targets, self.task.loss)
             model = replace(model, intervals=intervals)
         inputs = inputs if own is None else Inputs(model.encoding, sent, precision)
         model = replace(model, unknown_variance=unknown_variance(model, inputs, data.targets))
-        is_free = model.encoding.kind == "robust" and model.encoding.directions is None
+        effects, is_free = (
+            None,
+            model.encoding.kind == "robust" and model.encoding.directions is None,
+        )
         if held and groups is None and recipe.recurring_rows and is_free:
             alone = replace(model, known_groups=None)
-            model = replace(model, recurring=recurring_rows(alone, sent, targets, held))
-        return model
+            recurring, effects = recurring_rows(alone, sent, targets, held) or (None, None)
+            model = replace(model, recurring=recurring)
+
+        # Assess.
+        cost = self.task.cost if isinstance(self.task, Regression) else None
+        return replace(model, assessment=held and assess(model, held, linear, cost, effects))
 
     def _sent(self, model: Predictor, table: Table) -> Table:
         return model.sent(table, partial(self.settings._device_for, table))
@@ -295,7 +311,7 @@ def _in_parts(
     members, stacks = np.arange(len(model.result.params)), []
     count = math.ceil(len(members) / size)
     for i, own in enumerate(np.resize(members, (count, size))):
-        start = replace(part(model, own), seed=model.seed + i)
+        start = replace(model.part(own), seed=model.seed + i)
         stacks.append(with_networks(start, recipe, job, deadline.share(1 / (count - i))))
     return joined(stacks, members // size)
 

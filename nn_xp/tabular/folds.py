@@ -50,7 +50,10 @@ def row_keys(inputs: Inputs, targets: Targets, groups: Array | None, seed: int) 
     is_fine = is_continuous(y, distinct_rows)
     has_measurements |= is_fine and distinct_rows > max(distinct_inputs, _MANY_VALUES)  # Noisy `y`.
     are_rare = is_fine or are_copies(distinct_rows, distinct_inputs)
-    count = np.cumsum(new_row) if has_measurements and are_rare else np.arange(len(keys))
+    # So it does where the same inputs, such as a row of missing values, have had other targets.
+    same_x = np.cumsum(new_x)
+    is_chance = (np.bincount(same_x, new_row)[same_x] > 1) & (not is_fine)
+    count = np.cumsum(new_row | is_chance | (not (has_measurements and are_rare)))
     keys[order] += _GOLDEN * (count - np.maximum.accumulate(count * new_x))
     result = np.zeros(inputs.shape[0])
     result[rows] = (keys + rng.random()) % 1

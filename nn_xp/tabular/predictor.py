@@ -1,15 +1,18 @@
 """A fitted model, frozen: predicting, saving, pickling and exporting all use this one object."""
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
-from itertools import count
+from itertools import count, groupby
+from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..backend import Array, Device, precision_of
-from ..checks import require_untracked
+from ..backend import HOST, Array, Device, precision_of
+from ..checks import require_untracked, unexpected, whole_number
 from ..outputs import outputs
 from ..posterior import Posterior
 from ..result import Result
@@ -17,6 +20,9 @@ from .encoders.categorical import are_known, with_keys
 from .encoders.encoding import Encoding, Role, require_usable_numbers
 from .encoders.hats import HatBasis
 from .encoders.inputs import Block, Inputs
+from .explanations.background import Background
+from .explanations.explanation import explanation, importances
+from .explanations.shapley import MAX_COLUMNS, Predict
 from .export.ports import feed
 from .forward import Forward
 from .linear_skip import LinearSkip
@@ -24,6 +30,8 @@ from .lookup import LookUp
 from .parsing.schema import Schema, Table
 from .parsing.sources import Source, source_of
 from .recurring import RecurringRows
+from .report.assessment import Assessment
+from .report.view import Report
 
 # Rows times parameters. For less, a GPU's copies, launches and first compilation do not pay.
 _WORK_FOR_A_GPU = 2**30
@@ -38,7 +46,7 @@ class Evaluator(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Predictor:
+class Predictor(ABC):
     """Its arrays are NumPy's. Predictions are computed where `X` is, and returned there."""
 
     schema: Schema
@@ -53,6 +61,8 @@ class Predictor:
     known_groups: "Predictor | None" = None
     collision_variance: Array | None = None  # As a new group may be taken for a known one.
     recurring: RecurringRows | None = None
+    background: Background | None = None
+    assessment: Assessment | None = None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.schema.width} column(s)>"
@@ -77,6 +87,96 @@ class Predictor:
         """The rows `X`, read as `predict` reads them, as the inputs of the ONNX model, by name."""
         return feed(self.schema, source_of(X))
 
+    def explain(self, X: Any, background: Any = None, random_state: int = 0) -> Any:
+        """Shapley values by column, which add up to the predictions, as for the estimators."""
+        source = self._source(X)
+        if background is not None:
+            others = self._read(self._source(background))
+        elif self.background:
+            others = self.background.table(self.schema.layout)
+        else:
+            raise unexpected(
+                "background", "some typical rows", f"None, and {self._lacks_background}"
+            )
+        tables = self._read(source), others
+        return explanation(
+            self._answers,
+            self._members,
+            self.schema,
+            source,
+            tables,
+            self.output_names,
+            whole_number("random_state", random_state, least=0),
+        )
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each column's share of the mean absolute Shapley value. They add up to 1."""
+        if not self.background:
+            raise AttributeError(f"feature_importances_: {self._lacks_background}")
+        return self._importances.copy()
+
+    @cached_property
+    def _importances(self) -> Array:
+        assert self.background
+        return importances(
+            self._answers, self._members, self.schema, self.background.table(self.schema.layout)
+        )
+
+    @property
+    def report_(self) -> Report:
+        """How good the fit is, as for the estimators."""
+        columns, known = self.columns(), self.known_groups
+        for column, share in zip(
+            columns, self._importances if self.background else (), strict=False
+        ):
+            column["importance"] = float(share)
+        return Report.of(
+            self.assessment, known.assessment if known else None, columns, self._calibrated
+        )
+
+    @property
+    @abstractmethod
+    def _calibrated(self) -> str:
+        """What the report's calibration is of."""
+
+    @property
+    def _lacks_background(self) -> str:
+        return f"the fit was by an earlier release, or had over {MAX_COLUMNS:,} dense columns"
+
+    @property
+    @abstractmethod
+    def output_names(self) -> list[str] | None:
+        """None for a vector of targets."""
+
+    @abstractmethod
+    def _explained(self, table: Table, is_large: bool) -> Array:
+        """What Shapley values add up to."""
+
+    def _answers(self, table: Table, is_large: bool = False) -> Array:
+        table = with_keys(table._replace(origin=HOST), self.encoding.keys)
+        return self._explained(table, is_large).reshape(table.length, -1)
+
+    @cached_property
+    def _members(self) -> list[Predict]:
+        """The answers of equal parts of the stack: as a rule, of each network."""
+        stacks = [self, self.known_groups] if self.known_groups else [self]
+        count = math.gcd(*(len(each.result.params) for each in stacks))
+        parts = ([each.part(slice(i, None, count)) for each in stacks] for i in range(count))
+        models = (replace(new, known_groups=known[0] if known else None) for new, *known in parts)
+        return [partial(each._answers, is_large=True) for each in models]
+
+    def part(self, members: Array | slice) -> Self:
+        """The stack of some of its members."""
+        result, line = self.result, self.line
+        history = {
+            name: curves[:, members] for name, curves in result.history.items() if curves.size
+        }
+        if line and len(line.weights) > 1:
+            line = replace(line, weights=line.weights[members])
+        result = replace(result, params=result.params[members], history=result.history | history)
+        return replace(self, result=result, line=line)
+
     @property
     def is_trend(self) -> Array:
         """For each of the encoding's scaled numbers, whether it is a date's trend."""
@@ -85,10 +185,16 @@ class Predictor:
     def table(self, X: Any) -> Table:
         if isinstance(X, Table):
             return X
+        return with_keys(self._read(self._source(X)), self.encoding.keys)
+
+    def _source(self, X: Any) -> Source:
         require_untracked("X", X)
-        table = self.schema.read(X if isinstance(X, Source) else source_of(X))
+        return X if isinstance(X, Source) else source_of(X)
+
+    def _read(self, source: Source) -> Table:
+        table = self.schema.read(source)
         require_usable_numbers(self.encoding.kind, self.schema, table)
-        return with_keys(table, self.encoding.keys)
+        return table
 
     def sent(self, table: Table, device: Callable[[], Device]) -> Table:
         """A large host table with its numbers on a GPU that has room. Its origin stays."""
@@ -115,10 +221,10 @@ class Predictor:
         """The float type of the weights, to which the logits are rounded."""
         return precision_of(self.result.params) or "float64"
 
-    def is_large(self, rows: int) -> bool:
+    def is_large(self, rows: float) -> bool:
         return bool(rows * self.result.params.size >= _LARGE_WORK)
 
-    def evaluator(self, inputs: Inputs, needs_tape: bool = False, passes: int = 1) -> Evaluator:
+    def evaluator(self, inputs: Inputs, needs_tape: bool = False, passes: float = 1) -> Evaluator:
         """The quickest forward pass for a table, which will be run over it this many times.
 
         Native code takes a while to compile, so small calls get it only once they recur. They work
@@ -162,6 +268,10 @@ class Predictor:
         """Each network's values, or its logits for classes: `(members, rows, outputs)`."""
         return forward.logits
 
+    @abstractmethod
+    def mean(self, block: Block, forward: Forward) -> Array:
+        """The prediction for each of the networks' outputs: a scaled value, or a probability."""
+
     @cached_property
     def missing_levels(self) -> list[int]:
         """For each of a table's `Terms`, the one that stands for a missing value, or -1."""
@@ -195,8 +305,12 @@ class Predictor:
         finish: Callable[[Self, Block, Forward], Array],
         width: int = 0,
         needs_tape: bool = False,
+        is_large: bool = False,
     ) -> Array:
-        """Join `finish` over blocks of rows. It takes about `width` more entries for each."""
+        """Join `finish` over blocks of rows. It takes about `width` more entries for each.
+
+        `is_large` says that the table is one of many in a large job.
+        """
         # A cast of a wide first layer would take longer than its sparse product.
         is_narrowed = self.encoding.sparse or (needs_tape and self.is_large(table.length))
         own = self.precision if is_narrowed else None
@@ -209,7 +323,7 @@ class Predictor:
             inputs = Inputs(model.encoding, table, own or table.origin.precision)
             effects = model.recurring and model.recurring(table)
             with (device := inputs.device).active():
-                evaluate, entries = model.evaluator(inputs, needs_tape)
+                evaluate, entries = model.evaluator(inputs, needs_tape, math.inf if is_large else 1)
                 for some in inputs.slices(width + entries, None if rows is None else len(rows)):
                     block = inputs.block(some if rows is None else rows[some])
                     forward = evaluate(block)
@@ -259,11 +373,17 @@ class Predictor:
             }:
                 readings[i] += f"; {'marks' if is_groups else 'also'} {len(key.known):,} "
                 readings[i] += "groups" if is_groups else "codes"
+        for place in np.flatnonzero(directions := self.encoding.number_directions):
+            column = layout.number_column[self.encoding.dense_column[place]]
+            readings[column] += (
+                f"; predictions never {'fall' if directions[place] > 0 else 'rise'} with it"
+            )
         if differences := self.encoding.differences:
             columns = layout.number_column[self.encoding.dense_column]
             pairs = np.unique(columns[np.c_[differences.first, differences.second]], axis=0)
-            for first, second in pairs[pairs[:, 0] != pairs[:, 1]].tolist():
-                readings[first] += f"; also its difference from {schema.name(second)}"
+            for first, own in groupby(pairs[pairs[:, 0] != pairs[:, 1]].tolist(), itemgetter(0)):
+                others = ", ".join(schema.name(second) for _, second in own)
+                readings[first] += f"; also its difference from {others}"
         counts = self._by_column(np.ones(len(self.encoding.roles))).astype(int).tolist()
         rows = zip(
             schema.names or schema.labels or range(schema.width), readings, counts, strict=True

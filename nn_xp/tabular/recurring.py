@@ -51,8 +51,11 @@ class RecurringRows:
 
 def recurring_rows(
     model: "Predictor", table: Table, targets: Targets, held: "ValidationRows"
-) -> RecurringRows | None:
-    """None unless rows often recur, and their other targets improve held-out predictions."""
+) -> tuple[RecurringRows, Array] | None:
+    """With what the other rows add to the logits of the held-out sample.
+
+    None unless rows often recur, and their other targets improve held-out predictions.
+    """
     rows, key = targets.used, _key_of_all(model.schema, table)
     aims_at_mean = targets.cost in (None, "squared_error", *POSITIVE)
     if not (key and aims_at_mean and targets.output in _LINKS):
@@ -72,11 +75,12 @@ def recurring_rows(
     others = totals[of_held] * (of_held >= 0)[:, None]
     if held.targets.y is targets.y:  # A held-out row must not vouch for itself.
         others -= terms[rows.searchsorted(sample)]
-    if (strength := _strength(model, held, others, of_held)) is None:
+    if (found := _strength(model, held, others, of_held)) is None:
         return None
+    strength, of_sample = found
     means, link = to_numpy(model.mean_outputs(table))[rows[firsts]], _LINKS[targets.output]
     effects = link(_shrunk(totals, means, strength)) - link(means)
-    return RecurringRows(key, effects.astype(np.float32))
+    return RecurringRows(key, effects.astype(np.float32)), of_sample
 
 
 def _has_copies(levels: Array, y: Array) -> bool:
@@ -106,8 +110,8 @@ def _shrunk(totals: Array, means: Array, strength: float) -> Array:
 
 def _strength(
     model: "Predictor", held: "ValidationRows", others: Array, levels: Array
-) -> float | None:
-    """The one that validates best, or None if it gains no more than chance would."""
+) -> tuple[float, Array] | None:
+    """The one that validates best and its effects, or None if it gains no more than by chance."""
     targets, logits = held.targets, held.logits(model)
     link, work = _LINKS[targets.output], NoBuffers(HOST, (), len(logits))
     with HOST.active():
@@ -117,4 +121,5 @@ def _strength(
     best = np.argmax(gains.sum(axis=1))
     of_levels = np.bincount(levels + 1, gains[best])[1:]  # Copies gain or lose together.
     is_real = of_levels.sum() > _CERTAIN * np.linalg.norm(of_levels)
-    return float(_STRENGTHS[best]) if is_real else None
+    effects = link(_shrunk(others, means, _STRENGTHS[best])) - link(means)
+    return (float(_STRENGTHS[best]), effects) if is_real else None

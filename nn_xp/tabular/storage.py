@@ -20,10 +20,12 @@ from .classification import ClassPredictor
 from .encoders.categorical import Key
 from .encoders.encoding import Encoding
 from .encoders.numeric import KINDS
+from .explanations.background import Background
 from .intervals.interpolation import KNOTS
 from .intervals.model import CUTS, ConstantNoise, IntervalModel
 from .parsing.schema import Schema
 from .predictor import Predictor
+from .report.assessment import COVERED
 from .values import ValuePredictor
 
 
@@ -70,6 +72,12 @@ def _require_consistent(predictor: ClassPredictor | ValuePredictor) -> None:
     if recurring := predictor.recurring:
         _require_key(recurring.key, predictor.schema)
         _require_shapes(recurring, "effects", len(recurring.key.known), outputs)
+    if assessment := predictor.assessment:
+        _require_shapes(assessment, "scores", len(assessment.names), 4)
+        _require_shapes(assessment, "calibration", None, 3)
+        _require_shapes(assessment, "coverage", len(COVERED), 2)
+    if predictor.background:
+        _require_background(predictor.background, predictor.schema)
     if known := predictor.known_groups:
         ends = [
             (e.encoding.term_sizes, e.result.net.ends, len(e.encoding.keys))
@@ -166,6 +174,18 @@ def _require_key(key: Key, schema: Schema) -> None:
     _require_places("a key", np.array(key.numbers, np.int64), len(layout.number_column))
     _require_places("a key", np.array(key.terms, np.int64), len(layout.term_sizes))
     _require_shapes(key, "known", max(len(key.known) * bool(key.numbers + key.terms), 1))
+
+
+def _require_background(background: Background, schema: Schema) -> None:
+    layout, rows = schema.layout, len(background.numbers)
+    _require_places("the background's numbers", background.places, len(layout.number_column))
+    _require_shapes(background, "numbers", max(rows, 1), len(background.places))
+    for (starts, indices, weights), size in zip(background.terms, layout.term_sizes, strict=True):
+        require_tensor("starts", starts, rows + 1, kinds="i")
+        require_tensor("weights", weights, len(indices))
+        _require_places("the background's terms", indices, size, may_repeat=True)
+        is_sound = starts[0] == 0 and starts[-1] == len(indices) and (np.diff(starts) >= 0).all()
+        _require_equal("the background's starts to be in order", True, is_sound)
 
 
 def _require_intervals(model: IntervalModel, numbers: int, plain: int, outputs: int) -> None:

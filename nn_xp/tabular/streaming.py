@@ -21,7 +21,7 @@ _RATE = 1e-3
 
 
 def one_epoch(fit: Fit, model: Predictor, data: Examples) -> Predictor:
-    """The intervals and the effects of recurring rows would be stale, so they go."""
+    """The intervals, the scores and the effects of recurring rows would be stale, so they go."""
     settings, recipe, known = fit.settings, fit.recipe, model.known_groups
     assert isinstance(recipe, MinibatchRecipe)
     inputs = Inputs(model.encoding, fit._sent(model, data.table), "float32")
@@ -40,4 +40,6 @@ def one_epoch(fit: Fit, model: Predictor, data: Examples) -> Predictor:
         ).moved(to_numpy)
     stale: dict[str, Any] = {"intervals": None} if isinstance(model, ValuePredictor) else {}
     known = known and one_epoch(fit, known, data)
-    return replace(model, result=result, known_groups=known, recurring=None, **stale)
+    return replace(
+        model, result=result, known_groups=known, recurring=None, assessment=None, **stale
+    )

@@ -26,6 +26,7 @@ class Targets(NamedTuple):
     output: str  # The output activation.
     cost: str | Cost | None
     validation_cost: str | Cost | None
+    class_weights: Array = None  # For each class, the factor that is in `weights`.
 
     @property
     def used(self) -> Array:
@@ -52,6 +53,11 @@ class Targets(NamedTuple):
         return (
             np.ones(len(rows)) if self.weights is None else self.weights[rows] / self.weights.max()
         )
+
+    def sample_weights(self, rows: Array) -> Array:
+        """The user's own, without the classes'."""
+        factors = 1.0 if self.class_weights is None else self.class_weights[self.y[rows]]
+        return self.weights_of(rows) / factors
 
     def matrix(self, rows: Array) -> Array:
         y = self.y[rows]

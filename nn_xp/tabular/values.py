@@ -77,6 +77,17 @@ class ValuePredictor(Predictor):
         return self.in_units(table, self._map(table, quantiles, width, self._is_bayesian), True)
 
     @property
+    def output_names(self) -> list[str] | None:
+        return None if self.head.is_vector else [f"y{i}" for i in range(len(self.head.scale))]
+
+    @property
+    def _calibrated(self) -> str:
+        return "the predictions" + ", in scaled units" * (len(self.head.scale) > 1)
+
+    def _explained(self, table: Table, is_large: bool) -> Array:
+        return self.in_units(table, self._map(table, ValuePredictor.mean, is_large=is_large), True)
+
+    @property
     def has_intervals(self) -> bool:
         return self._is_bayesian or self.intervals is not None
 

@@ -15,7 +15,8 @@ from nn_xp.files.parts import from_tree, to_tree
 
 LEVELS = "levels expects_new is_literal is_numeric spellings keeps_case aliases has_rare_digits"
 PREDICTOR = (
-    "schema encoding line result seed head gap_variance known_groups collision_variance recurring"
+    "schema encoding line result seed head gap_variance known_groups collision_variance recurring "
+    "background assessment"
 )
 KEYS = {
     "Dense": "width activation",
@@ -40,6 +41,8 @@ KEYS = {
     "SparseBlock": "is_dense column scale",
     "Key": "numbers terms known collisions",
     "RecurringRows": "key effects",
+    "Background": "places numbers terms",
+    "Assessment": "rows names scores calibration coverage",
     "Line": "weights low high",
     "Classes": "labels is_multilabel",
     "Units": "centre scale is_vector are_counts floor has_log_link",

@@ -151,6 +151,11 @@ class Schema:
         labels = self.labels or range(self.width)
         return repr(self.names[index]) if self.names else str(labels[index])
 
+    @property
+    def feature_names(self) -> list[str]:
+        """For display. Columns with no names are x0, x1 and so on, as in scikit-learn."""
+        return list(self.names or self.labels or (f"x{index}" for index in range(self.width)))
+
     def read(self, source: Source) -> Table:
         """A table's columns are found by name where both it and the training table have names."""
         order = self.order_in(source)

@@ -41,6 +41,11 @@ class Terms(NamedTuple):
         entries = np.repeat(firsts - starts[:-1], counts) + np.arange(starts[-1])
         return Terms(starts, self.indices[entries], self.weights[entries], self.size)
 
+    def followed_by(self, other: "Terms") -> "Terms":
+        starts = np.concat([self.starts, self.starts[-1] + other.starts[1:]])
+        indices, weights = (np.concat([self[i], other[i]]) for i in (1, 2))
+        return Terms(starts, indices, weights, self.size)
+
     def one_hot(self, count: int) -> Array:
         """Which of the first `count` terms each row has."""
         result, kept = np.zeros((len(self.starts) - 1, count), bool), self.indices < count

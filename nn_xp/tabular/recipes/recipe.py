@@ -83,9 +83,8 @@ class Recipe(ABC):
         return chosen(settings.early_stopping, rows > self.rows_to_hold_out)
 
     def has_skip(self, encoding: Encoding, targets: Targets, members: int) -> bool:
-        offsets = members * len(targets.y) * targets.outputs
-        is_small = targets.outputs <= _MAX_OUTPUTS and offsets <= _MAX_OFFSETS
-        return self.linear_skip and is_small and encoding.kind == "robust"
+        is_wanted = self.linear_skip and encoding.kind == "robust"
+        return is_wanted and has_linear_model(encoding, targets, members)
 
     def network(self, settings: Settings, encoding: Encoding, targets: Targets) -> MLP:
         default = self.hidden_sizes(len(targets.used), encoding, targets.outputs)
@@ -117,6 +116,12 @@ class Recipe(ABC):
         gains = np.where(roles == Role.BIN, self.gain_of_bins, gains)
         net.layers(params)[0][:, 1:] *= gains[:, None]
         return params if is_live.any() else with_random_biases(net, params, seed)
+
+
+def has_linear_model(encoding: Encoding, targets: Targets, members: int) -> bool:
+    """Whether one is fitted where it is needed: for a skip connection, or for the report."""
+    offsets = members * len(targets.y) * targets.outputs
+    return bool(encoding.kind) and targets.outputs <= _MAX_OUTPUTS and offsets <= _MAX_OFFSETS
 
 
 def with_random_biases(net: MLP, params: Array, seed: int) -> Array:

@@ -1,0 +1,1 @@
+"""Why a predictor answers as it does: Shapley values, against a made-up background."""
