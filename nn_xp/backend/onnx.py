@@ -25,10 +25,20 @@ def _cos(x: Array) -> Array:
     return ndonnx.sin(x + math.pi / 2)
 
 
-# ndonnx takes these two in float32, also of doubles.
-_NAMESPACE = SimpleNamespace(
-    **vars(ndonnx) | {"cos": _cos, "tan": lambda x: ndonnx.sin(x) / _cos(x)}
-)
+def _max(x: Array, axis: int | tuple[int, ...] | None = None, keepdims: bool = False) -> Array:
+    axes = None if axis is None else operators.const(np.atleast_1d(axis))
+    return ndonnx.asarray(operators.reduce_max(x.unwrap_spox(), axes, keepdims=keepdims))
+
+
+_OWN = {
+    # ndonnx takes these two in float32, also of doubles.
+    "cos": _cos,
+    "tan": lambda x: ndonnx.sin(x) / _cos(x),
+    # Its own are branches, for empty arrays, which accelerators' compilers may refuse.
+    "max": _max,
+    "any": lambda x, **how: _max(x.astype(ndonnx.float32), **how) > 0,
+}
+_NAMESPACE = SimpleNamespace(**vars(ndonnx) | _OWN)
 
 
 class _UsersArray(ndonnx.Array):
@@ -225,3 +235,30 @@ def _rename(graph: onnx.GraphProto, names: dict[str, str]) -> None:
             edges[:] = [names.get(name, name) for name in edges]
         for attribute in node.attribute:
             _rename(attribute.g, names)
+
+
+def narrowed(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The same model with float32 for every double, and only the operator sets that it uses."""
+    _narrow(model.graph)
+    domains = {node.domain for node in model.graph.node}
+    used = [each for each in model.opset_import if each.domain in domains]
+    del model.opset_import[:]
+    model.opset_import.extend(used)
+    return model
+
+
+def _narrow(graph: onnx.GraphProto) -> None:
+    double, single = onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT
+    attributes = [each for node in graph.node for each in node.attribute]
+    for value in *graph.input, *graph.output, *graph.value_info:
+        if value.type.tensor_type.elem_type == double:
+            value.type.tensor_type.elem_type = single
+    for tensor in *graph.initializer, *(each.t for each in attributes):
+        if tensor.data_type == double:
+            values = onnx.numpy_helper.to_array(tensor).astype(np.float32)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
+    for each in attributes:
+        if each.name == "to" and each.i == double:  # Of a cast.
+            each.i = single
+        if each.HasField("g"):
+            _narrow(each.g)

@@ -14,6 +14,7 @@ from ..files.archive import FilePath
 from ..files.custom import require_distinct_names
 from ..files.export import require_traceable
 from ..tabular.classification import ClassPredictor
+from ..tabular.export.float32 import is_float32
 from ..tabular.loading import require_estimator
 from ..tabular.storage import predictor_in, tree_of
 from ..tabular.values import ValuePredictor
@@ -73,7 +74,9 @@ def load(path: FilePath, custom: Iterable[Activation | Cost] = ()) -> MLPClassif
     return cast(MLPClassifier | MLPRegressor, model)
 
 
-def to_onnx(model: MLPClassifier | MLPRegressor, levels: Any = None) -> "ModelProto":
+def to_onnx(
+    model: MLPClassifier | MLPRegressor, levels: Any = None, dtype: Any = "float64"
+) -> "ModelProto":
     """An ONNX model of a whole estimator, from raw columns to answers. It needs the extra `onnx`.
 
     A model that was fitted on a frame has an input `(rows,)` named for each column: doubles with
@@ -84,6 +87,8 @@ def to_onnx(model: MLPClassifier | MLPRegressor, levels: Any = None) -> "ModelPr
     Args:
         model: A fitted estimator.
         levels: For a regressor, the levels of a further output, `quantiles`.
+        dtype: "float32" gives a graph for browsers and accelerators, with no text and no doubles.
+            Its one input is from `onnx_inputs(X, "float32")`, and it has no output `label`.
 
     Returns:
         A model with the outputs `label` and `probabilities`, or `mean` and, if the regressor has
@@ -104,7 +109,7 @@ def to_onnx(model: MLPClassifier | MLPRegressor, levels: Any = None) -> "ModelPr
     from ..tabular.export.model import exported
 
     with trace_context():
-        return exported(predictor, levels)
+        return exported(predictor, levels, is_float32(dtype))
 
 
 def _predictor_of(model: MLPClassifier | MLPRegressor) -> ClassPredictor | ValuePredictor:

@@ -136,10 +136,10 @@ class Fitted(BaseEstimator, Generic[P]):  # type: ignore[misc]
         others = None if background is None else self._source(background)
         return self.predictor_.explain(self._source(X), others, random_state)
 
-    def onnx_inputs(self, X: Any) -> dict[str, Array]:
-        """The rows `X`, read as `predict` reads them, as the inputs of `to_onnx`'s model."""
+    def onnx_inputs(self, X: Any, dtype: Any = "float64") -> dict[str, Array]:
+        """The rows `X`, read as `predict` reads them, for `to_onnx`'s model of this `dtype`."""
         check_is_fitted(self)
-        return self.predictor_.onnx_inputs(X)
+        return self.predictor_.onnx_inputs(X, dtype)
 
     def _curve(self, name: str) -> list[float]:
         return [float(row.mean()) for row in self.result_.history.get(name, [])]

@@ -23,7 +23,8 @@ from .encoders.inputs import Block, Inputs
 from .explanations.background import Background
 from .explanations.explanation import explanation, importances
 from .explanations.shapley import MAX_COLUMNS, Predict
-from .export.ports import feed
+from .export.float32 import float32_feed, is_float32
+from .export.ports import MATRIX, feed
 from .forward import Forward
 from .linear_skip import LinearSkip
 from .lookup import LookUp
@@ -83,8 +84,15 @@ class Predictor(ABC):
             raise AttributeError("feature_names_in_: X had no names of columns in fit")
         return np.array(self.schema.names, dtype=object)
 
-    def onnx_inputs(self, X: Any) -> dict[str, Array]:
+    @property
+    def stacks(self) -> list["Predictor"]:
+        """Itself, and any predictor of known groups."""
+        return [self, self.known_groups] if self.known_groups else [self]
+
+    def onnx_inputs(self, X: Any, dtype: Any = "float64") -> dict[str, Array]:
         """The rows `X`, read as `predict` reads them, as the inputs of the ONNX model, by name."""
+        if is_float32(dtype):
+            return {MATRIX: float32_feed(self, self.table(X))}
         return feed(self.schema, source_of(X))
 
     def explain(self, X: Any, background: Any = None, random_state: int = 0) -> Any:
@@ -160,7 +168,7 @@ class Predictor(ABC):
     @cached_property
     def _members(self) -> list[Predict]:
         """The answers of equal parts of the stack: as a rule, of each network."""
-        stacks = [self, self.known_groups] if self.known_groups else [self]
+        stacks = self.stacks
         count = math.gcd(*(len(each.result.params) for each in stacks))
         parts = ([each.part(slice(i, None, count)) for each in stacks] for i in range(count))
         models = (replace(new, known_groups=known[0] if known else None) for new, *known in parts)

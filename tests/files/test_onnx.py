@@ -69,7 +69,22 @@ def assert_same(model, X, levels=None, given=None, is_plain=True):
             else:
                 tol = 1e-9 if ours.dtype == float and not model.encoder_.sparse else 1e-4
                 assert_allclose(theirs, ours[rows], tol, tol * np.abs(ours).mean())
+    assert_same_in_float32(model, X, levels, expected[isinstance(model, MLPClassifier) :])
     return session
+
+
+def assert_same_in_float32(model, X, levels, expected):
+    graph = to_onnx(model, levels, "float32")
+    assert [each.domain for each in graph.opset_import] == [""]
+    assert "If" not in {node.op_type for node in graph.graph.node}
+    typed = onnx.shape_inference.infer_shapes(graph, check_type=True).graph
+    values, kinds = [*typed.input, *typed.value_info, *typed.output], onnx.TensorProto
+    found = {each.type.tensor_type.elem_type for each in values}
+    assert found <= {kinds.FLOAT, kinds.INT64, kinds.BOOL}
+    answers = session_of(graph).run(None, model.onnx_inputs(X, "float32"))
+    for ours, theirs in zip(expected, answers, strict=True):
+        tol = 1e-3 if model.result_.posterior else 1e-4  # Its variance sums terms that cancel.
+        assert_allclose(theirs, ours, tol, 1e-5 * np.abs(expected[0]).mean())
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

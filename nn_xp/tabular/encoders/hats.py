@@ -87,11 +87,7 @@ class HatBasis:
 
 def _levels(terms: Terms) -> Array:
     """Each row's one term, or -1."""
-    if len(terms.indices) == len(terms.starts) - 1:
-        return terms.indices
-    levels = np.full(len(terms.starts) - 1, -1)
-    levels[terms.rows] = terms.indices
-    return levels
+    return terms.indices if len(terms.indices) == len(terms.starts) - 1 else terms.firsts
 
 
 def _as_input(xp: Namespace, z: Array, low: Array, high: Array) -> tuple[Array]:

@@ -57,7 +57,7 @@ class Background:
             own = np.flatnonzero(owners == column).tolist()
             theirs = [i for i, owner in enumerate(layout.term_column) if owner == column]
             # A date is in the order of its trend, and a category in that of its levels.
-            key = numbers[:, own[0]] if len(own) else _first_terms(terms[theirs[0]])
+            key = numbers[:, own[0]] if len(own) else terms[theirs[0]].firsts
             donors = _donors(rng, key, mixes)
             for i in own:
                 made_up[:, i] = _blurred(numbers[:, i])[donors]
@@ -83,10 +83,6 @@ class Background:
 def _mixes(rng: np.random.Generator, rows: int, count: int) -> Array:
     """For each made-up row, the few training rows that it takes after."""
     return rng.permuted(np.resize(rng.permutation(rows), COMMON * count)).reshape(count, COMMON)
-
-
-def _first_terms(terms: Terms) -> Array:
-    return np.where(np.diff(terms.starts), np.append(terms.indices, -1)[terms.starts[:-1]], -1)
 
 
 def _donors(rng: np.random.Generator, key: Array, mixes: Array) -> Array:

@@ -30,6 +30,11 @@ class Terms(NamedTuple):
         """Each entry's row."""
         return np.arange(len(self.starts) - 1).repeat(self.starts[1:] - self.starts[:-1])
 
+    @property
+    def firsts(self) -> Array:
+        """Each row's first term, or -1 if it has none. For a category, that is its level."""
+        return np.where(np.diff(self.starts), np.append(self.indices, -1)[self.starts[:-1]], -1)
+
     def take(self, rows: Array | slice) -> "Terms":
         if isinstance(rows, slice) and rows == slice(0, len(self.starts) - 1):
             return self
