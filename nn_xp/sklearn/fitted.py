@@ -109,11 +109,13 @@ class Fitted(BaseEstimator, Generic[P]):  # type: ignore[misc]
     @property
     def feature_importances_(self) -> Array:
         """Each column's share of the mean absolute Shapley value. They add up to 1."""
+        check_is_fitted(self)
         return self.predictor_.feature_importances_
 
     @property
     def report_(self) -> Report:
         """Held-out scores, calibration and coverage, and each column's reading and importance."""
+        check_is_fitted(self)
         return self.predictor_.report_
 
     def explain(self, X: Any, background: Any = None, random_state: int = 0) -> Any:

@@ -6,4 +6,5 @@
   A `warm_start` first makes room for new levels.
 - The result is a frozen `predictor`, of classes or of `values` with their `intervals/`. `storage`
   and `loading` keep it, and `export/` makes it an ONNX model.
+- `monotonic` constraints, `explanations/` and the `report/` are for whoever reviews a model.
 """

@@ -5,8 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
-from itertools import count, groupby
-from operator import itemgetter
+from itertools import count
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -32,6 +31,7 @@ from .parsing.schema import Schema, Table
 from .parsing.sources import Source, source_of
 from .recurring import RecurringRows
 from .report.assessment import Assessment
+from .report.columns import readings
 from .report.view import Report
 
 # Rows times parameters. For less, a GPU's copies, launches and first compilation do not pay.
@@ -371,29 +371,7 @@ class Predictor(ABC):
 
     def columns(self) -> list[dict[str, Any]]:
         """For each column: its name, how it is read, and how many inputs it gives."""
-        schema, layout = self.schema, self.schema.layout
-        readings = [column.describe() for column in schema.columns]
-        for key in self.encoding.keys:
-            is_groups = self.known_groups and key is self.encoding.keys[-1]
-            for i in {
-                *layout.number_column[key.numbers],
-                *(layout.term_column[t] for t in key.terms),
-            }:
-                readings[i] += f"; {'marks' if is_groups else 'also'} {len(key.known):,} "
-                readings[i] += "groups" if is_groups else "codes"
-        for place in np.flatnonzero(directions := self.encoding.number_directions):
-            column = layout.number_column[self.encoding.dense_column[place]]
-            readings[column] += (
-                f"; predictions never {'fall' if directions[place] > 0 else 'rise'} with it"
-            )
-        if differences := self.encoding.differences:
-            columns = layout.number_column[self.encoding.dense_column]
-            pairs = np.unique(columns[np.c_[differences.first, differences.second]], axis=0)
-            for first, own in groupby(pairs[pairs[:, 0] != pairs[:, 1]].tolist(), itemgetter(0)):
-                others = ", ".join(schema.name(second) for _, second in own)
-                readings[first] += f"; also its difference from {others}"
+        schema, texts = self.schema, readings(self.schema, self.encoding, bool(self.known_groups))
         counts = self._by_column(np.ones(len(self.encoding.roles))).astype(int).tolist()
-        rows = zip(
-            schema.names or schema.labels or range(schema.width), readings, counts, strict=True
-        )
+        rows = zip(schema.names or schema.labels or range(schema.width), texts, counts, strict=True)
         return [dict(zip(("column", "read as", "inputs"), row, strict=True)) for row in rows]

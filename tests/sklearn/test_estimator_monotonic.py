@@ -110,6 +110,19 @@ def test_a_free_fit_of_these_data_breaks_the_constraints():
             assert_ordered(free.predict(sweep(X.iloc[2], column)), SIGNS[column], Y.std())
 
 
+def test_what_would_break_the_order_is_left_out():
+    x, y = FINITE[["income", "spending"]].fillna(0), Y + 6 * FINITE["ratio"] - 6 * FINITE["trend"]
+    levels = np.random.default_rng(SEED).integers(6, size=(900, 3))
+    noisy = np.random.default_rng(SEED).normal(np.sin(levels @ [36, 6, 1] ** np.array(2)), 0.3)
+    for signs in None, [1, 0]:
+        model = MLPRegressor(**QUICK, monotonic_cst=signs).fit(x, y)
+        assert bool(model.encoder_.differences) == (signs is None)
+        model.set_params(monotonic_cst=signs and [1, 0, 0]).fit(levels, noisy, groups=None)
+        if signs:
+            grid = np.moveaxis(np.indices((6, 6, 6)), 0, -1).reshape(-1, 3)
+            assert_ordered(model.predict(grid).reshape(6, -1), 1)
+
+
 def test_a_true_trend_goes_on_beyond_the_range():
     x = np.random.default_rng(SEED).uniform(size=(500, 2))
     model = MLPRegressor(monotonic_cst=[1, 0], random_state=0).fit(x, 5 * x[:, 0] + x[:, 1] / 9)

@@ -1,7 +1,10 @@
 """A predictor's explanations, and its columns' importances."""
 
 import math
+import warnings
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -35,17 +38,23 @@ def explanation(
     base_values = np.tile(base, (rows, 1))
     if output_names is None:
         values, base_values = values[..., 0], base_values[:, 0]
-    try:
-        from shap import Explanation  # Its plots take no other class.
-    except ImportError:
-        Explanation = SimpleNamespace
-    return Explanation(
+    return _explanation_class()(
         values=values,
         base_values=base_values,
         data=_cells(schema, source),
         feature_names=schema.feature_names,
         output_names=output_names,
     )
+
+
+@cache
+def _explanation_class() -> Any:
+    """shap's plots take none but its own. What it warns of on import is not the caller's doing."""
+    with suppress(ImportError), warnings.catch_warnings(action="ignore"):
+        from shap import Explanation
+
+        return Explanation
+    return SimpleNamespace
 
 
 def importances(whole: Predict, members: Sequence[Predict], schema: Schema, table: Table) -> Array:
@@ -70,6 +79,8 @@ def _cells(schema: Schema, source: Source) -> Array:
 
 
 def _objects(raw: Raw) -> Array:
-    """NumPy would turn nanoseconds into integers."""
-    kind = raw.values.dtype.kind
+    """NumPy would turn nanoseconds into integers, and shap cannot take a list as a cell."""
+    if (kind := raw.values.dtype.kind) == "O":
+        lists = list | tuple | set | np.ndarray
+        return np.array([str(e) if isinstance(e, lists) else e for e in raw.values], object)
     return (raw.values.astype(f"{kind}8[us]") if kind in "mM" else raw.values).astype(object)

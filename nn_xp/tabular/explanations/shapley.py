@@ -50,21 +50,14 @@ class Walks:
         `whole` is the mean of the `members`, and so are its Shapley values. So a walk needs only
         one member. `partners` are the background's rows, `(members, rows, pairs of walks)`.
         """
-        tables, rng = (self._table, self._background), np.random.default_rng(seed)
-        ends, starts = (np.stack([each(table) for each in members]) for table in tables)
-        # Whatever rounding, or a member's own rows, leave of the whole.
-        base = whole(self._background).mean(axis=0)
-        ends += whole(self._table) - ends.mean(axis=0)
-        starts += base - np.mean(
-            [own[rows].mean((0, 1)) for own, rows in zip(starts, partners, strict=True)], axis=0
-        )
-
+        rng, base = np.random.default_rng(seed), whole(self._background).mean(axis=0)
         width, count = self._schema.width, 2 * partners.shape[2]
         values = np.zeros((self._table.length, width, len(base)))
         row_cells = (width if is_array(self._numbers) else self.most_steps) + len(base)
         size = max(1, _CHUNK_CELLS // max(row_cells * self.most_steps, width))
         total = len(values) * count
-        for predict, at_ends, at_starts, own in zip(members, ends, starts, partners, strict=True):
+        for predict, own in zip(members, partners, strict=True):
+            at_ends, at_starts = predict(self._table), predict(self._background)
             orders = rng.permuted(np.tile(np.arange(width), (count // 2, 1)), axis=1)
             orders = np.stack([orders, orders[:, ::-1]], axis=1).reshape(count, width)
             for walks in np.array_split(np.arange(total), -(-total // size)):
@@ -74,7 +67,11 @@ class Walks:
                 is_first = np.diff(walk, prepend=-1)[:, None] != 0
                 before = np.where(is_first, at_starts[others[walk]], np.roll(after, 1, axis=0))
                 np.add.at(values, (rows[walk], columns), after - before)
-        return values / (count * len(members)), base
+        values /= count * len(members)
+        # Rounding leaves a little, as does each member's having only its share of the background.
+        left, sizes = whole(self._table) - base - values.sum(axis=1), np.abs(values)
+        values += sizes * (left / (sizes.sum(axis=1) + HOST.tiny))[:, None]
+        return values, base
 
     def _walked(
         self, predict: Predict, rows: Array, others: Array, orders: Array, at_ends: Array

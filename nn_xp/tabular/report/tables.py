@@ -26,11 +26,12 @@ class Rows(list[dict[str, Any]]):
 
     def _repr_html_(self) -> str:
         columns = []
-        for texts, is_number in self._columns():
+        for (name, *texts), is_number in self._columns():
             style = f"text-align: {'right' if is_number else 'left'}; padding: 0.15em 0.6em"
-            tags = ["th"] + ["td"] * len(self)
-            pairs = zip(tags, map(escape, texts), strict=True)
-            columns.append([f'<{tag} style="{style}">{text}</{tag}>' for tag, text in pairs])
+            bars = [_bar(row[name]) if name == "importance" else "" for row in self]
+            pairs = zip(bars, map(escape, texts), strict=True)
+            cells = [f'<td style="{style}{bar}">{text}</td>' for bar, text in pairs]
+            columns.append([f'<th style="{style}; border-bottom: 1px solid">{name}</th>', *cells])
         head, *body = [f"<tr>{''.join(row)}</tr>" for row in zip(*columns, strict=True)] or [""]
         # These classes keep a notebook from reading dollars as mathematics.
         start = '<table class="mathjax_ignore tex2jax_ignore" style="border-collapse: collapse">'
@@ -42,6 +43,10 @@ class Rows(list[dict[str, Any]]):
             cells = [row[name] for row in self]
             is_number = name != "column" and not isinstance(cells[0], str)
             yield [name, *(_text(name, cell) for cell in cells)], is_number
+
+
+def _bar(share: float) -> str:
+    return f"; background: linear-gradient(to right, #1f77b466 {share:.1%}, transparent 0)"
 
 
 def _text(name: str, cell: Any) -> str:
