@@ -15,6 +15,7 @@ nav:
       - guide.md
       - estimators.md
       - columns.md
+      - review.md
       - serving.md
       - solvers.md
       - recipes.md

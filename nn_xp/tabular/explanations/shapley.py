@@ -18,12 +18,13 @@ from ..parsing.terms import Terms
 Predict: TypeAlias = Callable[[Table], Array]  # From a table with no keys to `(rows, outputs)`.
 MAX_COLUMNS = 4096  # That may differ. A walk takes time in proportion to their square.
 _STEPS, _LEAST_PAIRS, _MOST_PAIRS = 12_800, 16, 1024  # For a row.
-_CHUNK_CELLS = 2**18
+_USUAL_COLUMNS, _CHUNK_CELLS = 50, 2**18
 
 
 def pairs_for(columns: int) -> int:
-    """How many pairs of walks explain a row."""
-    return int(np.clip(_STEPS // (2 * columns), _LEAST_PAIRS, _MOST_PAIRS))
+    """How many pairs of walks explain a row. Few columns make a step cheap, and so allow more."""
+    steps = _STEPS * max(1, _USUAL_COLUMNS / columns) ** 0.5
+    return int(np.clip(steps / (2 * columns), _LEAST_PAIRS, _MOST_PAIRS))
 
 
 class Walks:

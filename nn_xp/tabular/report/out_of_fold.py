@@ -17,6 +17,7 @@ from .scores import Observed
 
 _BINS, _ROWS_PER_BIN, _LEAST_ROWS = 10, 20, 5
 _MOST_CELLS = 2**22
+_LEAST_FACTOR = 0.5  # Noise would overstate what averaging gains on a nearly perfect classifier.
 
 
 def assess(
@@ -113,7 +114,7 @@ def _row(
         found.mean() - perfect,
         np.mean([score(observed, e)[0] for e in own[1:]]) - perfect,
     )
-    factor = min(error / noisier, 1.0) if noisier else 1.0
+    factor = np.clip(error / noisier, _LEAST_FACTOR, 1.0) if noisier else 1.0
     of_others = (np.nan if np.isnan(e).any() else score(observed, e)[0].mean() for e in others)
     return [perfect + error * factor, observed.standard_error(influence.mean(axis=1)), *of_others]
 
