@@ -17,7 +17,7 @@ from ..parsing.terms import Terms
 from ..sampling import dense, sample_of
 from .shapley import MAX_COLUMNS, pairs_for
 
-_CELLS = 2**17  # Of the training table, or as many rows as the made-up ones take after.
+_CELLS = 2**16  # Of the training table, or as many rows as the made-up ones take after.
 _SPARSE_COLUMNS = 1024  # Of a sparse matrix, the fullest so many are kept.
 
 
@@ -44,7 +44,7 @@ class Background:
         if len(columns) > MAX_COLUMNS:
             return None
         count = pairs_for(len(columns))
-        rows = sample_of(rows, max(COMMON * count, _CELLS // len(columns)))
+        rows = rng.permutation(sample_of(rows, max(COMMON * count, _CELLS // len(columns))))
         with table.device.active():
             numbers = to_numpy(
                 dense(numbers[table.device.move(rows)][:, table.device.move(places)])
@@ -52,20 +52,16 @@ class Background:
         terms = [each.take(rows) for each in table.terms[: len(layout.term_column)]]
         mixes = _mixes(rng, len(rows), count)
 
-        made_up, made_up_terms = np.empty((count, len(places))), {}
-        for column in columns:
-            own = np.flatnonzero(owners == column).tolist()
-            theirs = [i for i, owner in enumerate(layout.term_column) if owner == column]
-            # A date is in the order of its trend, and a category in that of its levels.
-            key = numbers[:, own[0]] if len(own) else terms[theirs[0]].firsts
-            donors = _donors(rng, key, mixes)
-            for i in own:
-                made_up[:, i] = _blurred(numbers[:, i])[donors]
-            for i in theirs:
-                is_text = layout.term_kinds[i] == "words"
-                found = _mixed(rng, terms[i], mixes) if is_text else terms[i].take(donors)
-                made_up_terms[i] = list(found[:3])
-        return cls(places, made_up, list(made_up_terms.values()))
+        # A date is in the order of its trend, and a category in that of its levels.
+        cells = np.vstack([numbers.T, *(each.firsts for each in terms)], dtype=np.float64)
+        _, firsts, owners = np.unique(np.r_[owners, layout.term_column], True, True)
+        donors = _donors(rng, cells[firsts], mixes)[owners]
+        made_up = np.take_along_axis(_blurred(cells[: len(places)]), donors[: len(places)], axis=1)
+        made_up_terms = [
+            _mixed(rng, each, mixes) if kind == "words" else each.take(own)
+            for each, kind, own in zip(terms, layout.term_kinds, donors[len(places) :], strict=True)
+        ]
+        return cls(places, made_up.T.copy(), [list(each[:3]) for each in made_up_terms])
 
     def table(self, layout: Layout) -> Table:
         numbers: Any = self.numbers
@@ -85,23 +81,30 @@ def _mixes(rng: np.random.Generator, rows: int, count: int) -> Array:
     return rng.permuted(np.resize(rng.permutation(rows), COMMON * count)).reshape(count, COMMON)
 
 
-def _donors(rng: np.random.Generator, key: Array, mixes: Array) -> Array:
-    """For each made-up row, the training row that gives it this column's cell."""
-    order, count = np.lexsort([rng.random(len(key)), key]), len(mixes)
-    ranks = key[order].searchsorted(key) + key[order].searchsorted(key, "right")
-    places = np.lexsort([rng.random(count), ranks[mixes].sum(axis=1)]).argsort()
-    return order[(2 * places + 1) * len(key) // (2 * count)]
+def _donors(rng: np.random.Generator, cells: Array, mixes: Array) -> Array:
+    """For each column and made-up row, the training row that gives the cell."""
+    from scipy.stats import rankdata
+
+    ranks, count = rankdata(np.nan_to_num(cells, nan=np.inf), axis=1), len(mixes)
+    scores = ranks[:, mixes].sum(axis=2) + rng.random((len(cells), count)) / 2
+    places = (2 * scores.argsort().argsort() + 1) * cells.shape[1] // (2 * count)
+    return np.take_along_axis(ranks.argsort(), places, axis=1)
 
 
-def _blurred(values: Array) -> Array:
-    """A value that few rows have becomes the mean of a few neighbours in their order."""
-    values, order = values.astype(np.float64), np.argsort(values)
-    _, levels, counts = np.unique(values, return_inverse=True, return_counts=True)
-    order = order[np.isfinite(values[order])]
-    runs = np.arange(len(order)) * max(len(order) // COMMON, 1) // max(len(order), 1)
-    means = np.bincount(runs, values[order] / np.bincount(runs)[runs])[runs]
-    values[order] = np.where(counts[levels[order]] < COMMON, means, values[order])
-    return values
+def _blurred(cells: Array) -> Array:
+    """In `(columns, rows)`, a value that few rows have becomes the mean of a few neighbours."""
+    ordered, starts = np.sort(cells), cells.shape[1] * np.arange(len(cells))[:, None]
+    is_finite = np.isfinite(ordered)
+    count = is_finite.sum(axis=1, keepdims=True).clip(1)
+    runs = (starts + (is_finite.cumsum(axis=1) - 1) * (count // COMMON).clip(1) // count)[is_finite]
+    values = ordered[is_finite]
+    is_new = ordered != np.pad(ordered[:, :-1], [(0, 0), (1, 0)], constant_values=np.nan)
+    levels = np.cumsum(is_new[is_finite])
+    means = np.bincount(runs, values / np.bincount(runs)[runs])[runs]
+    ordered[is_finite] = np.where(np.bincount(levels)[levels] < COMMON, means, values)
+    result = np.empty_like(cells)
+    np.put_along_axis(result, cells.argsort(), ordered, axis=1)
+    return result
 
 
 def _mixed(rng: np.random.Generator, terms: Terms, mixes: Array) -> Terms:
