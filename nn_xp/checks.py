@@ -3,7 +3,8 @@
 import math
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
 
@@ -26,6 +27,15 @@ from .backend import (
 _JAX = "a tracer of jax.grad, jit, vmap or their kin"
 _WHOLE, _REAL = (int, Integral), (float, Real)  # The test for an abstract class is slow.
 _LIBRARIES = "nn_xp", "sklearn", "joblib"
+
+
+@contextmanager
+def within(argument: str) -> Iterator[None]:
+    """For a table that is read as `X` is: a `ValueError` says which argument it was."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"in {argument}: {error}") from None
 
 
 def unexpected(name: str, expected: str, found: object) -> ValueError:

@@ -27,7 +27,7 @@ class Stop(StrEnum):
     PRECISION = "no step lowers the loss at this precision"
     PATIENCE = "the validation loss stopped improving"
     CALLBACK = "the callback asked to stop"
-    TIME = "an estimator's time_limit left no time for more"
+    TIME = "the estimator's time_limit was reached"
     INTERRUPTED = "Ctrl-C or an exception ended it"
 
 

@@ -255,7 +255,8 @@ def _narrow(graph: onnx.GraphProto) -> None:
             value.type.tensor_type.elem_type = single
     for tensor in *graph.initializer, *(each.t for each in attributes):
         if tensor.data_type == double:
-            values = onnx.numpy_helper.to_array(tensor).astype(np.float32)
+            with np.errstate(over="ignore"):  # A bound for doubles becomes infinity.
+                values = onnx.numpy_helper.to_array(tensor).astype(np.float32)
             tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
     for each in attributes:
         if each.name == "to" and each.i == double:  # Of a cast.

@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from ..backend import HOST, Array, has_masked_entries, is_array, to_numpy
-from ..checks import unexpected
+from ..checks import unexpected, within
 from ..data.targets import checked_weights
 from ..fitting.epochs import DivergenceError
 from ..tabular.classification import Classification
@@ -77,10 +77,8 @@ class MLPEstimator(CheckedSettings, Fitted[P], ABC):
         validates = X_val is not None or fit.recipe.holds_out(self, len(data.y))
         model, examples = self._start(fit, data, is_warm, validates, is_stream=False)
         if X_val is not None:
-            try:
+            with within("X_val or y_val"):
                 given = fit.resume(model, self._data(X_val, y_val, sample_weight_val), False)[1]
-            except ValueError as error:
-                raise ValueError(f"in X_val or y_val: {error}") from None
         with _advice():
             return self._adopt(fit.trained(model, examples, given, is_warm), data)
 

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..backend import Array, device_named
-from ..checks import require_untracked
+from ..checks import require_untracked, within
 from ..files.custom import custom_activations
 from ..files.faults import interpreting
 from ..files.migrations import FORMAT_VERSION, require_known, upgrade, upgrade_pickle
@@ -135,7 +135,8 @@ class Fitted(BaseEstimator, Generic[P]):  # type: ignore[misc]
         """
         check_is_fitted(self)
         require_untracked("X", X)
-        others = None if background is None else self._source(background)
+        with within("background"):
+            others = None if background is None else self._source(background)
         return self.predictor_.explain(self._source(X), others, random_state)
 
     def onnx_inputs(self, X: Any, dtype: Any = "float64") -> dict[str, Array]:

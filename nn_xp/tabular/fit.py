@@ -252,7 +252,8 @@ class Fit:
 
         # Assess.
         cost = self.task.cost if isinstance(self.task, Regression) else None
-        return replace(model, assessment=held and assess(model, held, linear, cost, effects))
+        assessment = assess(model, held, data.targets, cost, linear, effects) if held else None
+        return replace(model, assessment=assessment)
 
     def _sent(self, model: Predictor, table: Table) -> Table:
         return model.sent(table, partial(self.settings._device_for, table))

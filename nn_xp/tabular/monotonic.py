@@ -20,8 +20,9 @@ RISING = "relu", "leaky_relu", "elu", "selu", "softplus", "sigmoid", "tanh", "id
 
 def require_monotonic(net: MLP, targets: Targets) -> None:
     if targets.cost is None and targets.outputs > 1:
+        kind = "classes" if targets.output == "softmax" else "labels to a row"
         raise unexpected(
-            "monotonic_cst", "two classes, or a regressor", f"{targets.outputs} labels"
+            "monotonic_cst", "two classes, or a regressor", f"{targets.outputs} {kind}"
         )
     for f in *net.activation, net.output:
         if not (f.is_built_in and f.name in RISING):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..backend import HOST, Array, Device, precision_of
-from ..checks import require_untracked, unexpected, whole_number
+from ..checks import require_untracked, unexpected, whole_number, within
 from ..outputs import outputs
 from ..posterior import Posterior
 from ..result import Result
@@ -99,7 +99,8 @@ class Predictor(ABC):
         """Shapley values by column, which add up to the predictions, as for the estimators."""
         source = self._source(X)
         if background is not None:
-            others = self._read(self._source(background))
+            with within("background"):
+                others = self._read(self._source(background))
         elif self.background:
             others = self.background.table(self.schema.layout)
         else:

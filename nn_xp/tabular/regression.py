@@ -9,13 +9,12 @@ from ..backend import HOST, Array
 from ..checks import unexpected, warn
 from ..costs import Cost
 from .parsing.terms import Terms
-from .targets import POSITIVE, ROBUST, Targets
+from .targets import POSITIVE, ROBUST, Targets, are_amounts
 from .values import Units, ValuePredictor
 
 _FAR = 1e4
 _APART, _LEAST_OTHER_VALUES = 30, 3
 _LEVELS, _ROWS_PER_LEVEL, _SIZES, _GROWTH = 5, 3, 10.0, 0.4
-_REFUNDS = 0.01  # The share of the rows, and of the total, that may be negative under a log link.
 # Like the squared error, it is least at the mean. But it lets small levels count too.
 _OF_A_LOG_LINK = costs.tweedie(1.5)
 
@@ -72,8 +71,7 @@ class Regression:
     def with_log_link(self, head: Units, y: Array, rows: Array, terms: list[Terms]) -> Units:
         """If a category's levels differ greatly in size, and their targets vary in proportion."""
         y = y.reshape(len(y), -1)[rows]
-        negatives = max(np.mean(y < 0), -y[y < 0].sum() / (abs(y).sum() + HOST.tiny))
-        if self.loss != "squared_error" or negatives > _REFUNDS:
+        if self.loss != "squared_error" or not are_amounts(y):
             return head
         y = np.maximum(y, 0)
         categories = (each.take(rows) for each in terms if np.diff(each.starts).max() == 1)

@@ -12,6 +12,12 @@ from ..losses import Loss, loss_for
 ROBUST, POSITIVE = ("absolute_error", "huber", "quantile"), ("poisson", "gamma", "tweedie")
 LOSSES = ("squared_error", *ROBUST, *POSITIVE)
 _MAX_RESPONSES = 24
+_REFUNDS = 0.01  # Of the rows, and of the total.
+
+
+def are_amounts(y: Array) -> bool:
+    """Whether none is negative, but for a few refunds."""
+    return bool(np.mean(y < 0) <= _REFUNDS and -y[y < 0].sum() <= _REFUNDS * abs(y).sum())
 
 
 def effective(weights: Array) -> Array:

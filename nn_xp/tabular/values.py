@@ -105,7 +105,9 @@ class ValuePredictor(Predictor):
             raise unexpected("noise", expected, "False, which is for solver='bayesian'")
         if not self.has_intervals:
             expected = "a fit with rows held out, a validation set or solver='bayesian'"
-            found = "under five such rows, and training errors understate the noise"
+            found = (
+                "under five such rows, or partial_fit since; training errors understate the noise"
+            )
             raise unexpected(name, expected, found)
 
     def _checked_exposure(self, exposure: Any, table: Table) -> Array:

@@ -366,3 +366,23 @@ def test_columns_of_one_kind_share_their_nodes_and_keep_their_own_values():
     session = assert_same(model, X)
     assert session.run(["mean"], fed(session, X[:0]))[0].shape == (0,)
     assert [node.op_type for node in to_onnx(model).graph.node].count("RegexFullMatch") == 2
+
+
+def test_a_float32_graph_can_be_fed_from_its_metadata():
+    grade = pd.Categorical(list("ABC") * 40, list("CBA"), ordered=True)
+    X = pd.DataFrame({"size": 1e9 + np.arange(120), "grade": grade, "city": ["Oslo", None] * 60})
+    model = MLPRegressor(**QUICK).fit(X, np.arange(120) / 9 + grade.codes + np.arange(120) % 2)
+    graph = to_onnx(model, dtype="float32")
+    parts = json.loads({each.key: each.value for each in graph.metadata_props}["inputs"])
+    new = X[:4].assign(size=[np.inf, -np.inf, np.nan, 1e9 + 7])
+
+    def fed_by_hand(row):
+        for part in parts["numbers"]:
+            cell = part["ranks"][row[part["column"]]] if "ranks" in part else row[part["column"]]
+            yield (cell - part["centre"]) / part["scale"]
+        for part in parts["levels"]:
+            yield part["levels"].index(None if pd.isna(cell := row[part["column"]]) else cell)
+        yield from [-1] * len(parts["keys"])
+
+    x = np.float32([list(fed_by_hand(row)) for row in new.to_dict("records")])
+    assert_allclose(session_of(graph).run(["mean"], {"X": x})[0], model.predict(new), 1e-4)

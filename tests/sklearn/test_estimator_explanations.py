@@ -38,7 +38,7 @@ def messy():
     words = np.random.default_rng(SEED).choice(["red", "fast", "old", "cheap", "big"], (600, 4))
     x["note"] = [" ".join([*own, f"w{i % 200}"]) for i, own in enumerate(words)]
     x["tags"] = [list(own[:2]) for own in words]
-    x.loc[::9, "size"] = np.inf
+    x.loc[::9, "size"], x.loc[5::7, "shop"] = np.inf, None
     return x, y + 2 * (words == "cheap").any(axis=1)
 
 
@@ -132,7 +132,7 @@ def test_they_add_up_by_the_users_own_columns(model, targets, tmp_path):
     found = assert_adds_up(model.fit(x, targets(y)), new := x[:4].assign(shop="new"))
     assert found.feature_names == list(x)
     assert found.data[1].tolist()[:4] == new.iloc[1].tolist()[:4]
-    assert found.data[1, 5] == new["day"][1]
+    assert found.data[1, 5] == str(new["day"][1].date())
     assert not found.values[:, x.columns.get_loc("id")].any()
     assert found.values[:, x.columns.get_loc("note")].any()
 
@@ -240,7 +240,9 @@ def test_shaps_plots_take_them():
         )
         shap.plots.beeswarm(found, show=False)
         shap.plots.bar(found, show=False)
-        shap.plots.scatter(found[:, "code"], show=False)
+        shap.plots.bar(found[0], show=False)
+        for name in "code", "day", "shop", "wait", "tags":
+            shap.plots.scatter(found[:, name], color=found[:, "size"], show=False)
         pyplot.close("all")
 
 

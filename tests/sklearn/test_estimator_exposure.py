@@ -122,3 +122,14 @@ def test_a_bad_exposure_is_named(claims, exposure):
     model, x = claims
     with pytest.raises((ValueError, TypeError), match="exposure"):
         model.predict(x, True, exposure=exposure)
+
+
+def test_a_refund_leaves_the_upper_tail_as_it_is():
+    rng = np.random.default_rng(SEED)
+    x, totals = rng.normal(size=(3000, 2)), rng.gamma(2 * rng.poisson(0.2, 3000), 500)
+    clean, refunded = (
+        MLPRegressor(**QUICK).fit(x, y).predict_quantiles(x[:50], [0.5, 0.995], exposure=1)
+        for y in (totals, np.where(np.arange(3000) == np.argmin(totals), -5, totals))
+    )
+    assert not refunded[:, 0].any()
+    assert refunded[:, 1].mean() == pytest.approx(clean[:, 1].mean(), 0.15)

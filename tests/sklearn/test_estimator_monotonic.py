@@ -182,6 +182,32 @@ def test_any_column_with_an_order_can_be_constrained(cells):
     assert found[-1] > found[0] + 2
 
 
+def in_each_form(model, x):
+    """The predictions, and those of both kinds of graph."""
+    yield model.predict(x)
+    for dtype in "float64", "float32":
+        session = onnxruntime.InferenceSession(to_onnx(model, dtype=dtype).SerializeToString())
+        yield session.run(["mean"], model.onnx_inputs(x, dtype))[0]
+
+
+def test_a_new_level_of_an_ordered_category_keeps_its_place():
+    def grades(cells, order):
+        return pd.DataFrame({"grade": pd.Categorical(list(cells), list(order), ordered=True)})
+
+    model = MLPRegressor(**QUICK, monotonic_cst=[1]).fit(grades("BCE" * 50, "BCE"), [1, 2, 3] * 50)
+    for found in in_each_form(model, grades("ABCDEF", "ABCDEF")):
+        assert_allclose(found, [1, 1, 2, 2, 3, 3], 0.05)
+
+
+def test_dates_keep_their_order_far_away_and_when_clocks_go_back():
+    times = pd.Series(pd.date_range("2020-10-24", periods=600, freq="7min", tz="Europe/Oslo"))
+    model = MLPRegressor(**QUICK, monotonic_cst=[1]).fit(pd.DataFrame({"t": times}), np.arange(600))
+    far = pd.Series(np.array(["1900-01-01", "1970-01-02", "2099-06-15", "9999-12-30"], "M8[s]"))
+    every = pd.concat([far.dt.tz_localize("UTC"), times.dt.tz_convert("UTC").dt.as_unit("s")])
+    for found in in_each_form(model, pd.DataFrame({"t": every.sort_values()})):
+        assert_ordered(found, 1, 600)
+
+
 def test_an_enum_loses_its_one_hot_inputs():
     import polars as pl
 

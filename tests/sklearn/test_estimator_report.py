@@ -146,6 +146,22 @@ def test_a_common_row_with_either_label_is_spread_over_the_folds():
     assert table(model.report_.scores)["standard error"]["Log loss"] < 0.03
 
 
+def test_a_quantile_is_calibrated_against_that_quantile():
+    rng, x, _ = problem()
+    model = MLPRegressor(**QUICK, loss="quantile", quantile=0.8)
+    bins = pd.DataFrame(model.fit(x[:4000], rng.normal(x[:4000, 0])).report_.calibration)
+    assert_allclose(bins["observed"], bins["predicted"], 0, 0.4)
+
+
+def test_what_few_rows_cannot_show_is_left_blank():
+    _, x, _ = problem()
+    model, y = MLPClassifier(**QUICK), np.arange(400) < 2
+    assert np.isnan(table(model.fit(x[:400], y).report_.scores)["standard error"]["ROC AUC"])
+    found = table(model.fit(x[:400], y, X_val=x[-50:], y_val=y[-50:]).report_.scores)
+    assert np.isnan(found["model"]["ROC AUC"])
+    assert_allclose(found["constant"]["Log loss"], -np.log(398 / 400))
+
+
 class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()
@@ -168,7 +184,7 @@ def test_users_text_stays_text():
     model = MLPClassifier(**QUICK).fit(x, np.where(mean[:200] > 0, "<img src=x>", "<b>"))
     report = model.report_
     page = Page(report._repr_html_() + model.columns_._repr_html_())
-    assert page.tags == {"div", "h4", "table", "thead", "tbody", "tr", "th", "td"}
+    assert page.tags == {"div", "h4", "p", "table", "thead", "tbody", "tr", "th", "td"}
     assert {*names[:2], r"two\nlines\x1b[31m", "größe"} <= set(page.texts)
     assert report.to_html().isascii()
     assert "\x1b" not in str(report)

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
+from numbers import Real
 from types import SimpleNamespace
 from typing import Any
 
@@ -79,8 +80,11 @@ def _cells(schema: Schema, source: Source) -> Array:
 
 
 def _objects(raw: Raw) -> Array:
-    """NumPy would turn nanoseconds into integers, and shap cannot take a list as a cell."""
-    if (kind := raw.values.dtype.kind) == "O":
-        lists = list | tuple | set | np.ndarray
-        return np.array([str(e) if isinstance(e, lists) else e for e in raw.values], object)
-    return (raw.values.astype(f"{kind}8[us]") if kind in "mM" else raw.values).astype(object)
+    """Numbers with NaN if missing, or else text. shap's plots take no other cell, nor a mix."""
+    if raw.is_numeric:
+        return raw.values.astype(object)
+    if raw.values.dtype.kind == "M":
+        return np.datetime_as_string(raw.values, "auto").astype(object)
+    if all(cell is None or isinstance(cell, Real) for cell in raw.values):
+        return raw.values.astype(float).astype(object)
+    return np.array([text or "" for text in raw.cells.distinct], object)[raw.cells.codes]

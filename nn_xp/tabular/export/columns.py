@@ -11,7 +11,6 @@ import numpy as np
 
 from ...backend import Array
 from ...backend.onnx import TRACER, Port, argument, looked_up, texts_looked_up, traced_together
-from ..parsing.calendar import is_placeholder
 from ..parsing.categories import Category, Ordinal
 from ..parsing.cells import MISSING_WORDS, TRUTHS, exact_number, is_digest
 from ..parsing.dates import Time
@@ -79,8 +78,8 @@ def _dates(inputs: list[Input], arrays: list[Array]) -> dict[int, Read]:
     plain: dict[Hashable, Time] = {}
     for index, column in columns.items():
         wall = column.wall_seconds(xp, arrays[index])
-        if column.years:
-            wall = xp.where(is_placeholder(xp, wall, *column.years), np.nan, wall)
+        if (are_placeholders := column.are_placeholders(xp, wall)) is not False:
+            wall = xp.where(are_placeholders, np.nan, wall)
         kinds.append((*column.parts, *column.slots))
         walls.append(wall)
         plain[kinds[-1]] = replace(column, years=[])

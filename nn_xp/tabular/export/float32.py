@@ -1,19 +1,21 @@
 """The one input of a float32 ONNX model. What needs doubles or text is done before the graph."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...backend import HOST, Array, to_numpy
 from ...checks import unexpected
-from ..encoders.inputs import Inputs
-from ..parsing.categories import Category
+from ..parsing.categories import Category, Ordinal
 from ..parsing.schema import Table
 from ..sampling import dense
 from .ports import inputs_of
 
 if TYPE_CHECKING:
     from ..predictor import Predictor
+
+_LARGEST = np.finfo(np.float32).max
 
 
 def is_float32(dtype: Any) -> bool:
@@ -22,38 +24,54 @@ def is_float32(dtype: Any) -> bool:
     return bool(np.dtype(dtype) == np.float32)
 
 
+def _centres_and_scales(model: "Predictor") -> Array:
+    """For each of a table's numbers. The graph itself scales those of a sparse block."""
+    found = np.repeat([[0.0], [1.0]], len(model.schema.layout.is_whole), axis=1)
+    found[:, model.encoding.dense_column] = (
+        model.encoding.scaling.centre,
+        model.encoding.scaling.scale,
+    )
+    return found
+
+
 def parts_of(model: "Predictor") -> dict[str, list[dict[str, Any]]]:
     """What each column of the input holds, in their order. It is the graph's metadata."""
-    schema, layout, encoding = model.schema, model.schema.layout, model.encoding
+    schema, layout, names = model.schema, model.schema.layout, model.schema.feature_names
     inputs_of(schema)  # It refuses free text.
-    names, scaling = np.array(schema.feature_names), encoding.scaling
-    dense_names = names[layout.number_column[encoding.dense_column]].tolist()
-    numbers = zip(dense_names, scaling.centre.tolist(), scaling.scale.tolist(), strict=True)
-    sparse = names[layout.number_column[encoding.sparse.column]].tolist() if encoding.sparse else []
-    columns = (schema.columns[index] for index in layout.term_column)
-    levels = [each.levels if isinstance(each, Category) else None for each in columns]
-    keys = len(encoding.keys) + sum(bool(each.recurring) for each in model.stacks)
+
+    def number(index: int, is_whole: bool, centre: float, scale: float) -> dict[str, Any]:
+        own = {"column": names[index], "centre": centre, "scale": scale}
+        if isinstance(column := schema.columns[index], Ordinal):
+            pairs = zip(column.levels, column.ranks.tolist(), strict=False)
+            return own | {"ranks": {level: rank for level, rank in pairs if not math.isnan(rank)}}
+        return own if is_whole else own | {"part of": column.describe()}
+
+    def levels(index: int) -> dict[str, Any]:
+        column = schema.columns[index]
+        own = (
+            {"levels": column.levels}
+            if isinstance(column, Category)
+            else {"part of": column.describe()}
+        )
+        return {"column": names[index], **own}
+
+    numbers = layout.number_column.tolist(), layout.is_whole, *_centres_and_scales(model).tolist()
+    keys = len(model.encoding.keys) + sum(bool(each.recurring) for each in model.stacks)
     return {
-        "numbers": [
-            {"column": n, "centre": centre, "scale": scale} for n, centre, scale in numbers
-        ],
-        "missing": [{"column": name} for name in dense_names],
-        "sparse": [{"column": name} for name in sparse],
-        "levels": [
-            {"column": names[i].item(), "levels": own}
-            for i, own in zip(layout.term_column, levels, strict=True)
-        ],
+        "numbers": list(map(number, *numbers)),
+        "levels": list(map(levels, layout.term_column)),
         "keys": [{}] * keys,
     }
 
 
 def float32_feed(model: "Predictor", table: Table) -> Array:
-    parts_of(model)
+    inputs_of(model.schema)
+    centres, scales = _centres_and_scales(model)
     with table.device.active():
-        table = Table(to_numpy(dense(table.numbers)), table.terms, HOST)
-    with HOST.active():
-        block = Inputs(model.encoding, table, "float64").block(slice(0, table.length))
+        numbers = to_numpy(dense(table.numbers))
     levels = [each.firsts for each in table.terms]
     levels += [each.recurring.key.levels(table) for each in model.stacks if each.recurring]
-    wide = [] if block.wide is None else [block.wide]
-    return np.column_stack([block.z, block.missing, *wide, *levels]).astype(np.float32)
+    with HOST.active():
+        z = (numbers - centres) / scales
+        z = np.where(np.isinf(z), z, z.clip(-_LARGEST, _LARGEST))
+    return np.column_stack([z, *levels]).astype(np.float32)

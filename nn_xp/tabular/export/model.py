@@ -6,7 +6,7 @@ that predicts.
 
 import json
 from collections.abc import Callable
-from itertools import pairwise
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from ...checks import unexpected
 from ..classification import ClassPredictor
 from ..encoders.categorical import Key
 from ..encoders.encoding import Encoding
-from ..encoders.inputs import Block, Inputs
+from ..encoders.inputs import Inputs
 from ..parsing.schema import Table
 from ..predictor import Predictor
 from ..values import ValuePredictor
@@ -34,76 +34,66 @@ class Traced(NamedTuple):
     """A graph's inputs, as they are read."""
 
     ports: dict[str, Port]
-    block: Callable[[Encoding], Block]
+    table: Table  # With its keys.
     recurring: list[Array]  # Each row's place among the known ones, for each stack that has some.
-    is_refused: Array  # For each row, or None.
 
 
 def _from_cells(predictor: Predictor) -> Traced:
-    (ports, table), encoding = traced_table(predictor.schema), predictor.encoding
-    keys: list[Any] = [
-        TracedLevels(_levels(key, table, encoding.term_sizes)) for key in encoding.keys
-    ]
-    keyed, is_refused = table._replace(terms=table.terms + keys), None
-    recurring = [
-        _levels(each.recurring.key, table, encoding.term_sizes)
-        for each in predictor.stacks
-        if each.recurring
-    ]
-    if encoding.kind != "robust":
-        is_bad = xp.isinf(table.numbers) if encoding.kind else ~xp.isfinite(table.numbers)
-        is_refused = xp.any(is_bad, axis=1)
-    return Traced(
-        ports, lambda own: Inputs(own, keyed, "float64").block(slice(None)), recurring, is_refused
-    )
+    (ports, table), sizes = traced_table(predictor.schema), predictor.encoding.term_sizes
+    keys: list[Any] = [TracedLevels(_levels(key, table, sizes)) for key in predictor.encoding.keys]
+    recurring = [_levels(m.recurring.key, table, sizes) for m in predictor.stacks if m.recurring]
+    return Traced(ports, table._replace(terms=table.terms + keys), recurring)
 
 
 def _from_numbers(predictor: Predictor) -> Traced:
     """As `float32_feed` gives them."""
-    *ends, width = np.cumsum([0, *map(len, parts_of(predictor).values())]).tolist()
-    x, count = argument("float64", width), len(predictor.encoding.one_hot.counts)
-    z, missing, wide = (x[:, start:stop] for start, stop in pairwise(ends[:4]))
-    levels = [xp.astype(x[:, i], xp.int64) for i in range(ends[3], width)]
+    numbers, *others = map(len, parts_of(predictor).values())
+    x, count = (
+        argument("float64", width := numbers + sum(others)),
+        len(predictor.encoding.one_hot.counts),
+    )
+    levels = [xp.astype(x[:, i], xp.int64) for i in range(numbers, width)]
     terms: list[Any] = list(map(TracedLevels, levels[:count]))
-
-    def block(encoding: Encoding) -> Block:
-        inputs, own = (
-            Inputs(encoding, Table(z, terms, TRACER), "float64"),
-            wide if encoding.sparse else None,
-        )
-        return Block(inputs, TRACER, slice(None), z, missing > 0.5, terms, None, own)
-
     meaning = "The rows as `onnx_inputs` gives them. The metadata's `inputs` lists its columns"
-    return Traced({MATRIX: Port(x, (None, width), meaning)}, block, levels[count:], None)
+    ports = {MATRIX: Port(x, (None, width), meaning)}
+    return Traced(ports, Table(x[:, :numbers], terms, TRACER), levels[count:])
+
+
+def _for_scaled_numbers(encoding: Encoding) -> Encoding:
+    zeros = 0 * encoding.scaling.centre
+    return replace(encoding, scaling=replace(encoding.scaling, centre=zeros, scale=zeros + 1))
 
 
 def exported(
     predictor: ClassPredictor | ValuePredictor, levels: Any, in_float32: bool
 ) -> ModelProto:
-    traced, passes = (_from_numbers if in_float32 else _from_cells)(predictor), list[Any]()
+    ports, table, recurring = (_from_numbers if in_float32 else _from_cells)(predictor)
+    passes: list[Any] = []
     for model in predictor.stacks:
-        block = traced.block(model.encoding)
+        encoding = _for_scaled_numbers(model.encoding) if in_float32 else model.encoding
+        block = Inputs(encoding, table, "float64").block(slice(None))
         forward = model.forward(block, TRACER.floats(model.result.params))
         if model.recurring:
-            known = TracedLevels(traced.recurring.pop(0))
+            known = TracedLevels(recurring.pop(0))
             forward = forward.shifted(known.times(model.recurring.effects.astype(float)))
         passes.append((model, block, forward))
 
     def routed(new: Array, *known: Array) -> Array:
-        groups: Any = block.terms[-1] if known else None
+        groups: Any = table.terms[-1] if known else None
         return xp.where(_by_row(groups.places >= 0, new), known[0], new) if known else new
 
     def answer(finish: Callable[..., Array]) -> Array:
         return routed(*(finish(*each) for each in passes))
 
     def output(values: Array, widths: tuple[int, ...], meaning: str) -> Port:
-        if traced.is_refused is not None:  # A graph cannot raise.
-            values = xp.where(_by_row(traced.is_refused, values), np.nan, values)
+        if encoding.kind != "robust":  # A graph cannot raise, so a row that is refused gets NaN.
+            is_bad = xp.isinf(table.numbers) if encoding.kind else ~xp.isfinite(table.numbers)
+            values = xp.where(_by_row(xp.any(is_bad, axis=1), values), np.nan, values)
         return Port(values, (None, *widths), meaning)
 
     metadata: dict[str, Any] = {"inputs": parts_of(predictor)} if in_float32 else {}
     if isinstance(predictor, ValuePredictor):
-        found = _values(predictor, block.inputs.table, answer, levels)
+        found = _values(predictor, table, answer, levels)
         outputs = {name: output(*each) for name, each in found.items()}
     elif levels is not None:
         raise unexpected("levels", "None for a classifier", levels)
@@ -115,7 +105,7 @@ def exported(
         outputs = {"probabilities": output(xp.exp(logs), (len(labels),), meaning)}
         if not in_float32:
             outputs = {"label": _label(predictor, labels, predictor.codes(block, odds))} | outputs
-    graph = model_of(traced.ports, outputs)
+    graph = model_of(ports, outputs)
     helper.set_model_props(graph, {key: json.dumps(value) for key, value in metadata.items()})
     return narrowed(graph) if in_float32 else graph
 

@@ -77,8 +77,8 @@ def _inputs(name: str, column: Column, names: list[str]) -> list[Input]:
 def _levels(name: str, column: Category, part: Callable[[Raw], Raw]) -> Input:
     def values(raw: Raw) -> Array:
         """Each cell as its stored level, which the graph is sure to know."""
-        cells = part(raw).cells
-        pairs = zip(cells.distinct, column.places(cells).tolist(), strict=True)
+        cells = (own := part(raw)).cells
+        pairs = zip(cells.distinct, column.places_in(own).tolist(), strict=True)
         texts = [text if place < 0 else column.levels[place] for text, place in pairs]
         if column.is_numeric:
             return np.array(list(map(code_of, texts)))[cells.codes]

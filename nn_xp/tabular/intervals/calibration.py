@@ -17,7 +17,7 @@ from ...objective import Objective
 from ..folds import Folds, split, split_groups
 from ..recipes.stopping import rate_multiplier, train_with_gates
 from ..ridge import fit_ridge
-from ..targets import Targets, effective
+from ..targets import Targets, are_amounts, effective
 from ..training import ValidationRows, with_offsets
 from ..values import ValuePredictor
 from .interpolation import KNOTS
@@ -49,8 +49,8 @@ def calibrate(
     plain, means, disagreement = (np.concat(each, dtype=float) for each in zip(*parts, strict=True))
     y, weights = held.targets.matrix(rows), held.targets.weights_of(rows)
     errors = y - means
-    zero = (0 - model.head.centre) / model.head.scale
-    zero = np.where(targets.y[targets.used].min(axis=0) >= zero, zero, np.nan)
+    origin = (0 - model.head.centre) / model.head.scale
+    zero = np.where(targets.y[targets.used].min(axis=0) >= origin, origin, np.nan)
     anchors = np.quantile(means, np.linspace(0, 1, 13), axis=0).T
     # Equal ones, as at the floor, would make a step on which rounding decides.
     sizes = Sizes(anchors + 1e-3 * np.cumsum(abs(anchors), axis=1), zero)
@@ -83,7 +83,11 @@ def calibrate(
         of_a_unit, logs = fits.log_variance(of_sizes, squares, count >= _ROWS_FOR_VARIANCE)
     process, heterogeneity = _variance_components(squares / np.exp(logs), exposure)
     variances = np.exp(logs) * (process / exposure[:, None] + heterogeneity)
-    rate_shape = RateShape.fitted(y, means, variances, exposure, zero, model.head.scale)
+    # A few refunds leave a rate's upper tail as it is.
+    least = np.where(
+        [are_amounts(own) for own in (targets.y[targets.used] - origin).T], origin, np.nan
+    )
+    rate_shape = RateShape.fitted(y, means, variances, exposure, least, model.head.scale)
     if held.has_groups:  # Few groups leave the variance in doubt, as in Student's t.
         wider = math.sqrt(1 + 4 / max(count - 3, 1))
         factor, quantiles = factor * wider, quantiles * wider

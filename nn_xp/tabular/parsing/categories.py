@@ -168,6 +168,10 @@ class Category(Column):
         """One for each distinct value."""
         return np.array(list(map(self.place, cells.distinct)))
 
+    def places_in(self, raw: Raw) -> Array:
+        """One for each of its distinct cells."""
+        return self.places(raw.cells)
+
     def read(self, raw: Raw) -> Reading:
         if not self.levels:
             return Reading()
@@ -181,7 +185,7 @@ class Category(Column):
             ):  # As a rule each cell is a level, letter for letter.
                 places = np.array(list(map(self._exact.__getitem__, raw.values.tolist())))
                 return self._reading(places, None)
-        cells, places = raw.cells, self.places(raw.cells)
+        cells, places = raw.cells, self.places_in(raw)
         if raw.is_numeric and len(cells.filled) > 1 and (places < 0).all() and self._are_words():
             example = f" such as {quoted(self.plain[0])}" if self.plain else ""
             raise unusable(f"text{example}, as in fit", "numbers")
@@ -233,6 +237,19 @@ class Ordinal(Category):
 
     def describe(self) -> str:
         return f"ordered category of {np.isfinite(self.ranks).sum():,}"
+
+    def places_in(self, raw: Raw) -> Array:
+        """A new level that its type puts in order counts as the known one before it, or after."""
+        places = self.places(raw.cells)
+        if self.seen or not raw.order or places.min() >= 0:
+            return places
+        listed = np.array(list(map(self.place, raw.order)))
+        if not len(known := np.flatnonzero(listed >= 0)):
+            return places
+        before = (known.searchsorted(np.arange(len(listed)), "right") - 1).clip(0)
+        nearest = dict(zip(raw.order, listed[known[before]].tolist(), strict=True))
+        pairs = zip(raw.cells.distinct, places.tolist(), strict=True)
+        return np.array([nearest.get(text or "", place) for text, place in pairs])
 
     def as_one_number(self) -> "Ordinal":
         return replace(self, seen=0)

@@ -13,7 +13,7 @@ from dateutil.parser import parse, parserinfo
 from ...backend import Array, Namespace
 from ...checks import unexpected
 from ...tags import stored
-from .calendar import DAY, HOUR, PARTS, SLOTS, WIDTHS, is_limit, is_placeholder, years_of
+from .calendar import DAY, HOUR, PARTS, SLOTS, WIDTHS, YEAR, is_limit, is_placeholder, years_of
 from .cells import MAX_LENGTH, is_missing, normalized, quoted, text_of, unusable
 from .columns import Column, NumberKind, Reading, TermKind
 from .sources import Raw
@@ -132,6 +132,7 @@ class Time(Column):
     parts: list[str]
     slots: list[str]
     years: list[float] = field(default_factory=list)  # The first and last. Old files have none.
+    has_placeholders: bool = True  # Whether dates far from those years count as missing.
 
     def __post_init__(self) -> None:
         is_known = set(self.parts) <= set(PARTS) and set(self.slots) <= set(SLOTS)
@@ -152,11 +153,17 @@ class Time(Column):
         return [("calendar", SLOTS[name].size) for name in self.slots]
 
     def as_one_number(self) -> "Time":
-        return replace(self, parts=["trend"], slots=[])
+        """On a clock that is never put back, and with every date in its place."""
+        new_year = np.array([(self.years[-1] - 1970) * YEAR if self.years else 0.0])
+        zone = np.ravel(offsets_at(np, self.zone, new_year)).tolist() if self.zone else []
+        return replace(self, zone=zone, parts=["trend"], slots=[], has_placeholders=False)
+
+    def are_placeholders(self, xp: Namespace, wall: Array) -> Array:
+        return bool(self.years and self.has_placeholders) and is_placeholder(xp, wall, *self.years)
 
     def calendar(self, xp: Namespace, wall: Array) -> tuple[list[Array], list[Array]]:
         """The numbers of its parts, and the place in each of its slots, or -1 if it is missing."""
-        missing = xp.isnan(wall) | (is_placeholder(xp, wall, *self.years) if self.years else False)
+        missing = xp.isnan(wall) | self.are_placeholders(xp, wall)
         wall = xp.where(missing, 0.0, wall)
         numbers = [each for name in self.parts for each in PARTS[name].numbers(xp, wall)]
         places = [xp.astype(SLOTS[name].place(wall), xp.int64) for name in self.slots]

@@ -15,5 +15,7 @@ class Assessment:
     names: list[str]  # Of the scores.
     # (names, 4): the model's, its standard error, a linear model's or NaN, and a constant's.
     scores: Array
-    calibration: Array  # (bins, 3): the rows, their mean prediction, and their mean target.
+    calibration: Array  # (bins, 3): the rows, their mean prediction, and their targets' mean.
     coverage: Array | None  # For each of `COVERED`: the share of the targets, and the mean width.
+    quantile: float | None  # The level that the loss aims at. It then takes the place of the mean.
+    has_class_weights: bool

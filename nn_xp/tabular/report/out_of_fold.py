@@ -9,6 +9,8 @@ from ...outputs import outputs
 from ..forward import Forward
 from ..linear_skip import LinearSkip
 from ..predictor import Predictor
+from ..sampling import sample_of
+from ..targets import Targets
 from ..training import ValidationRows
 from ..values import ValuePredictor
 from . import scores
@@ -23,57 +25,49 @@ _LEAST_FACTOR = 0.5  # Noise would overstate what averaging gains on a nearly pe
 def assess(
     model: Predictor,
     held: ValidationRows,
-    linear: LinearSkip | None,
+    training: Targets,
     cost: str | Cost | None,
+    linear: LinearSkip | None,
     effects: Array,
 ) -> Assessment | None:
     """`cost` is a regressor's, and `effects` are what recurring rows add to the sample's logits."""
-    rows, targets = held.sample()[0], held.targets
+    rows, targets, output = held.sample()[0], held.targets, model.result.net.output
     if len(rows) < _LEAST_ROWS or len(rows) * targets.outputs > _MOST_CELLS:
         return None
     centre, scale = (model.head.centre, model.head.scale) if cost else (0.0, 1.0)
-    weights, clusters = (
-        targets.sample_weights(rows),
-        np.unique(held.keys[rows], return_inverse=True)[1],
-    )
-    observed = Observed(centre + scale * targets.matrix(rows), weights / weights.sum(), clusters)
-    own, bounds = _predictions(model, held, effects)
-    own, of_linear = centre + scale * own, np.nan * observed.y
-    with HOST.active():
-        if linear:
-            work = NoBuffers(HOST, (), len(rows))
-            of_linear = centre + scale * outputs(
-                work, model.result.net.output, held.gathered(linear)
-            )
-        is_softmax = model.result.net.output is SOFTMAX
-        named = (
-            scores.of_values(cost)
-            if cost
-            else scores.OF_CLASSES
-            if is_softmax
-            else scores.OF_LABELS
-        )
-        constant = 0 * observed.y + scores.best_constant(observed, cost)
-        table = [
-            _row(name, score, observed, own, of_linear, constant) for name, score in named.items()
-        ]
+    y, weights = centre + scale * targets.matrix(rows), targets.sample_weights(rows)
+    clusters = np.unique(held.keys[rows], return_inverse=True)[1]
+    observed, quantile = Observed(y, weights / weights.sum(), clusters), scores.quantile_of(cost)
+    named = scores.OF_CLASSES if output is SOFTMAX else scores.OF_LABELS
+    named = scores.of_values(cost) if cost else named
 
-    y, predicted, coverage = observed.y, own[0], None
+    own, bounds = _predictions(model, held, effects)
+    some = sample_of(training.used, _MOST_CELLS // targets.outputs)
+    constant = scores.best_constant(training.matrix(some), training.sample_weights(some), quantile)
+    with HOST.active():
+        work = NoBuffers(HOST, (), len(rows))
+        of_linear = outputs(work, output, held.gathered(linear)) if linear else np.nan * y
+        own, *others = (centre + scale * each for each in (own, of_linear, constant + 0 * y))
+        table = np.array(
+            [_row(name, score, observed, own, *others) for name, score in named.items()]
+        )
+
+    predicted, coverage = own[0], None
     if bounds is not None:
         lower, upper = (centre + scale * each for each in np.split(np.moveaxis(bounds, -1, 0), 2))
         rounding = 1e-6 * scale  # A target of 0 is within an interval that starts there.
         parts = (lower - rounding <= y) & (y <= upper + rounding), upper - lower
         coverage = np.transpose([each.mean(axis=2) @ observed.shares for each in parts])
-    if is_softmax:
-        y, predicted = (
-            np.take_along_axis(y, predicted.argmax(axis=1)[:, None], 1),
-            predicted.max(axis=1),
-        )
+    if output is SOFTMAX:
+        likeliest = predicted.argmax(axis=1, keepdims=True)
+        y, predicted = (np.take_along_axis(each, likeliest, axis=1) for each in (y, predicted))
     elif cost and y.shape[1] > 1:
-        y, predicted = ((each - observed.mean(observed.y)) / scale for each in (y, predicted))
-    return Assessment(
-        len(rows), list(named), np.array(table), _calibration(y, predicted, weights), coverage
+        y, predicted = ((each - centre) / scale for each in (y, predicted))
+    bins, is_weighted = (
+        _calibration(y, predicted, weights, quantile),
+        targets.class_weights is not None,
     )
+    return Assessment(len(rows), list(named), table, bins, coverage, quantile, is_weighted)
 
 
 def _predictions(model: Predictor, held: ValidationRows, effects: Array) -> tuple[Array, Array]:
@@ -119,9 +113,15 @@ def _row(
     return [perfect + error * factor, observed.standard_error(influence.mean(axis=1)), *of_others]
 
 
-def _calibration(y: Array, predicted: Array, weights: Array) -> Array:
-    """Bins of equally many predictions, of all outputs together."""
-    bins = int(np.clip(len(y) // _ROWS_PER_BIN, 1, _BINS))
+def _calibration(y: Array, predicted: Array, weights: Array, quantile: float | None) -> Array:
+    """Bins of about equally many predictions, of all outputs together. Equal ones share a bin."""
+    count = int(np.clip(len(y) // _ROWS_PER_BIN, 1, _BINS))
     weights, y, predicted = weights.repeat(y.shape[1]), y.ravel(), predicted.ravel()
-    parts = np.array_split(np.argsort(predicted, kind="stable"), bins)
-    return np.array([[len(i), *np.average([predicted[i], y[i]], 1, weights[i])] for i in parts])
+    ordered = np.sort(predicted)
+    middles = (ordered.searchsorted(predicted) + ordered.searchsorted(predicted, "right") - 1) / 2
+    bins, found = middles * count // len(y), []
+    for own in (bins == each for each in np.unique(bins)):
+        if (rows := own.sum()) >= _LEAST_ROWS:  # Or it would give away a few rows' targets.
+            observed = scores.best_constant(y[own], weights[own], quantile)
+            found.append([rows, np.average(predicted[own], weights=weights[own]), observed])
+    return np.array(found, float).reshape(-1, 3)

@@ -11,6 +11,7 @@ from ...costs import Cost, constant_of
 
 PERFECT = {"R²": 1.0, "ROC AUC": 1.0, "Accuracy": 1.0}  # The others are 0 at best.
 _TINY = 1e-15
+_LEAST_OF_A_LABEL = 5  # Fewer rows do not show the standard error of an AUC.
 
 
 class Observed(NamedTuple):
@@ -62,7 +63,8 @@ def _auc(observed: Observed, predicted: Array) -> tuple[Array, Array]:
         if np.ptp(y):
             scores.append(observed.mean(y * wins) / rate)
             influences.append((wins - scores[-1]) / np.where(y, rate, 1 - rate))
-    return np.array(scores or [np.nan]), np.transpose(influences or [0 * observed.shares])
+            influences[-1] += 0 if min(y.sum(), (1 - y).sum()) >= _LEAST_OF_A_LABEL else np.nan
+    return np.array(scores or [np.nan]), np.transpose(influences or [np.nan * observed.shares])
 
 
 def _deviance(power: float, y: Array, mean: Array) -> Array:
@@ -88,11 +90,16 @@ def _name_and_constant(cost: str | Cost | None) -> tuple[str | None, float | Non
     return (cost.name, constant_of(cost)) if isinstance(cost, Cost) else (cost, None)
 
 
-def best_constant(observed: Observed, cost: str | Cost | None) -> Array:
+def quantile_of(cost: str | Cost | None) -> float | None:
+    """The level that it aims at, or None for the mean."""
     name, level = _name_and_constant(cost)
-    if name not in ("quantile", "absolute_error"):
-        return observed.mean(observed.y)
-    return np.quantile(observed.y, level or 0.5, 0, method="inverted_cdf", weights=observed.shares)
+    return level or 0.5 if name in ("quantile", "absolute_error") else None
+
+
+def best_constant(y: Array, weights: Array, quantile: float | None) -> Array:
+    if quantile is None:
+        return np.average(y, 0, weights)
+    return np.quantile(y, quantile, 0, method="inverted_cdf", weights=weights)
 
 
 def of_values(cost: str | Cost) -> dict[str, Score]:
@@ -106,13 +113,13 @@ def of_values(cost: str | Cost) -> dict[str, Score]:
 
 
 OF_LABELS: dict[str, Score] = {
-    "Log loss": _mean_of(lambda y, p: -np.log(np.where(y, p, 1 - p) + _TINY)),
+    "Log loss": _mean_of(lambda y, p: -np.log(np.where(y, p, 1 - p).clip(_TINY))),
     "Brier score": _mean_of(lambda y, p: (y - p) ** 2),
     "ROC AUC": _auc,
     "Accuracy": _mean_of(lambda y, p: 1.0 * (y == (p > 0.5))),
 }
 OF_CLASSES: dict[str, Score] = {
-    "Log loss": _mean_of(lambda y, p: -np.log(_of_the_class(y, p) + _TINY)),
+    "Log loss": _mean_of(lambda y, p: -np.log(_of_the_class(y, p).clip(_TINY))),
     "Brier score": _mean_of(lambda y, p: np.sum((y - p) ** 2, axis=1, keepdims=True)),
     "Accuracy": _mean_of(lambda y, p: np.take_along_axis(y, p.argmax(axis=1)[:, None], axis=1)),
 }

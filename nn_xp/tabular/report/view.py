@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from html import escape
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 from .assessment import COVERED, Assessment
@@ -12,9 +13,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_PLOTTED, _LONGEST_LABEL = 15, 30
-_NONE_HELD_OUT = (
-    "There are no scores: too few rows were held out, or partial_fit has changed the model since."
-)
+_NONE_HELD_OUT = "Too few rows were held out, or partial_fit has changed the model since."
+_OF_SCORES = "The model's are those of single networks, corrected for what averaging them gains."
+_OF_CLASS_WEIGHTS = " class_weight shifts the probabilities on purpose, and these scores ignore it."
+_OF_COVERAGE = "An interval includes its ends, so counts and zeros are covered more often."
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,7 +39,7 @@ class Report:
     calibration: Rows
     coverage: Rows
     columns: Rows
-    _rows: int
+    _assessment: Assessment | None
     _calibrated: str  # What the calibration is of.
 
     @classmethod
@@ -55,18 +57,19 @@ class Report:
             pairs = zip(COVERED, own.coverage.tolist(), strict=True)
             coverage += [{"level": a, "covered": b, "mean width": c} for a, (b, c) in pairs]
         tables = _scores(own), _scores(known), calibration, coverage, Rows(columns)
-        return cls(*tables, own.rows if own else 0, calibrated)
+        return cls(*tables, own, calibrated)
 
     def __repr__(self) -> str:
-        return "\n\n".join(f"{title}\n{rows!r}".rstrip() for title, rows in self._sections())
+        parts = ((title, repr(rows), fill(note, 90)) for title, rows, note in self._sections())
+        return "\n\n".join("\n".join(filter(None, each)) for each in parts)
 
     def to_html(self) -> str:
         """As a part of a page, with no script and nothing to fetch."""
-        parts = (
-            f"<h4>{escape(title)}</h4>{rows._repr_html_()}" for title, rows in self._sections()
-        )
-        html = f'<div style="font-family: sans-serif">{"".join(parts)}</div>'
-        return html.encode("ascii", "xmlcharrefreplace").decode()  # Whatever the page's encoding.
+        html = '<div style="font-family: sans-serif">'
+        for title, rows, note in self._sections():
+            html += f"<h4>{escape(title)}</h4>{rows._repr_html_()}"
+            html += f'<p style="font-size: smaller; max-width: 50em">{note}</p>' * bool(note)
+        return f"{html}</div>".encode("ascii", "xmlcharrefreplace").decode()  # For any encoding.
 
     def _repr_html_(self) -> str:
         return self.to_html()
@@ -97,18 +100,24 @@ class Report:
     def _by_importance(self) -> list[dict[str, Any]]:
         return sorted(self.columns, key=lambda row: -row.get("importance", 0))
 
-    def _sections(self) -> Iterator[tuple[str, Rows]]:
-        of_new = ", for new groups" * bool(self.known_group_scores)
-        title = f"Scores on {self._rows:,} held-out rows{of_new}"
-        yield title if self.scores else _NONE_HELD_OUT, self.scores
+    def _sections(self) -> Iterator[tuple[str, Rows, str]]:
+        """Each one's title, table and note."""
+        if own := self._assessment:
+            title = f"Scores on {own.rows:,} held-out rows"
+            title += ", for new groups" * bool(self.known_group_scores)
+            yield title, self.scores, _OF_SCORES + _OF_CLASS_WEIGHTS * own.has_class_weights
+            if self.known_group_scores:
+                yield "Scores for known groups", self.known_group_scores, ""
+            note = (
+                f"Observed is the {own.quantile:g} quantile of the targets." if own.quantile else ""
+            )
+            yield f"Calibration of {self._calibrated}, by single networks", self.calibration, note
+            if self.coverage:
+                yield "Coverage of the intervals", self.coverage, _OF_COVERAGE
+        else:
+            yield "There are no scores", Rows(), _NONE_HELD_OUT
         shown, count = self._by_importance()[:MOST_SHOWN], len(self.columns)
-        others = {
-            "Scores for known groups": self.known_group_scores,
-            f"Calibration of {self._calibrated}": self.calibration,
-            "Coverage of the intervals": self.coverage,
-            "Columns" + f": {len(shown)} of {count:,}" * (count > len(shown)): Rows(shown),
-        }
-        yield from ((title, rows) for title, rows in others.items() if rows)
+        yield "Columns" + f": {len(shown)} of {count:,}" * (count > len(shown)), Rows(shown), ""
 
 
 def _scores(assessment: Assessment | None) -> Rows:
