@@ -3,7 +3,7 @@
     python benchmarks/monotonic.py [--seeds N] [--tables FOLDER]
 
 The constraints are true of the generated tables. FOLDER has TabArena's tables, as for `arena.py`,
-whose constraints are what a domain expert would set. The error is the test RMSE, or the log loss.
+whose constraints are only plausible ones. The error is the test RMSE, or the log loss.
 """
 
 import argparse

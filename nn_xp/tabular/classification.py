@@ -74,7 +74,7 @@ class ClassPredictor(Predictor):
             f"the probability of {self.output_names[1]!r}" if is_binary else "the likeliest class"
         )
 
-    def _explained(self, table: Table, is_large: bool) -> Array:
+    def explained(self, table: Table, is_large: bool) -> Array:
         logs = self._map(table, lambda m, *rows: m.logs_and_odds(*rows)[0], is_large=is_large)
         return np.exp(to_numpy(logs))
 

@@ -241,10 +241,8 @@ class Fit:
             model = replace(model, intervals=intervals)
         inputs = inputs if own is None else Inputs(model.encoding, sent, precision)
         model = replace(model, unknown_variance=unknown_variance(model, inputs, data.targets))
-        effects, is_free = (
-            None,
-            model.encoding.kind == "robust" and model.encoding.directions is None,
-        )
+        is_free = model.encoding.kind == "robust" and model.encoding.directions is None
+        effects = None
         if held and groups is None and recipe.recurring_rows and is_free:
             alone = replace(model, known_groups=None)
             recurring, effects = recurring_rows(alone, sent, targets, held) or (None, None)

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..backend import HOST, Array, Device, precision_of
-from ..checks import require_untracked, unexpected, whole_number, within
+from ..backend import Array, Device, precision_of
+from ..checks import require_untracked, whole_number, within
 from ..outputs import outputs
 from ..posterior import Posterior
 from ..result import Result
@@ -20,8 +20,7 @@ from .encoders.encoding import Encoding, Role, require_usable_numbers
 from .encoders.hats import HatBasis
 from .encoders.inputs import Block, Inputs
 from .explanations.background import Background
-from .explanations.explanation import explanation, importances
-from .explanations.shapley import MAX_COLUMNS, Predict
+from .explanations.explainer import Explainer
 from .export.float32 import float32_feed, is_float32
 from .export.ports import MATRIX, feed
 from .forward import Forward
@@ -97,52 +96,28 @@ class Predictor(ABC):
 
     def explain(self, X: Any, background: Any = None, random_state: int = 0) -> Any:
         """Shapley values by column, which add up to the predictions, as for the estimators."""
-        source = self._source(X)
-        if background is not None:
-            with within("background"):
-                others = self._read(self._source(background))
-        elif self.background:
-            others = self.background.table(self.schema.layout)
-        else:
-            raise unexpected(
-                "background", "some typical rows", f"None, and {self._lacks_background}"
-            )
-        tables = self._read(source), others
-        return explanation(
-            self._answers,
-            self._members,
-            self.schema,
-            source,
-            tables,
-            self.output_names,
-            whole_number("random_state", random_state, least=0),
-        )
+        with within("background"):
+            others = None if background is None else self.read(background)
+        source, seed = _source(X), whole_number("random_state", random_state, least=0)
+        return self._explainer.explanation(source, others, seed)
 
     @property
     def feature_importances_(self) -> Array:
         """Each column's share of the mean absolute Shapley value. They add up to 1."""
-        if not self.background:
-            raise AttributeError(f"feature_importances_: {self._lacks_background}")
-        return self._importances.copy()
+        return self._explainer.importances.copy()
 
     @cached_property
-    def _importances(self) -> Array:
-        assert self.background
-        return importances(
-            self._answers, self._members, self.schema, self.background.table(self.schema.layout)
-        )
+    def _explainer(self) -> Explainer:
+        return Explainer(self)
 
     @property
     def report_(self) -> Report:
         """How good the fit is, as for the estimators."""
-        columns, known = self.columns(), self.known_groups
-        for column, share in zip(
-            columns, self._importances if self.background else (), strict=False
-        ):
-            column["importance"] = float(share)
-        return Report.of(
-            self.assessment, known.assessment if known else None, columns, self._calibrated
-        )
+        columns, (own, *known) = self.columns(), (each.assessment for each in self.stacks)
+        if self.background:
+            for column, share in zip(columns, self.feature_importances_.tolist(), strict=True):
+                column["importance"] = share
+        return Report.of(own, known[0] if known else None, columns, self._calibrated)
 
     @property
     @abstractmethod
@@ -150,30 +125,13 @@ class Predictor(ABC):
         """What the report's calibration is of."""
 
     @property
-    def _lacks_background(self) -> str:
-        return f"the fit was by an earlier release, or had over {MAX_COLUMNS:,} dense columns"
-
-    @property
     @abstractmethod
     def output_names(self) -> list[str] | None:
         """None for a vector of targets."""
 
     @abstractmethod
-    def _explained(self, table: Table, is_large: bool) -> Array:
+    def explained(self, table: Table, is_large: bool) -> Array:
         """What Shapley values add up to."""
-
-    def _answers(self, table: Table, is_large: bool = False) -> Array:
-        table = with_keys(table._replace(origin=HOST), self.encoding.keys)
-        return self._explained(table, is_large).reshape(table.length, -1)
-
-    @cached_property
-    def _members(self) -> list[Predict]:
-        """The answers of equal parts of the stack: as a rule, of each network."""
-        stacks = self.stacks
-        count = math.gcd(*(len(each.result.params) for each in stacks))
-        parts = ([each.part(slice(i, None, count)) for each in stacks] for i in range(count))
-        models = (replace(new, known_groups=known[0] if known else None) for new, *known in parts)
-        return [partial(each._answers, is_large=True) for each in models]
 
     def part(self, members: Array | slice) -> Self:
         """The stack of some of its members."""
@@ -194,14 +152,11 @@ class Predictor(ABC):
     def table(self, X: Any) -> Table:
         if isinstance(X, Table):
             return X
-        return with_keys(self._read(self._source(X)), self.encoding.keys)
+        return with_keys(self.read(X), self.encoding.keys)
 
-    def _source(self, X: Any) -> Source:
-        require_untracked("X", X)
-        return X if isinstance(X, Source) else source_of(X)
-
-    def _read(self, source: Source) -> Table:
-        table = self.schema.read(source)
+    def read(self, X: Any) -> Table:
+        """Without the keys."""
+        table = self.schema.read(_source(X))
         require_usable_numbers(self.encoding.kind, self.schema, table)
         return table
 
@@ -376,3 +331,8 @@ class Predictor(ABC):
         counts = self._by_column(np.ones(len(self.encoding.roles))).astype(int).tolist()
         rows = zip(schema.names or schema.labels or range(schema.width), texts, counts, strict=True)
         return [dict(zip(("column", "read as", "inputs"), row, strict=True)) for row in rows]
+
+
+def _source(X: Any) -> Source:
+    require_untracked("X", X)
+    return X if isinstance(X, Source) else source_of(X)

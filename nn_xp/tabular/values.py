@@ -84,7 +84,7 @@ class ValuePredictor(Predictor):
     def _calibrated(self) -> str:
         return "the predictions" + ", in scaled units" * (len(self.head.scale) > 1)
 
-    def _explained(self, table: Table, is_large: bool) -> Array:
+    def explained(self, table: Table, is_large: bool) -> Array:
         return self.in_units(table, self._map(table, ValuePredictor.mean, is_large=is_large), True)
 
     @property

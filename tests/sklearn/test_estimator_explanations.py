@@ -16,7 +16,7 @@ from sklearn.feature_selection import SelectFromModel
 import nn_xp as nn
 from nn_xp.backend import to_numpy
 from nn_xp.sklearn import MLPClassifier, MLPRegressor, load, save
-from nn_xp.tabular.explanations import explanation
+from nn_xp.tabular.explanations import explainer
 
 SEED = 0
 QUICK = {"hidden_layer_sizes": (16,), "n_networks": 3, "max_iter": 8, "random_state": SEED}
@@ -248,8 +248,6 @@ def test_shaps_plots_take_them():
 
 def test_they_need_no_shap(monkeypatch):
     monkeypatch.setitem(sys.modules, "shap", None)
-    monkeypatch.setattr(
-        explanation, "_explanation_class", explanation._explanation_class.__wrapped__
-    )
+    monkeypatch.setattr(explainer, "_explanation_class", explainer._explanation_class.__wrapped__)
     model, _, new = interacting()
     assert assert_adds_up(model, new[:2]).feature_names[:2] == ["x0", "x1"]

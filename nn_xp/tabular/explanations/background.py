@@ -31,11 +31,8 @@ class Background:
     @classmethod
     def fitted(cls, layout: Layout, table: Table, rows: Array) -> "Background | None":
         """None for a table that is too wide to explain."""
-        rng, places, numbers = (
-            np.random.default_rng(0),
-            np.arange(len(layout.is_whole)),
-            table.numbers,
-        )
+        rng, device, numbers = np.random.default_rng(0), table.device, table.numbers
+        places = np.arange(len(layout.is_whole))
         if not is_array(numbers):
             filled = np.bincount(numbers[rows].nonzero()[1], minlength=len(places))
             places = np.sort(np.argsort(-filled, kind="stable")[:_SPARSE_COLUMNS])
@@ -45,10 +42,8 @@ class Background:
             return None
         count = pairs_for(len(columns))
         rows = rng.permutation(sample_of(rows, max(COMMON * count, _CELLS // len(columns))))
-        with table.device.active():
-            numbers = to_numpy(
-                dense(numbers[table.device.move(rows)][:, table.device.move(places)])
-            )
+        with device.active():
+            numbers = to_numpy(dense(numbers[device.move(rows)][:, device.move(places)]))
         terms = [each.take(rows) for each in table.terms[: len(layout.term_column)]]
         mixes = _mixes(rng, len(rows), count)
 
