@@ -145,8 +145,9 @@ class ValuePredictor(Predictor):
         centre, scale, origin = self.head.centre, self.head.scale, table.origin
         wide, shape = table.device.at("float64"), (-1,) + (1,) * (scaled.ndim - 2)
         with wide.active():
-            values = scaled * wide.floats(scale.reshape(shape))
-            values += wide.floats(centre.reshape(shape) * shifted)
+            # In this order, a quantile at the scaled zero comes out as exactly 0.
+            values = scaled + wide.floats((centre / scale).reshape(shape) * shifted)
+            values *= wide.floats(scale.reshape(shape))
         if shifted and (np.abs(centre) * origin.eps > 1e-3 * scale).any():
             origin = origin.at(origin.widest)  # float32 cannot tell these targets apart.
         return origin.floats(values[:, 0, ...] if self.head.is_vector else values)

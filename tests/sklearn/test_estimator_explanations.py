@@ -4,6 +4,7 @@ import math
 import pickle
 import sys
 from functools import cache
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -95,10 +96,10 @@ def test_the_made_up_background_is_like_the_training_table():
 
 def test_another_seed_keeps_the_top_four_reasons():
     model, _, new = interacting()
-    first, second = (model.explain(new, random_state=seed).values for seed in (0, 1))
-    tops = [np.sort(np.argsort(-abs(each))[:, :4]) for each in (first, second)]
-    assert (first != second).any()
-    assert (tops[0] == tops[1]).all(axis=1).mean() >= 0.9
+    values = np.array([model.explain(new, random_state=seed).values for seed in range(5)])
+    tops = np.sort(np.argsort(-abs(values))[..., :4])
+    assert (values[0] != values[1]).any()
+    assert np.mean([(a == b).all(axis=1) for a, b in combinations(tops, 2)]) >= 0.9
 
 
 def test_they_are_the_same_at_each_call_and_in_any_company():

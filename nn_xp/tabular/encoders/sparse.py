@@ -42,9 +42,8 @@ class SparseBlock:
         is_dense[fullest] = counts[fullest] > _DENSE_SHARE * len(rows)
         is_dense |= directions != 0
         is_kept = ~is_dense & ((counts > 0) | (kind is None))
-        is_kept[
-            np.argmin(is_dense + abs(directions))
-        ] |= not is_kept.any()  # The block is never empty.
+        if not is_kept.any():  # The block is never empty.
+            is_kept[np.argmin(is_dense + abs(directions))] = True
         usual = np.exp(np.bincount(columns, np.log(sizes), width) / np.maximum(counts, 1))
         return cls(is_dense, np.flatnonzero(is_kept), np.where(counts > 0, usual, np.inf)[is_kept])
 

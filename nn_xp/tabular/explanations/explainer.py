@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...backend import HOST, Array, is_array, to_numpy
+from ...backend import HOST, Array, to_numpy
 from ...checks import unexpected
 from ..encoders.categorical import with_keys
 from ..parsing.schema import Schema, Table
@@ -90,7 +90,7 @@ def _cells(schema: Schema, source: Source) -> Array:
     """The user's own, in the order of fit: numbers if all are, and otherwise objects."""
     order = list(schema.order_in(source))
     if (matrix := source.matrix) is not None:
-        return (to_numpy(matrix) if is_array(matrix) else dense(matrix))[:, order]
+        return to_numpy(dense(matrix))[:, order]
     columns = [source.column(i) for i in order]
     if all(each.is_numeric for each in columns):
         return np.stack([each.values for each in columns], axis=1, dtype=np.float64)

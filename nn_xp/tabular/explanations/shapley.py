@@ -108,11 +108,8 @@ class Walks:
             each.take(np.where(turns[walk, column] <= turn, rows, others))
             for each, column in zip(self._terms, layout.term_column, strict=True)
         ]
-        one, other, turns = (
-            self._numbers[rows],
-            self._numbers[others],
-            turns[:, layout.number_column],
-        )
+        one, other = self._numbers[rows], self._numbers[others]
+        turns = turns[:, layout.number_column]
         if is_array(one):
             np.copyto(other, one, where=turns[walk] <= turn[:, None])
             return Table(self._table.device.move(other), terms, HOST)

@@ -77,9 +77,7 @@ def _dates(inputs: list[Input], arrays: list[Array]) -> dict[int, Read]:
     kinds, walls = [], []
     plain: dict[Hashable, Time] = {}
     for index, column in columns.items():
-        wall = column.wall_seconds(xp, arrays[index])
-        if (are_placeholders := column.are_placeholders(xp, wall)) is not False:
-            wall = xp.where(are_placeholders, np.nan, wall)
+        wall = column.without_placeholders(xp, column.wall_seconds(xp, arrays[index]))
         kinds.append((*column.parts, *column.slots))
         walls.append(wall)
         plain[kinds[-1]] = replace(column, years=[])

@@ -27,10 +27,8 @@ def is_float32(dtype: Any) -> bool:
 def _centres_and_scales(model: "Predictor") -> Array:
     """For each of a table's numbers. The graph itself scales those of a sparse block."""
     found = np.repeat([[0.0], [1.0]], len(model.schema.layout.is_whole), axis=1)
-    found[:, model.encoding.dense_column] = (
-        model.encoding.scaling.centre,
-        model.encoding.scaling.scale,
-    )
+    scaling = model.encoding.scaling
+    found[:, model.encoding.dense_column] = scaling.centre, scaling.scale
     return found
 
 

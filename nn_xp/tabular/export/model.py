@@ -45,13 +45,10 @@ def _from_cells(predictor: Predictor) -> Traced:
     return Traced(ports, table._replace(terms=table.terms + keys), recurring)
 
 
-def _from_numbers(predictor: Predictor) -> Traced:
+def _from_numbers(predictor: Predictor, width: int) -> Traced:
     """As `float32_feed` gives them."""
-    numbers, *others = map(len, parts_of(predictor).values())
-    x, count = (
-        argument("float64", width := numbers + sum(others)),
-        len(predictor.encoding.one_hot.counts),
-    )
+    x, numbers = argument("float64", width), len(predictor.schema.layout.number_column)
+    count = len(predictor.encoding.one_hot.counts)
     levels = [xp.astype(x[:, i], xp.int64) for i in range(numbers, width)]
     terms: list[Any] = list(map(TracedLevels, levels[:count]))
     meaning = "The rows as `onnx_inputs` gives them. The metadata's `inputs` lists its columns"
@@ -67,7 +64,12 @@ def _for_scaled_numbers(encoding: Encoding) -> Encoding:
 def exported(
     predictor: ClassPredictor | ValuePredictor, levels: Any, in_float32: bool
 ) -> ModelProto:
-    ports, table, recurring = (_from_numbers if in_float32 else _from_cells)(predictor)
+    metadata: dict[str, Any] = {}
+    if in_float32:
+        metadata["inputs"] = parts = parts_of(predictor)
+        ports, table, recurring = _from_numbers(predictor, sum(map(len, parts.values())))
+    else:
+        ports, table, recurring = _from_cells(predictor)
     passes: list[Any] = []
     for model in predictor.stacks:
         encoding = _for_scaled_numbers(model.encoding) if in_float32 else model.encoding
@@ -91,7 +93,6 @@ def exported(
             values = xp.where(_by_row(xp.any(is_bad, axis=1), values), np.nan, values)
         return Port(values, (None, *widths), meaning)
 
-    metadata: dict[str, Any] = {"inputs": parts_of(predictor)} if in_float32 else {}
     if isinstance(predictor, ValuePredictor):
         found = _values(predictor, table, answer, levels)
         outputs = {name: output(*each) for name, each in found.items()}

@@ -158,12 +158,14 @@ class Time(Column):
         zone = np.ravel(offsets_at(np, self.zone, new_year)).tolist() if self.zone else []
         return replace(self, zone=zone, parts=["trend"], slots=[], has_placeholders=False)
 
-    def are_placeholders(self, xp: Namespace, wall: Array) -> Array:
-        return bool(self.years and self.has_placeholders) and is_placeholder(xp, wall, *self.years)
+    def without_placeholders(self, xp: Namespace, wall: Array) -> Array:
+        if not (self.years and self.has_placeholders):
+            return wall
+        return xp.where(is_placeholder(xp, wall, *self.years), math.nan, wall)
 
     def calendar(self, xp: Namespace, wall: Array) -> tuple[list[Array], list[Array]]:
         """The numbers of its parts, and the place in each of its slots, or -1 if it is missing."""
-        missing = xp.isnan(wall) | self.are_placeholders(xp, wall)
+        missing = xp.isnan(self.without_placeholders(xp, wall))
         wall = xp.where(missing, 0.0, wall)
         numbers = [each for name in self.parts for each in PARTS[name].numbers(xp, wall)]
         places = [xp.astype(SLOTS[name].place(wall), xp.int64) for name in self.slots]

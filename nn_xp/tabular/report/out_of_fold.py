@@ -63,10 +63,8 @@ def assess(
         y, predicted = (np.take_along_axis(each, likeliest, axis=1) for each in (y, predicted))
     elif cost and y.shape[1] > 1:
         y, predicted = ((each - centre) / scale for each in (y, predicted))
-    bins, is_weighted = (
-        _calibration(y, predicted, weights, quantile),
-        targets.class_weights is not None,
-    )
+    bins = _calibration(y, predicted, weights, quantile)
+    is_weighted = targets.class_weights is not None
     return Assessment(len(rows), list(named), table, bins, coverage, quantile, is_weighted)
 
 
@@ -83,9 +81,8 @@ def _predictions(model: Predictor, held: ValidationRows, effects: Array) -> tupl
             logits, count = model.forward(block, params).logits, len(block.z)
             folds = xp.stack([logits[i :: own.step].mean(axis=0) for i in range(own.step)])
             usual, start = folds[own.start], start + count
-            usual = (
-                usual if effects is None else usual + device.floats(effects[start - count : start])
-            )
+            if effects is not None:
+                usual = usual + device.floats(effects[start - count : start])
             noise = xp.std(folds, axis=0) * device.floats(rng.choice([-1, 1], usual.shape))
             each = [
                 Forward.of_logits(device, (usual + s * noise)[None], model.precision)
@@ -100,14 +97,14 @@ def _predictions(model: Predictor, held: ValidationRows, effects: Array) -> tupl
 def _row(
     name: str, score: scores.Score, observed: Observed, own: Array, *others: Array
 ) -> list[float]:
-    """One network held a row out, but their mean is spared their disagreement (Krogh and Vedelsby,
-    1995). So the error is lowered by the factor that as much noise again would raise it.
+    """A score's entries in `Assessment.scores`.
+
+    One network held a row out, but their mean is spared their disagreement (Krogh and Vedelsby,
+    1995). So the error is divided by the factor by which that much noise raises it.
     """
     (found, influence), perfect = score(observed, own[0]), scores.PERFECT.get(name, 0.0)
-    error, noisier = (
-        found.mean() - perfect,
-        np.mean([score(observed, e)[0] for e in own[1:]]) - perfect,
-    )
+    error = found.mean() - perfect
+    noisier = np.mean([score(observed, each)[0] for each in own[1:]]) - perfect
     factor = np.clip(error / noisier, _LEAST_FACTOR, 1.0) if noisier else 1.0
     of_others = (np.nan if np.isnan(e).any() else score(observed, e)[0].mean() for e in others)
     return [perfect + error * factor, observed.standard_error(influence.mean(axis=1)), *of_others]
@@ -115,11 +112,11 @@ def _row(
 
 def _calibration(y: Array, predicted: Array, weights: Array, quantile: float | None) -> Array:
     """Bins of about equally many predictions, of all outputs together. Equal ones share a bin."""
+    from scipy.stats import rankdata
+
     count = int(np.clip(len(y) // _ROWS_PER_BIN, 1, _BINS))
     weights, y, predicted = weights.repeat(y.shape[1]), y.ravel(), predicted.ravel()
-    ordered = np.sort(predicted)
-    middles = (ordered.searchsorted(predicted) + ordered.searchsorted(predicted, "right") - 1) / 2
-    bins, found = middles * count // len(y), []
+    bins, found = (rankdata(predicted) - 1) * count // len(y), []
     for own in (bins == each for each in np.unique(bins)):
         if (rows := own.sum()) >= _LEAST_ROWS:  # Or it would give away a few rows' targets.
             observed = scores.best_constant(y[own], weights[own], quantile)
