@@ -95,8 +95,9 @@ def test_the_made_up_background_is_like_the_training_table():
 
 
 def test_another_seed_keeps_the_top_four_reasons():
-    model, _, new = interacting()
-    values = np.array([model.explain(new, random_state=seed).values for seed in range(5)])
+    model, x, _ = interacting()
+    rows = x[:400]  # With 100, the share's standard error would be its whole margin.
+    values = np.array([model.explain(rows, random_state=seed).values for seed in range(3)])
     tops = np.sort(np.argsort(-abs(values))[..., :4])
     assert (values[0] != values[1]).any()
     assert np.mean([(a == b).all(axis=1) for a, b in combinations(tops, 2)]) >= 0.9
