@@ -124,7 +124,8 @@ class Fitted(BaseEstimator, Generic[P]):  # type: ignore[misc]
         Args:
             X: The rows, with the columns of `fit`.
             background: The rows to compare with, whose mean prediction is the base value. By
-                default, made-up ones that are like the training table.
+                default, made-up ones stand for the training rows, and the base value is the
+                training rows' mean prediction.
             random_state: Fixes the orders of the columns that are sampled. Try another to see how
                 far the values are from the exact ones.
 

@@ -21,6 +21,7 @@ from .encoders.encoding import Encoding, Role, require_usable_numbers
 from .encoders.inputs import Inputs
 from .ensemble import choose, joined
 from .explanations.background import Background
+from .explanations.explainer import with_base_value
 from .groups import find_keys
 from .intervals.calibration import calibrate
 from .intervals.sensitivity import collision_variance, unknown_variance
@@ -145,13 +146,22 @@ class Fit:
     def trained(
         self, model: Predictor, data: Examples, given: Examples | None, is_warm: bool
     ) -> Predictor:
-        """`given` is the user's validation set.
+        """`given` is the user's validation set."""
+        if model.known_groups is None:
+            model = self._stack(model, data, given, is_warm, self._deadline)
+        else:
+            model = self._both_stacks(model, data, given, is_warm)
+        return with_base_value(model, data.table, data.targets.used, self._sent)
+
+    def _both_stacks(
+        self, model: Predictor, data: Examples, given: Examples | None, is_warm: bool
+    ) -> Predictor:
+        """One stack validates on whole groups, and another serves the known ones.
 
         Networks learn a group's level from any column that shows the group, and are then too sure
-        of a new one. So one stack validates on whole groups, and another serves the known ones.
+        of a new one.
         """
-        if model.known_groups is None:
-            return self._stack(model, data, given, is_warm, self._deadline)
+        assert model.known_groups
         key = model.encoding.keys[-1]
         groups = key.of_rows(data.table) if data.groups is None else data.groups
         of_new = given and _only(given._replace(groups=key.of_rows(given.table)), known=False)

@@ -78,6 +78,7 @@ def _require_consistent(predictor: ClassPredictor | ValuePredictor) -> None:
         _require_shapes(assessment, "coverage", len(COVERED), 2)
     if predictor.background:
         _require_background(predictor.background, predictor.schema)
+        _require_shapes(predictor.background, "base_value", len(predictor.output_names or [0]))
     if known := predictor.known_groups:
         ends = [
             (e.encoding.term_sizes, e.result.net.ends, len(e.encoding.keys))

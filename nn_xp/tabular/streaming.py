@@ -21,7 +21,7 @@ _RATE = 1e-3
 
 
 def one_epoch(fit: Fit, model: Predictor, data: Examples) -> Predictor:
-    """The intervals, the scores and the effects of recurring rows would be stale, so they go."""
+    """The intervals, the scores, the base value and recurring rows' effects go, being stale."""
     settings, recipe, known = fit.settings, fit.recipe, model.known_groups
     assert isinstance(recipe, MinibatchRecipe)
     inputs = Inputs(model.encoding, fit._sent(model, data.table), "float32")
@@ -39,6 +39,8 @@ def one_epoch(fit: Fit, model: Predictor, data: Examples) -> Predictor:
             objective, start, optimizer, epochs=1, progress=bool(settings.verbose), **options
         ).moved(to_numpy)
     stale: dict[str, Any] = {"intervals": None} if isinstance(model, ValuePredictor) else {}
+    if model.background and model.background.base_value is not None:
+        stale["background"] = replace(model.background, base_value=None)
     known = known and one_epoch(fit, known, data)
     return replace(
         model, result=result, known_groups=known, recurring=None, assessment=None, **stale

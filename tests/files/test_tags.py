@@ -41,7 +41,7 @@ KEYS = {
     "SparseBlock": "is_dense column scale",
     "Key": "numbers terms known collisions",
     "RecurringRows": "key effects",
-    "Background": "places numbers terms",
+    "Background": "places numbers terms base_value",
     "Assessment": "rows names scores calibration coverage quantile has_class_weights",
     "Line": "weights low high",
     "Classes": "labels is_multilabel",

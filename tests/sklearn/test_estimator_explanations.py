@@ -94,10 +94,37 @@ def test_the_made_up_background_is_like_the_training_table():
     assert abs(found.base_values - expected.base_values).max() < 0.05 * model.predict(x).std()
 
 
+@pytest.mark.parametrize("estimator", [MLPRegressor, MLPClassifier])
+def test_the_base_value_is_the_mean_prediction_where_columns_pair_closely(estimator, tmp_path):
+    """The made-up rows lack this curve, so their own mean prediction is far off."""
+    rng = np.random.default_rng(SEED)
+    a, gap = rng.normal(size=1000), rng.normal(0, 0.3, 1000)
+    x = np.c_[a, a**2 + gap]
+    model = estimator(random_state=SEED).fit(x, (abs(gap) > 0.5).astype(int))
+    found = assert_adds_up(model, x[:2], 1e-6).base_values
+    assert_allclose(found[0], answers(model, x).mean(axis=0), 0, 0.01)
+    save(tmp_path / "model", model)
+    assert_array_equal(nn.load_predictor(tmp_path / "model").explain(x[:2]).base_values, found)
+
+
+def test_further_training_moves_the_base_value():
+    _, x, _ = interacting()
+    model = MLPRegressor(**QUICK, learning_rate_init=0.05).fit(x, x[:, 0])
+    model.partial_fit(x, x[:, 0] + 5)
+    assert_allclose(model.explain(x[:1]).base_values, model.predict(x).mean(), 0.1)
+
+
+def test_a_row_that_is_like_all_the_made_up_ones_adds_up():
+    x = np.c_[np.arange(20_000) < 3].astype(float)
+    model = MLPRegressor(**QUICK).fit(x, 100 * x[:, 0])
+    assert not assert_adds_up(model, x[[0, -1]], 1e-6).values[1].any()
+
+
 def test_another_seed_keeps_the_top_four_reasons():
-    model, x, _ = interacting()
-    rows = x[:400]  # With 100, the share's standard error would be its whole margin.
-    values = np.array([model.explain(rows, random_state=seed).values for seed in range(3)])
+    model, _, new = interacting()
+    # With 100 rows, the share's standard error would be its whole margin.
+    rows = np.r_[new, np.random.default_rng([SEED, 1]).normal(size=(300, 10))]
+    values = np.array([model.explain(rows, random_state=seed).values for seed in range(5)])
     tops = np.sort(np.argsort(-abs(values))[..., :4])
     assert (values[0] != values[1]).any()
     assert np.mean([(a == b).all(axis=1) for a, b in combinations(tops, 2)]) >= 0.9

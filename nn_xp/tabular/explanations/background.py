@@ -27,6 +27,8 @@ class Background:
     places: Array  # Of its numbers among a table's. The others are 0.
     numbers: Array
     terms: list[list[Array]]  # The starts, indices and weights of each `Terms`.
+    # The training rows' mean prediction. That of the made-up rows may be far from it.
+    base_value: Array | None = None
 
     @classmethod
     def fitted(cls, layout: Layout, table: Table, rows: Array) -> "Background | None":

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
@@ -16,41 +17,40 @@ from ...checks import unexpected
 from ..encoders.categorical import with_keys
 from ..parsing.schema import Schema, Table
 from ..parsing.sources import Raw, Source
-from ..sampling import dense
+from ..sampling import BLOCK_CELLS, dense, sample_of
 from .shapley import MAX_COLUMNS, Walks, pairs_for
 
 if TYPE_CHECKING:
     from ..predictor import Predictor
 
 _IMPORTANCE_STEPS, _MOST_PARTNERS = 2**19, 4
+_BASE_ROWS = 4096
 _NO_BACKGROUND = f"the fit was by an earlier release, or had over {MAX_COLUMNS:,} dense columns"
 
 
 class Explainer:
     def __init__(self, model: "Predictor") -> None:
         self._model, self._whole = model, partial(_answers, model, False)
-        # Equal parts of the stack: as a rule, its single networks.
-        count = math.gcd(*(len(each.result.params) for each in model.stacks))
-        parts = ([each.part(slice(i, None, count)) for each in model.stacks] for i in range(count))
-        models = (replace(new, known_groups=known[0] if known else None) for new, *known in parts)
-        self._members = [partial(_answers, each, True) for each in models]
+        self._members = [partial(_answers, each, True) for each in _parts(model)]
 
     def explanation(self, source: Source, background: Table | None, seed: int) -> Any:
         model, members, rows = self._model, len(self._members), source.shape[0]
+        base = None
         if background is None:
             if model.background is None:
                 raise unexpected("background", "some typical rows", f"None, and {_NO_BACKGROUND}")
             background = model.background.table(model.schema.layout)
+            base = model.background.base_value
         walks, others = Walks(model.schema, model.read(source), background), background.length
         # The members share out the background's rows, and take a few of them several times.
         count = math.ceil(max(others, pairs_for(model.schema.width)) / members)
         count += -count % others if others < count else 0
         partners = (np.arange(members * count) % others).reshape(members, 1, count).repeat(rows, 1)
-        values, base = walks.shapley_values(self._whole, self._members, partners, seed)
+        values, bases = walks.shapley_values(self._whole, self._members, partners, seed, base)
         outputs = 0 if model.output_names is None else slice(None)
         return _explanation_class()(
             values=values[..., outputs],
-            base_values=np.tile(base, (rows, 1))[:, outputs],
+            base_values=bases[:, outputs],
             data=_cells(model.schema, source),
             feature_names=model.schema.feature_names,
             output_names=model.output_names,
@@ -69,6 +69,35 @@ class Explainer:
         partners = (rows[:, None] + shifts) % len(rows)
         sizes = np.abs(walks.shapley_values(self._whole, self._members, partners)[0]).sum((0, 2))
         return sizes / (sizes.sum() or 1)
+
+
+def with_base_value(
+    model: "Predictor", table: Table, rows: Array, sent: Callable[["Predictor", Table], Table]
+) -> "Predictor":
+    """A trained model that keeps its mean prediction for these rows, or for a sample of them.
+
+    `sent` moves a large table to the fit's GPU.
+    """
+    if model.background is None:
+        return model
+    rows = sample_of(rows, min(_BASE_ROWS, 1 + BLOCK_CELLS // model.result.net.n_outputs))
+    parts, answers = _parts(model), []
+    # The members share out the rows, so that this adds little to a fit.
+    shares = np.resize(rows, (math.ceil(len(rows) / len(parts)), len(parts))).T
+    for part, own in zip(parts, shares, strict=True):
+        with table.device.active():
+            numbers = table.numbers[table.device.move(own)]
+        some = sent(part, Table(numbers, [each.take(own) for each in table.terms], HOST))
+        answers.append(part.explained(some, False).reshape(len(own), -1))
+    base = np.concat(answers).mean(axis=0)
+    return replace(model, background=replace(model.background, base_value=base))
+
+
+def _parts(model: "Predictor") -> list["Predictor"]:
+    """Equal parts of the stack: as a rule, its single networks."""
+    count = math.gcd(*(len(each.result.params) for each in model.stacks))
+    parts = ([each.part(slice(i, None, count)) for each in model.stacks] for i in range(count))
+    return [replace(new, known_groups=known[0] if known else None) for new, *known in parts]
 
 
 def _answers(model: "Predictor", is_large: bool, table: Table) -> Array:

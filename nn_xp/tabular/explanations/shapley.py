@@ -44,14 +44,21 @@ class Walks:
             raise unexpected("X", expected, f"{self.most_steps:,}")
 
     def shapley_values(
-        self, whole: Predict, members: Sequence[Predict], partners: Array, seed: int = 0
+        self,
+        whole: Predict,
+        members: Sequence[Predict],
+        partners: Array,
+        seed: int = 0,
+        base: Array | None = None,
     ) -> tuple[Array, Array]:
-        """The values, `(rows, columns, outputs)`, and the base value.
+        """The values, `(rows, columns, outputs)`, and the base values, `(rows, outputs)`.
 
         `whole` is the mean of the `members`, and so are its Shapley values. So a walk needs only
         one member. `partners` are the background's rows, `(members, rows, pairs of walks)`.
+        `base` takes the place of the background's mean prediction.
         """
-        rng, base = np.random.default_rng(seed), whole(self._background).mean(axis=0)
+        rng = np.random.default_rng(seed)
+        base = whole(self._background).mean(axis=0) if base is None else base
         width, count = self._schema.width, 2 * partners.shape[2]
         values = np.zeros((self._table.length, width, len(base)))
         row_cells = (width if is_array(self._numbers) else self.most_steps) + len(base)
@@ -69,10 +76,11 @@ class Walks:
                 before = np.where(is_first, at_starts[others[walk]], np.roll(after, 1, axis=0))
                 np.add.at(values, (rows[walk], columns), after - before)
         values /= count * len(members)
-        # Rounding leaves a little, as does each member's having only its share of the background.
-        left, sizes = whole(self._table) - base - values.sum(axis=1), np.abs(values)
-        values += sizes * (left / (sizes.sum(axis=1) + HOST.tiny))[:, None]
-        return values, base
+        # Rounding, a given base and each member's share of the background leave some over.
+        answers, sizes = whole(self._table), np.abs(values)
+        left, totals = answers - base - values.sum(axis=1), sizes.sum(axis=1)
+        values += sizes / (totals + HOST.tiny)[:, None] * left[:, None]
+        return values, np.where(totals > 0, base, answers)  # With no step, no column can take it.
 
     def _walked(
         self, predict: Predict, rows: Array, others: Array, orders: Array, at_ends: Array
