@@ -8,6 +8,7 @@ for `nn_xp` and `np` for NumPy.
 from .activations import Activation
 from .backend import devices, matmul_precision, to_device
 from .costs import Cost, huber, quantile, tweedie
+from .equations import Equation
 from .files import Checkpoint, FormatError, load, load_result, save, to_onnx
 from .fitting.epochs import DivergenceError
 from .fitting.minimizing import minimize
@@ -38,6 +39,7 @@ __all__ = [
     "Cost",
     "Dense",
     "DivergenceError",
+    "Equation",
     "FormatError",
     "GradientCheck",
     "Layer",

@@ -7,6 +7,7 @@ from typing import Any
 
 from .backend import Array, Namespace
 from .checks import choices, unexpected
+from .duals import Dual, Duals
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,8 @@ class Activation:
         name: What files and messages call it.
         value: `value(xp, z)` is the activation `a`.
         slope: `slope(xp, z, a)` is its derivative by `z`.
-        curvature: The second derivative, likewise. Only `Objective.hvp` and `dy_dx` need it.
+        curvature: The second derivative, likewise. `Objective.hvp`, `dy_dx`, `net.derivatives`
+            and equations need it.
         gain: The weights that feed it start with a deviation of `gain / sqrt(fan_in)`.
 
     Examples:
@@ -181,6 +183,17 @@ def curvature_of(function: Any, purpose: str) -> Callable[..., Array]:
         raise unexpected(kind, f"one with a `curvature`, which {purpose} needs", found)
     curvature: Callable[..., Array] = function.curvature
     return curvature
+
+
+def third_derivative(xp: Namespace, f: Activation, z: Array, a: Array) -> Array:
+    """The slope of its `curvature`, by dual numbers."""
+    duals, curvature = Duals(xp, z.dtype), curvature_of(f, "an equation")
+    try:
+        found = curvature(duals, Dual(duals, z, {0: 1.0}), Dual(duals, a, {0: f.slope(xp, z, a)}))
+    except (AttributeError, TypeError) as error:
+        expected = "a `curvature` in operations of `xp`, which an equation differentiates"
+        raise unexpected(f"activation {f.name!r}", expected, f"that {error}") from error
+    return duals.dual(found).slopes.get(0, 0.0)
 
 
 # Elementwise kernels for `work.fuse`.

@@ -24,7 +24,7 @@ Parameters of shape `(members, n_params)` put an axis of members in front of eve
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from .backend import Array, Namespace, Workspace, add
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 class LayerCache(NamedTuple):
     """What a layer's forward rule computed, and its other rules need."""
 
-    layer: "BoundLayer"
+    layer: Any  # A `BoundLayer`, or its rules for jets.
     params: Array  # The whole network's.
     inputs: Array  # [1, x]: (rows, 1 + fan_in)
     a: Array  # (rows, fan_out), after any dropout.
@@ -65,16 +65,20 @@ class Outer(NamedTuple):
 
 def multiplied_out(work: Workspace, terms: Iterable[Outer], out: Array = None) -> Array:
     """Each row's own gradient, `(rows, n_params)`. `out` is a buffer for it."""
-    blocks: dict[int, Array] = {}
-    for start, left, right in terms:
-        if start in blocks:
+    xp, blocks = work.device.xp, []
+    for start, group in groupby(terms, lambda term: term.start):
+        _, lefts, rights = zip(*group, strict=True)
+        stop = start + lefts[0].shape[-1] * rights[0].shape[-1]
+        room = None if out is None else out[..., start:stop]
+        if len(lefts) == 1:
+            blocks.append(work.engine.outer(lefts[0], rights[0], room))
+        else:  # A small matrix product for each row.
             work.require_eager("a sum of outer products")
-            blocks[start] += work.engine.outer(left, right)
-        else:
-            stop = start + left.shape[-1] * right.shape[-1]
-            room = None if out is None else out[..., start:stop]
-            blocks[start] = work.engine.outer(left, right, room)
-    return work.device.xp.concat(list(blocks.values()), axis=-1) if out is None else out
+            left, right = xp.stack(lefts, axis=-2).mT, xp.stack(rights, axis=-2)
+            room = None if room is None else room.reshape(*left.shape[:-1], -1)
+            blocks.append(work.device.matmul(left, right, room))
+            blocks[-1] = xp.reshape(blocks[-1], (*left.shape[:-2], -1))
+    return xp.concat(blocks, axis=-1) if out is None else out
 
 
 Tape: TypeAlias = list[LayerCache]
@@ -158,20 +162,37 @@ def jvp_of_backward(
     tangents: list[Tangent],
     grads: tuple[Array, Array],
     flat: Array = None,
-    of_rows: bool = False,
-) -> tuple[list[Any], tuple[Array, Array]]:
+) -> tuple[list[Array], tuple[Array, Array]]:
     """The change of the gradient's blocks: the Hessian product of Pearlmutter (1994).
 
     The backward pass carries `grads`, a cotangent and its change, and returns what is left of them
-    at the first parameters. `flat` is a buffer for the blocks. With `of_rows` there are `Outer`
-    terms in their place, for the change of each row's own gradient.
+    at the first parameters. `flat` is a buffer for the blocks.
     """
-    parts: list[Any] = []
+    parts: list[Array] = []
     for cache, tangent in zip(reversed(tape), reversed(tangents), strict=True):
         if cache.layer.start + cache.layer.size > 0:
-            own, grads = cache.layer.tangent_of_backward(work, cache, tangent, grads, flat, of_rows)
+            own, grads = cache.layer.tangent_of_backward(work, cache, tangent, grads, flat)
             parts = own + parts
     return parts, grads
+
+
+# A jet is a list of matrices: a value, its derivatives along some directions, and then its second
+# derivatives along some pairs of those. A pair has the places of two first derivatives in the list.
+Jet: TypeAlias = list[Array]
+Pairs: TypeAlias = tuple[tuple[int, int], ...]
+
+
+def forward_jets(work: Workspace, tape: Tape, dx: Sequence[Array], pairs: Pairs = ()) -> Tape:
+    """Carry the inputs' derivatives `dx` forwards too: Taylor mode (Griewank and Walther, 2008).
+
+    The result is a tape whose every `a` is a jet. `vjp` takes it, with a jet as the cotangent.
+    """
+    jets = []
+    for cache in tape:
+        jets.append(cache.layer.jets.forward(work, cache, dx, pairs))
+        dx = jets[-1].a[1:]
+    # The backward pass can end at the first parameters.
+    return [each for each in jets[:-1] if each.layer.start + each.layer.size > 0] + jets[-1:]
 
 
 # Elementwise kernels for `work.fuse`, which several rules share.

@@ -19,6 +19,7 @@ from .activations import (
     curvature_of,
 )
 from .backend import Array, Kernel, Namespace, Workspace
+from .backprop import Tape
 from .costs import CROSS_ENTROPY, AnyCost, Cost
 from .outputs import (
     log_softmax,
@@ -86,6 +87,19 @@ class Loss:
     def terms(self, outputs: int) -> int:
         """The width of `costs`."""
         return outputs
+
+    def channels(self, outputs: int) -> int:
+        """The number of its `curvature_roots`."""
+        return outputs
+
+    @property
+    def passes(self) -> int:
+        """How many times the work of a plain pass it takes."""
+        return 1
+
+    def extended(self, work: Workspace, tape: Tape, y: Array) -> tuple[Tape, Array]:
+        """The tape and the targets that its other methods are for. Equations add to the tape."""
+        return tape, y
 
     def costs(self, work: Workspace, z: Array, y: Array, weight: Array) -> Array:
         """Terms that add up, along a row, to its weighted loss."""

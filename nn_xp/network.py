@@ -36,7 +36,7 @@ from .checks import (
     unexpected,
     whole_number,
 )
-from .layers import Block, BoundLayer, Dense, Layer, bind_all, checked_layers
+from .layers import Block, BoundLayer, Dense, Layer, Output, Site, bind_all, checked_layers
 from .predictions import passes_of
 from .user_functions import probe_activations, probe_layers
 
@@ -114,6 +114,10 @@ class Sequential:
     def leaves(self) -> tuple[BoundLayer, ...]:
         """The same, with the layers of a `Residual` in its place."""
         return tuple(leaf for layer in self.chain for leaf in layer.leaves)
+
+    @cached_property
+    def output_layer(self) -> BoundLayer:
+        return Output(self.output).bind(Site(self.n_params, self.n_outputs, True, False))
 
     @cached_property
     def blocks(self) -> tuple[Block, ...]:
@@ -280,6 +284,26 @@ class Sequential:
         shape = (*params.shape[:-1], x.shape[0], *source.rows[0])
         device.require_room("the Jacobian", shape, "Pass fewer rows at a time")
         return self.run(source, device, params, x)[0]
+
+    def derivatives(self, params: Array, x: Array) -> tuple[Array, Array, Array]:
+        """The outputs for the rows `x` at `params`, and their derivatives by the inputs.
+
+        Returns:
+            `u` of shape `(rows, outputs)`, `du` of shape `(rows, outputs, inputs)`, and `d2u` of
+                shape `(rows, outputs, inputs, inputs)`.
+
+        Examples:
+            >>> net = nn.MLP((1, 1), output="exp")  # exp(2 * x)
+            >>> net.derivatives([0.0, 2.0], [[0.0]])
+            (array([[1.]]), array([[[2.]]]), array([[[[4.]]]]))
+        """
+        device, params, x = self.checked(params, x)
+        self.require_differentiable(device)
+        source = self._passes["derivatives"]
+        shape = (*params.shape[:-1], x.shape[0], *source.rows[-1])
+        device.require_room("d2u", shape, "Pass fewer rows at a time")
+        u, du, d2u = self.run(source, device, params, x)
+        return u, du, d2u
 
     def vjp(self, params: Array, x: Array, cotangent: Array) -> tuple[Array, Array]:
         """The gradients of `sum(cotangent * net(params, x))`, by `params` and by `x`.

@@ -1,12 +1,15 @@
 """What a network's methods compute for each block of rows, as functions for a `Pass`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from math import comb
 from typing import TYPE_CHECKING, Any
 
 from .activations import IDENTITY, Activation
 from .backend import Array, Pass, Workspace
 from .backprop import Tape, forward, vjp
+from .derivatives import all_derivatives
 from .jacobians import jacobian
 from .outputs import outputs, outputs_vjp
 
@@ -43,8 +46,14 @@ def _jacobian(
     return (jacobian(work, checked_forward(net, work, *given), net.output, mode, width, outs[0]),)
 
 
+def _derivatives(
+    net: "Sequential", work: Workspace, outs: list[Array], *given: Array
+) -> tuple[Array, Array, Array]:
+    return all_derivatives(net, work, checked_forward(net, work, *given), outs)
+
+
 def passes_of(net: "Sequential") -> dict[str, Pass]:
-    """By name: "outputs", "logits", "vjp", and the Jacobians by "inputs" and by "params"."""
+    """By name. "inputs" and "params" are the Jacobians by those."""
     (n_inputs, n_outputs), size, entries = net.ends, net.n_params, net.entries_per_row
     is_forward = n_outputs > n_inputs and all(layer.has_tangent for layer in net.leaves)
     mode, directions = ("forward", n_inputs) if is_forward else ("reverse", n_outputs)
@@ -55,7 +64,10 @@ def passes_of(net: "Sequential") -> dict[str, Pass]:
 
     by_inputs = partial(_jacobian, net, mode, n_inputs)
     by_params = partial(_jacobian, net, "params", size)
+    orders = tuple((n_outputs, *[n_inputs] * order) for order in range(3))
+    derivatives = named("derivatives", partial(_derivatives, net), passes=comb(n_inputs + 2, 2))
     return {
+        "derivatives": replace(derivatives, rows=orders),
         "outputs": named("outputs", partial(_predict, net, net.output), n_outputs),
         "logits": named("logits", partial(_predict, net, IDENTITY), n_outputs),
         "vjp": named("vjp", partial(_vjp, net), n_inputs),

@@ -21,12 +21,14 @@ from .lookup import (
 from .passes import Pass, well_placed
 from .precision import matmul_precision
 from .sparse import SparseRows
+from .tracing import OPERATORS
 from .trials import agree, is_random, snapshot, trial_numbers
 from .workspace import NoBuffers, Workspace
 
 __all__ = [
     "CACHE_LINE",
     "HOST",
+    "OPERATORS",
     "Array",
     "Cholesky",
     "Device",

@@ -107,9 +107,14 @@ class Workspace:
             return values + self.device.zeros((*self.stack, self.rows, width))
         return self.engine.assign(buffer, values)
 
-    def unit_rows(self, width: int, k: int) -> Array:
+    def zeros(self, name: Hashable, width: int) -> Array:
+        """A buffer of zeros."""
+        return self.filled(name, width, self.constant("zero", np.zeros((1, 1))))
+
+    def unit_rows(self, width: int, k: int, name: Hashable = "unit") -> Array:
         """A buffer with the `k`th unit vector in every row."""
-        return self.filled("unit", width, self.constant(("unit", k), np.eye(1, width, k)))
+        unit = self.constant(("unit", width, k), np.eye(1, width, k))
+        return self.filled((name, width), width, unit)
 
     def per_member(self, name: Hashable, *shape: int) -> Array:
         """Room for `(*stack, *shape)`, such as a gradient."""

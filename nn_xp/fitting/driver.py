@@ -11,6 +11,7 @@ import numpy as np
 
 from ..backend import Array, Device, to_numpy
 from ..checks import number, unexpected, whole_number
+from ..costs import cost_for
 from ..data import ArrayData
 from ..files import Checkpoint
 from ..objective import Function, Objective
@@ -157,8 +158,11 @@ class Run:
         elif isinstance(validation, tuple | list) and len(validation) in (2, 3):
             x, y, weights = (*validation, None)[:3]
             try:
-                data = ArrayData(x, y, weights, objective.net.ends, objective.cost)
-                return objective, objective.over(data)
+                # Beside equations, these are known values of the solution.
+                net, is_solution = objective.net, objective.reads_derivatives == "equations"
+                cost = cost_for(net.output, "squared_error") if is_solution else objective.cost
+                data = ArrayData(x, y, weights, net.ends, cost)
+                return objective, objective.replace(cost=cost).over(data)
             except ValueError as error:
                 raise ValueError(f"validation: {error}") from None
         else:

@@ -132,8 +132,8 @@ def checked_recipe(
     drops = any(dropped) if isinstance(dropped, tuple) else dropped > 0
     if drops and objective.gradient_function is not backpropagation:
         raise unexpected("dropout", "0 with a gradient other than backpropagation", dropout)
-    if drops and objective.data.has_slopes:
-        raise unexpected("dropout", "0 with dy_dx", dropout)
+    if drops and objective.reads_derivatives:
+        raise unexpected("dropout", f"0 with {objective.reads_derivatives}", dropout)
     layers = objective.net.leaves
     if drops and layers[1:] and not any(layer.has_dropout for layer in layers):
         raise unexpected("dropout", "0, as no hidden Dense layer has an activation", dropout)

@@ -5,6 +5,7 @@ from .bound import Block, BoundLayer, Site, bind_all
 from .dense import BoundDense, Dense
 from .gated import BoundGatedDense, GatedDense
 from .layer_norm import LayerNorm
+from .output import Output
 from .residual import Residual
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "GatedDense",
     "Layer",
     "LayerNorm",
+    "Output",
     "Residual",
     "Site",
     "bind_all",

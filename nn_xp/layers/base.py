@@ -64,17 +64,17 @@ class Layer:
         raise self._lacks("backward", "a derivative")
 
     def jvp(self, xp: Namespace, params: Array, x: Array, d_params: Array, dx: Array) -> Array:
-        """The change of `a` along `d_params` and `dx`. `hvp` and `dy_dx` need it.
+        """The change of `a` along `d_params` and `dx`. `hvp`, `dy_dx` and equations need it.
 
         With it, a Jacobian of more outputs than inputs takes the quicker forward mode.
         """
-        raise self._lacks("jvp", "hvp or dy_dx")
+        raise self._lacks("jvp", "hvp, dy_dx or an equation")
 
     def backward_jvp(
         self, xp: Namespace, params: Array, x: Array, grad_a: Array, d_params: Array, dx: Array
     ) -> tuple[Array, Array]:
         """The change of what `backward` returns along `d_params` and `dx`, with `grad_a` fixed."""
-        raise self._lacks("backward_jvp", "hvp or dy_dx")
+        raise self._lacks("backward_jvp", "hvp, dy_dx or an equation")
 
     def _lacks(self, method: str, purpose: str) -> ValueError:
         if type(self).bind is not Layer.bind:

@@ -1,7 +1,8 @@
 """A layer in its place in a network, with the rules that `backprop` chains and explains."""
 
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,12 +12,16 @@ from ..backend import HOST, Array, Device, Namespace, Workspace, is_array
 from ..backprop import LayerCache, Outer, Tangent, copy, sum_of
 from ..checks import unexpected, whole_number
 from ..dropout import Dropout
+from ..duals import change
+from .jets import JetRules
 
 if TYPE_CHECKING:
     from .base import Layer
 
 # Which arguments of each of a layer's methods are blocks: `params`, and any `d_params`.
 _BLOCKS = {"forward": (0,), "jvp": (0, 2), "backward": (0,), "backward_jvp": (0, 3)}
+# These are how a method's results change when `x` and `dx` do, by two more arguments.
+_BLOCKS |= {"d_jvp": _BLOCKS["jvp"], "d_backward_jvp": _BLOCKS["backward_jvp"]}
 
 
 class Site(NamedTuple):
@@ -122,7 +127,7 @@ class BoundLayer:
 
     def delta(self, work: Workspace, cache: LayerCache, grad_a: Array) -> Any:
         """It may write over `grad_a`, unless the layer is the last."""
-        return grad_a, *self._pull(work, cache, "backward", "grad", grad_a)
+        return grad_a, *self.pull(work, cache, "backward", "grad", grad_a)
 
     def grad_x(self, work: Workspace, cache: LayerCache, delta: Any) -> Array:
         return delta[1]
@@ -137,17 +142,17 @@ class BoundLayer:
 
     def outers(self, work: Workspace, cache: LayerCache, delta: Any) -> list[Outer]:
         """The same before the sum over rows."""
-        return self._pull_each_row(work, cache, "backward", delta[0])
+        return self.pull_each_row(work, cache, "backward", delta[0])
 
-    def _pull(
-        self, work: Workspace, cache: LayerCache, method: str, name: str, *more: Array
+    def pull(
+        self, work: Workspace, cache: LayerCache, method: str, name: Hashable, *more: Array
     ) -> tuple[Array, ...]:
-        """`grad_x` and any block, by one of its two backward methods, in buffers of this name."""
+        """`grad_x` and any block, by a method like `backward`, in buffers of this name."""
         block, out = self.block(work.device, cache.params), work.buffer((name, self), self.fan_in)
         room = work.per_member((name, self), *block.shape[-2:]) if self.blocks else None
         return work.call(_backward, self, method)(out, room, block, cache.inputs[..., 1:], *more)
 
-    def _pull_each_row(
+    def pull_each_row(
         self, work: Workspace, cache: LayerCache, method: str, *more: Array
     ) -> list[Outer]:
         """The block again, with each row as a batch of its own."""
@@ -175,15 +180,20 @@ class BoundLayer:
 
     def tangent(self, work: Workspace, cache: LayerCache, d_params: Array, dx: Array) -> Tangent:
         """`d_params` or `dx` is None if it stays as it is."""
-        block, d_block = (self.block(work.device, each) for each in (cache.params, d_params))
-        if self.blocks and d_params is None:
-            d_block = work.constant(("zeros", self), np.zeros(block.shape[-2:]))
-        if dx is None:
-            dx = work.filled(("dx", self), self.fan_in, work.constant("zero", np.zeros((1, 1))))
-        da, x = work.buffer(("da", self), self.fan_out), cache.inputs[..., 1:]
-        return Tangent(
-            work.call(_forward, self, "jvp")(da, block, x, d_block, dx)[0], (d_block, dx)
-        )
+        d_block = self.unchanged(work) if d_params is None else self.block(work.device, d_params)
+        dx = work.zeros(("dx", self), self.fan_in) if dx is None else dx
+        return Tangent(self.push(work, cache, "jvp", "da", d_block, dx), (d_block, dx))
+
+    def unchanged(self, work: Workspace) -> Array:
+        """A change of 0 in its block, if it has one."""
+        return work.constant(("zeros", self), np.zeros(self.blocks[0][1:])) if self.blocks else None
+
+    def push(
+        self, work: Workspace, cache: LayerCache, method: str, name: Hashable, *more: Array
+    ) -> Array:
+        """A change of `a`, by a method like `jvp`, in a buffer of this name."""
+        block, da = self.block(work.device, cache.params), work.buffer((name, self), self.fan_out)
+        return work.call(_forward, self, method)(da, block, cache.inputs[..., 1:], *more)[0]
 
     def tangent_of_backward(
         self,
@@ -192,23 +202,23 @@ class BoundLayer:
         tangent: Tangent,
         grads: tuple[Array, Array],
         flat: Array,
-        of_rows: bool,
-    ) -> tuple[list[Any], tuple[Array, Array]]:
+    ) -> tuple[list[Array], tuple[Array, Array]]:
         """From `grad_a` and its change: the change of its blocks, and `grad_x` with its change."""
         grad_a, d_grad_a = grads
-        through_grad = self._pull(work, cache, "backward", "through", d_grad_a)
-        own = self._pull(work, cache, "backward_jvp", "own", grad_a, *tangent.saved)
+        through_grad = self.pull(work, cache, "backward", "through", d_grad_a)
+        own = self.pull(work, cache, "backward_jvp", "own", grad_a, *tangent.saved)
         outs = work.buffer(("d_grad_x", self), self.fan_in), self.block(work.device, flat)
         d_grad_x, *parts = (
             a + b if out is None else work.fuse(sum_of)(out, a, b)[0]
             for out, a, b in zip(outs, through_grad, own, strict=False)
         )
-        if of_rows:
-            parts = self._pull_each_row(work, cache, "backward", d_grad_a)
-            parts += self._pull_each_row(work, cache, "backward_jvp", grad_a, *tangent.saved)
         # With no parameters before it, the pass ends here.
-        grad_x = self._pull(work, cache, "backward", "grad", grad_a)[0] if self.start > 0 else None
+        grad_x = self.pull(work, cache, "backward", "grad", grad_a)[0] if self.start > 0 else None
         return parts, (grad_x, d_grad_x)
+
+    @cached_property
+    def jets(self) -> "JetRules":
+        return JetRules(self)
 
 
 Chain = tuple[BoundLayer, ...]
@@ -224,12 +234,24 @@ def _call(xp: Namespace, bound: BoundLayer, method: str, given: Sequence[Array])
         a if a is None or i not in _BLOCKS[method] else a[index] for i, a in enumerate(given)
     ]
     try:
+        if method.startswith("d_"):
+            return _changed(xp, bound, method.removeprefix("d_"), *arguments)
         return getattr(bound.layer, method)(xp, *arguments)
     except TypeError as error:
         if not isinstance(given[1], np.ndarray) and any(map(is_array, vars(bound.layer).values())):
             way = "xp.asarray(self.array, dtype=x.dtype, device=x.device)"
             error.add_note(f"In layer {bound.name!r}, bring your own arrays to x's device: {way}")
         raise
+
+
+def _changed(xp: Namespace, bound: BoundLayer, method: str, *arguments: Array) -> Any:
+    params, x, *rest, dx, x_moves, dx_moves = arguments
+    given = (params, None), (x, x_moves), *((each, None) for each in rest), (dx, dx_moves)
+    try:
+        return change(xp, getattr(bound.layer, method), *given)
+    except (AttributeError, TypeError) as error:
+        expected = f"a `{method}` in operations of `xp` that second derivatives can pass through"
+        raise unexpected(f"layer {bound.name!r}", expected, f"that {error}") from error
 
 
 def _forward(

@@ -4,7 +4,9 @@ The functions of `xp` are elementwise kernels for `work.fuse`. Shapes are those 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ..activations import SOFTMAX, Activation, activate, as_activation, curvature_of, times_slope
@@ -15,6 +17,8 @@ from ..dropout import Dropout, keep_factor
 from ..tags import stored
 from .base import Layer
 from .bound import BoundLayer, Site
+from .dense_jets import DenseJets
+from .jets import JetRules
 
 
 @stored("Dense")
@@ -144,11 +148,23 @@ class BoundDense(BoundLayer):
         self, work: Workspace, cache: LayerCache, delta: Any, flat: Array
     ) -> list[Array]:
         """`[1, x].T @ delta`. The ones give the bias row."""
-        grad_weights = _product(work, cache.inputs.mT, delta, self.block(work.device, flat))
+        grad_weights = self.grad_weights(work, cache, delta, [], flat)
         return self.grad_blocks(work, cache.params, grad_weights, flat)
 
+    def grad_weights(
+        self, work: Workspace, cache: LayerCache, delta: Array, more: Sequence[Any], flat: Array
+    ) -> Array:
+        """The same by `W`, plus `[0, dx].T @ delta` for `more` pairs of those."""
+        device = work.device
+        found = _product(work, cache.inputs.mT, delta, self.block(device, flat))
+        for dx, other in more:
+            below = work.engine.add_product(found[..., 1:, :], dx.mT, other)
+            if not device.in_place:
+                found = device.xp.concat([found[..., :1, :], below], axis=-2)
+        return found
+
     def outers(self, work: Workspace, cache: LayerCache, delta: Any) -> list[Outer]:
-        return [Outer(self.start, cache.inputs, delta)]
+        return self.outer_blocks(work, cache, [Outer(self.start, cache.inputs, delta)])
 
     # Tangent.
 
@@ -179,8 +195,7 @@ class BoundDense(BoundLayer):
         tangent: Tangent,
         grads: tuple[Array, Array],
         flat: Array,
-        of_rows: bool,
-    ) -> tuple[list[Any], tuple[Array, Array]]:
+    ) -> tuple[list[Array], tuple[Array, Array]]:
         """The product rule on each line of the backward pass."""
         engine, (weights, z, a, _), (_, d_weights, _, dz) = work.engine, cache.saved, tangent.saved
         delta, d_delta = grads
@@ -194,10 +209,7 @@ class BoundDense(BoundLayer):
                 work.buffer(("d_grad_x", self), self.fan_in),
             )
             d_grad_x = engine.matmul(d_delta, weights[..., 1:, :].mT, out)
-            if d_weights is not None:
-                d_grad_x = engine.add_product(d_grad_x, delta, d_weights[..., 1:, :].mT)
-        if of_rows:
-            return self.d_outers(work, cache, tangent, delta, d_delta), (grad_x, d_grad_x)
+            d_grad_x = engine.add_product(d_grad_x, delta, d_weights[..., 1:, :].mT)
         return self.d_grad_params(work, cache, tangent, delta, d_delta, flat), (grad_x, d_grad_x)
 
     def d_grad_params(
@@ -210,27 +222,12 @@ class BoundDense(BoundLayer):
         flat: Array,
     ) -> list[Array]:
         """`[1, x].T @ d_delta + [0, dx].T @ delta`."""
-        device, dx = work.device, tangent.saved[2]
-        change = _product(work, cache.inputs.mT, d_delta, self.block(device, flat))
-        if dx is not None:
-            below = work.engine.add_product(change[..., 1:, :], dx.mT, delta)
-            if not device.in_place:
-                change = device.xp.concat([change[..., :1, :], below], axis=-2)
-        return [change]
+        dx = tangent.saved[2]
+        return [self.grad_weights(work, cache, d_delta, [] if dx is None else [(dx, delta)], flat)]
 
-    def d_outers(
-        self, work: Workspace, cache: LayerCache, tangent: Tangent, delta: Array, d_delta: Array
-    ) -> list[Outer]:
-        """The same for each row."""
-        device, dx, terms = (
-            work.device,
-            tangent.saved[2],
-            [Outer(self.start, cache.inputs, d_delta)],
-        )
-        if dx is not None:
-            d_inputs = device.xp.concat([device.zeros((*dx.shape[:-1], 1)), dx], axis=-1)
-            terms.append(Outer(self.start, d_inputs, delta))
-        return terms
+    @cached_property
+    def jets(self) -> JetRules:
+        return DenseJets(self)
 
     # `W` is the block itself. A subclass computes it from its blocks.
 
@@ -244,3 +241,6 @@ class BoundDense(BoundLayer):
         self, work: Workspace, params: Array, grad_weights: Array, flat: Array
     ) -> list[Array]:
         return [grad_weights]
+
+    def outer_blocks(self, work: Workspace, cache: LayerCache, terms: list[Outer]) -> list[Outer]:
+        return terms

@@ -6,7 +6,6 @@ al., 2025, "Differentiable sparsity via D-gating"). Multiplied out, they are a `
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -139,22 +138,11 @@ class BoundGatedDense(BoundDense):
             grad_gates,
         ]
 
-    def outers(self, work: Workspace, cache: LayerCache, delta: Any) -> list[Outer]:
-        of_weights = self._each_row(work, super().outers(work, cache, delta))
-        return self._as_outers(work, cache, self.grad_blocks(work, cache.params, of_weights, None))
-
-    def d_outers(
-        self, work: Workspace, cache: LayerCache, tangent: Tangent, delta: Array, d_delta: Array
-    ) -> list[Outer]:
-        """Along the inputs alone, which is all that derivative targets need."""
-        change = self._each_row(work, super().d_outers(work, cache, tangent, delta, d_delta))
-        return self._as_outers(work, cache, self.grad_blocks(work, cache.params, change, None))
-
-    def _each_row(self, work: Workspace, terms: list[Outer]) -> Array:
-        """These terms of a gradient by `W`, as a matrix for each row."""
+    def outer_blocks(self, work: Workspace, cache: LayerCache, terms: list[Outer]) -> list[Outer]:
         work.require_eager("the gates' gradient for each row")
         flat = multiplied_out(work, terms)
-        return work.device.xp.reshape(flat, (*flat.shape[:-1], *self.blocks[0][1:]))
+        of_weights = work.device.xp.reshape(flat, (*flat.shape[:-1], *self.blocks[0][1:]))
+        return self._as_outers(work, cache, self.grad_blocks(work, cache.params, of_weights, None))
 
     def d_grad_params(
         self,
@@ -167,8 +155,7 @@ class BoundGatedDense(BoundDense):
     ) -> list[Array]:
         (change,) = super().d_grad_params(work, cache, tangent, delta, d_delta, flat)
         blocks, d_params = self.grad_blocks(work, cache.params, change, flat), tangent.saved[0]
-        if d_params is not None:
-            grad_weights = work.device.matmul(cache.inputs.mT, delta)
-            for i, own in enumerate(self.grad_blocks(work, d_params, grad_weights, None, False)):
-                blocks[i] += own
+        grad_weights = work.device.matmul(cache.inputs.mT, delta)
+        for i, own in enumerate(self.grad_blocks(work, d_params, grad_weights, None, False)):
+            blocks[i] += own
         return blocks

@@ -1,16 +1,29 @@
 """The skip connection. Each rule is a pass of `backprop` over its layers, plus the identity."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ..backend import Array, Workspace
-from ..backprop import LayerCache, Outer, Tangent, forward, jvp, jvp_of_backward, sum_of, vjp
+from ..backprop import (
+    LayerCache,
+    Outer,
+    Pairs,
+    Tangent,
+    forward,
+    forward_jets,
+    jvp,
+    jvp_of_backward,
+    sum_of,
+    vjp,
+)
 from ..checks import unexpected
 from ..dropout import Dropout
 from ..tags import stored
 from .base import Layer, checked_layers
 from .bound import BoundLayer, Chain, Site, bind_all
+from .jets import JetRules
 
 
 @stored("Residual")
@@ -92,13 +105,32 @@ class BoundResidual(BoundLayer):
         tangent: Tangent,
         grads: tuple[Array, Array],
         flat: Array,
-        of_rows: bool,
-    ) -> tuple[list[Any], tuple[Array, Array]]:
-        parts, inner = jvp_of_backward(work, cache.saved, tangent.saved, grads, flat, of_rows)
+    ) -> tuple[list[Array], tuple[Array, Array]]:
+        parts, inner = jvp_of_backward(work, cache.saved, tangent.saved, grads, flat)
         if self.start == 0:
             return parts, inner
         grad_x = self._sum(work, "grad_x", grads[0], inner[0])
         return parts, (grad_x, self._sum(work, "d_grad_x", grads[1], inner[1]))
 
-    def _sum(self, work: Workspace, name: str, a: Array, b: Array) -> Array:
+    def _sum(self, work: Workspace, name: Hashable, a: Any, b: Any) -> Any:
+        """Of two matrices, or of two jets."""
+        if isinstance(a, list):
+            return [self._sum(work, (name, c), a[c], b[c]) for c in range(len(a))]
         return work.fuse(sum_of)(work.buffer((name, self), self.fan_in), a, b)[0]
+
+    @cached_property
+    def jets(self) -> JetRules:
+        return _ResidualJets(self)
+
+
+class _ResidualJets(JetRules):
+    """Its cache has the layer itself, whose backward rules serve jets as they are."""
+
+    layer: BoundResidual
+
+    def forward(
+        self, work: Workspace, cache: LayerCache, dx: Sequence[Array], pairs: Pairs
+    ) -> LayerCache:
+        tape = forward_jets(work, cache.saved, dx, pairs)
+        da = self.layer._sum(work, "jet", list(dx), tape[-1].a[1:])
+        return cache._replace(a=[cache.a, *da], saved=tape)

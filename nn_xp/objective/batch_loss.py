@@ -3,13 +3,22 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ..activations import IDENTITY
 from ..backend import Array, Workspace, add
-from ..backprop import forward, vjp
+from ..backprop import Tape, forward, vjp
+from ..costs import AnyCost
 from ..data import Batch
 from ..dropout import Dropout
-from ..losses import Loss
+from ..equations import EquationCost, EquationLoss
+from ..losses import Loss, loss_for
 from ..network import Sequential
 from .derivative_targets import slope_misses
+
+
+def loss_of(net: Sequential, cost: AnyCost) -> Loss:
+    if isinstance(cost, EquationCost):
+        return EquationLoss(cost, IDENTITY, net)
+    return loss_for(net.output, cost)
 
 
 class BatchLoss(NamedTuple):
@@ -22,11 +31,18 @@ class BatchLoss(NamedTuple):
     net: Sequential
     loss: Loss
 
+    def forward(
+        self, work: Workspace, params: Array, batch: Batch, dropout: Dropout | None = None
+    ) -> tuple[Tape, Array]:
+        """The tape, and the targets of its last `a`."""
+        tape = forward(work, self.net.chain, params, batch.x, dropout, batch.offset)
+        return self.loss.extended(work, tape, batch.targets)
+
     def costs(
         self, work: Workspace, params: Array, batch: Batch, count: Callable[[Array], None]
     ) -> None:
-        tape = forward(work, self.net.chain, params, batch.x, None, batch.offset)
-        count(self.loss.costs(work, tape[-1].a, batch.targets, batch.weight))
+        tape, y = self.forward(work, params, batch)
+        count(self.loss.costs(work, tape[-1].a, y, batch.weight))
         for _, costs, _ in slope_misses(work, tape, self.net.output, batch, 1.0):
             count(costs)
 
@@ -42,8 +58,8 @@ class BatchLoss(NamedTuple):
     ) -> Array:
         """That of `scale` times the sum of the costs. `out` is a buffer for it."""
         net, loss = self
-        tape = forward(work, net.chain, params, batch.x, dropout, batch.offset)
-        costs, delta = loss.costs_and_delta(work, tape[-1].a, batch.targets, batch.weight, scale)
+        tape, y = self.forward(work, params, batch, dropout)
+        costs, delta = loss.costs_and_delta(work, tape[-1].a, y, batch.weight, scale)
         count(costs)
         if batch.slopes is None:
             return vjp(work, tape, delta).grad_params(out)

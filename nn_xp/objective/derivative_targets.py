@@ -1,15 +1,15 @@
-"""Derivative targets: the cost `weight / 2 * (dy_dx - jacobian)**2`, by `vjp` and `jvp`.
+"""Derivative targets: the cost `weight / 2 * (dy_dx - jacobian)**2`.
 
-Output `k`'s row of the Jacobian is a backward pass. Its product with a direction `dx` is the change
-of that output along `dx`, so the product's gradient is the change of the output's gradient along
-`dx`. With the weighted misses for `dx`, that is the gradient of their cost.
+Output `k`'s row of the Jacobian is a backward pass. Its product with a direction `dx` is that
+output's derivative along `dx`. With the weighted misses for `dx`, the gradient of that derivative
+is the gradient of their cost. So a jet with one direction does it, however many the inputs are.
 """
 
 from collections.abc import Iterator
 
 from ..activations import Activation
 from ..backend import Array, Namespace, Workspace, add
-from ..backprop import Outer, Tape, jvp, jvp_of_backward, vjp
+from ..backprop import Outer, Pullback, Tape, forward_jets, vjp
 from ..data import Batch
 from ..outputs import outputs, outputs_vjp, tangent_of_outputs_vjp
 
@@ -25,7 +25,7 @@ class Slopes:
     """Output `k`'s derivatives by the inputs, for one forward pass. `f` is the output activation.
 
     Its `values`, and the arguments of its methods, are `(rows, inputs)`. It has the workspace's
-    buffers until the next backward pass, and the methods after `costs` write over `values`.
+    buffers until the next backward pass.
     """
 
     def __init__(self, work: Workspace, tape: Tape, f: Activation, k: int) -> None:
@@ -43,26 +43,26 @@ class Slopes:
 
     def grad_params(self, dx: Array, out: Array = None, delta: Array = None) -> Array:
         """The flat gradient of `sum(dx * values)`, and of any `sum(delta * logits)` with it."""
-        return self._work.device.flatten(self._pull(dx, delta, out, of_rows=False), out)
+        return self._pullback(dx, delta).grad_params(out)
 
-    def outers(self, dx: Array) -> list[Outer]:
+    def outers(self, dx: Array) -> Iterator[Outer]:
         """Each row's own gradient of `sum(dx * values)`."""
-        return self._pull(dx, None, None, of_rows=True)
+        return self._pullback(dx, None).outers()
 
-    def _pull(self, dx: Array, delta: Array, out: Array, of_rows: bool) -> list[Array]:
-        work, tape, z = self._work, self._tape, self._tape[-1].a
-        tangents = jvp(work, tape, None, dx)
-        change = tangent_of_outputs_vjp(work, self._f, z, self._a, self._unit, tangents[-1].a)
+    def _pullback(self, dx: Array, delta: Array) -> Pullback:
+        work, jets = self._work, forward_jets(self._work, self._tape, [dx])
+        z, dz = jets[-1].a
+        grad_z = tangent_of_outputs_vjp(work, self._f, z, self._a, self._unit, dz)
         if delta is not None:
-            (change,) = work.fuse(add)(change, delta)
-        return jvp_of_backward(work, tape, tangents, (self._cotangent, change), out, of_rows)[0]
+            (grad_z,) = work.fuse(add)(grad_z, delta)
+        return vjp(work, jets, [grad_z, self._cotangent])
 
 
 def slope_misses(
     work: Workspace, tape: Tape, f: Activation, batch: Batch, scale: float
 ) -> Iterator[tuple[Slopes, Array, Array]]:
     """Each output's slopes in turn, with what their `costs` gives; none if there are no targets."""
-    width = tape[0].layer.fan_in
     for k in range(0 if batch.slopes is None else tape[-1].a.shape[-1]):
+        width = tape[0].layer.fan_in
         slopes, own = Slopes(work, tape, f, k), (..., slice(k * width, (k + 1) * width))
         yield slopes, *slopes.costs(batch.slopes[own], batch.slope_weight[own], scale)

@@ -13,9 +13,11 @@ from ..backprop import Tape, forward
 from ..communicator import Communicator
 from ..costs import AnyCost, constant_of
 from ..data import Batch, Data
-from ..losses import Loss, loss_for
+from ..equations import EquationCost
+from ..losses import Loss
 from ..network import Sequential
 from . import sums
+from .batch_loss import loss_of
 from .derivative_targets import slope_misses
 
 _BLOCKS_PER_CHUNK = 4
@@ -37,15 +39,24 @@ class Terms:
         return self.net.is_built_in and self.cost.is_built_in
 
     @property
+    def reads_derivatives(self) -> str | None:
+        """The argument that makes the cost read the network's derivatives, if one does."""
+        if isinstance(self.cost, EquationCost):
+            return "equations"
+        return "dy_dx" if self.data.has_slopes else None
+
+    @property
     def terms(self) -> dict[str, object]:
         """What tells it from another objective over the same rows."""
-        constant = constant_of(self.cost)
+        constant = (
+            self.cost.digest if isinstance(self.cost, EquationCost) else constant_of(self.cost)
+        )
         cost = self.cost.name if constant is None else (self.cost.name, constant)
         return {"cost": cost, "l2": self.l2, "penalize_bias": self.penalize_bias}
 
     @property
     def loss(self) -> Loss:
-        return loss_for(self.net.output, self.cost)
+        return loss_of(self.net, self.cost)
 
     def penalised(self) -> Array:
         """The weight of each parameter's square in the penalty, as a NumPy vector."""
@@ -62,7 +73,7 @@ class Terms:
 
     def chunk_rows(self, device: Device, stack: tuple[int, ...]) -> int:
         """The most rows in one pass."""
-        passes = 1 + self.data.has_slopes * self.net.n_outputs
+        passes = self.loss.passes + self.data.has_slopes * self.net.n_outputs
         return device.rows_per_chunk(math.prod(stack) * self.net.entries_per_row * passes)
 
 
@@ -77,7 +88,7 @@ class Evaluator:
 
     @cached_property
     def loss(self) -> Loss:
-        return loss_for(self.net.output, self.cost)
+        return loss_of(self.net, self.cost)
 
     @cached_property
     def _work(self) -> Workspace:

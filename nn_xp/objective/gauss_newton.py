@@ -2,7 +2,7 @@
 
 `J` is the Jacobian of the weighted residuals, such that `J.T @ J` is the Gauss-Newton matrix of the
 mean cost. Each row of data has a residual in each channel: one for each output, and with derivative
-targets one for each output's slope along each input.
+targets one for each output's slope along each input. Equations have one for each miss.
 """
 
 import operator
@@ -19,6 +19,7 @@ from ..backprop import Outer, Tape, copy, forward, multiplied_out, vjp
 from ..data import Batch
 from ..losses import Loss
 from ..network import Sequential
+from .batch_loss import BatchLoss
 from .derivative_targets import Slopes, slope_misses
 from .evaluation import Evaluator
 from .sums import as_pass
@@ -28,21 +29,24 @@ from .sums import as_pass
 _CACHED_ROW_BYTES, _BAND = 1536, 64
 
 
-def _channels(net: Sequential, has_slopes: bool) -> int:
-    return net.n_outputs * (1 + has_slopes * net.n_inputs)
+def _channels(net: Sequential, loss: Loss, has_slopes: bool) -> int:
+    return loss.channels(net.n_outputs) + has_slopes * net.n_outputs * net.n_inputs
 
 
 def residual_count(evaluator: Evaluator) -> int:
     """The rows of `J`, over all processes."""
     data = evaluator.data
-    return sum(evaluator.comm.gather(data.count)) * _channels(evaluator.net, data.has_slopes)
+    return sum(evaluator.comm.gather(data.count)) * _channels(
+        evaluator.net, evaluator.loss, data.has_slopes
+    )
 
 
 def _terms(
     net: Sequential, loss: Loss, work: Workspace, tape: Tape, batch: Batch
 ) -> Iterator[Iterable[Outer]]:
     """For each channel in turn, a block's rows of `J` as if the cost were a sum."""
-    for root in loss.curvature_roots(work, tape[-1].a, batch.targets, batch.weight):
+    tape, y = loss.extended(work, tape, batch.targets)
+    for root in loss.curvature_roots(work, tape[-1].a, y, batch.weight):
         yield vjp(work, tape, root).outers()
     for k in range(0 if batch.slopes is None else net.n_outputs):
         work.require_eager("the Jacobian of derivative targets")
@@ -55,7 +59,7 @@ def _jacobian(
     net: Sequential, loss: Loss, work: Workspace, outs: list[Array], *given: Array
 ) -> tuple[Array]:
     params, batch = given[0], Batch(*given[1:])
-    shape = work.rows, _channels(net, batch.slopes is not None), net.n_params
+    shape = work.rows, _channels(net, loss, batch.slopes is not None), net.n_params
     out = work.device.empty(shape) if outs[0] is None else outs[0]
     tape, parts = forward(work, net.chain, params, batch.x, None, batch.offset), []
     for k, terms in enumerate(_terms(net, loss, work, tape, batch)):
@@ -64,14 +68,16 @@ def _jacobian(
 
 
 def _chunk_rows(evaluator: Evaluator) -> int:
-    entries = _channels(evaluator.net, evaluator.data.has_slopes) * evaluator.net.n_params
+    entries = (
+        _channels(evaluator.net, evaluator.loss, evaluator.data.has_slopes) * evaluator.net.n_params
+    )
     return min(evaluator.device.rows_per_chunk(entries), evaluator.rows)
 
 
 def jacobian_rows(evaluator: Evaluator, params: Array) -> Iterator[Array]:
     """The same multiplied out for each chunk of this process: `(rows, channels, n_params)`."""
     net, rows = evaluator.net, _chunk_rows(evaluator)
-    shape = _channels(net, evaluator.data.has_slopes), net.n_params
+    shape = _channels(net, evaluator.loss, evaluator.data.has_slopes), net.n_params
 
     def of_rows(batch: Batch) -> Pass:
         return replace(as_pass(_jacobian, net, evaluator.cost, batch), sums=(), rows=(shape,))
@@ -149,14 +155,14 @@ def _frozen_gradient(
     net: Sequential, loss: Loss, work: Workspace, outs: list[Array], *given: Array
 ) -> tuple[Array]:
     (params, moved, scale), batch = given[:3], Batch(*given[3:])
-    tape = forward(work, net.chain, moved, batch.x, None, batch.offset)
-    _, delta = loss.costs_and_delta(work, tape[-1].a, batch.targets, batch.weight, scale)
+    tape, y = BatchLoss(net, loss).forward(work, moved, batch)
+    _, delta = loss.costs_and_delta(work, tape[-1].a, y, batch.weight, scale)
     of_outputs = slope_misses(work, tape, net.output, batch, scale)
     misses = [
         work.fuse(copy)(work.buffer(("misses", k), net.n_inputs), dx)[0]
         for k, (_, _, dx) in enumerate(of_outputs)
     ]
-    tape = forward(work, net.chain, params, batch.x, None, batch.offset)
+    tape, _ = BatchLoss(net, loss).forward(work, params, batch)
     gradient = vjp(work, tape, delta).grad_params(outs[0])
     for k, dx in enumerate(misses):
         out = work.per_member("part", net.n_params)

@@ -28,6 +28,7 @@ from ..communicator import Communicator
 from ..costs import AnyCost, cost_for
 from ..data import ArrayData, Data, StreamData, Totals
 from ..data.streams import Batches
+from ..equations import Equation, cost_and_data
 from ..network import Sequential
 from ..user_functions import probe_cost
 from .evaluation import Evaluator, Terms
@@ -131,6 +132,30 @@ class Objective(Terms):
         self = cls.__new__(cls)
         self._define(net, cost, l2, penalize_bias, gradient)
         self._attach(StreamData(batches, net.ends, self.cost), device)
+        return self
+
+    @classmethod
+    def from_equations(
+        cls, net: Sequential, equations: Sequence[Equation], l2: float | Sequence[float] = 0.0
+    ) -> Self:
+        """The sum over the `equations` of `weight / 2` times the mean squared miss.
+
+        The mean is over an equation's points, and a point's `k` squared misses are summed. The
+        rows of the objective are the points of all the equations, in order, so the penalty `l2` is
+        divided by their number. `net` needs smooth activations, such as "tanh".
+
+        Examples:
+            >>> rising = nn.Equation([[0.0], [1.0]], lambda xp, x, u, du, d2u: du[:, 0], target=3)
+            >>> nn.Objective.from_equations(nn.MLP((1, 1)), [rising]).value_and_gradient([0.0, 1.0])
+            (np.float64(2.0), array([ 0., -2.]))
+        """
+        self = cls.__new__(cls)
+        self._define(net, None, l2, True, backpropagation)
+        self.cost, data = cost_and_data(net, equations)
+        self._attach(data, None)
+        if self.loss.passes > 1:
+            for f, _ in net.activations:
+                curvature_of(f, "an equation")
         return self
 
     def _define(
@@ -267,8 +292,8 @@ class Objective(Terms):
             array([1. , 0.5])
         """
         require_concrete("v", v)
-        if self.data.has_slopes:
-            raise unexpected("dy_dx", "None for hvp", "targets, which would take third derivatives")
+        if name := self.reads_derivatives:
+            raise unexpected(name, "None for hvp", "some, which would take further derivatives")
 
         def product(evaluator: Evaluator, params: Array) -> Array:
             along = evaluator.device.floats(self.checked(v, "v")[1])

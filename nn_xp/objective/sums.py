@@ -11,9 +11,9 @@ from ..backend import Array, Pass, Shape, Workspace, add
 from ..backprop import forward, jvp, jvp_of_backward
 from ..costs import AnyCost
 from ..data import Batch
-from ..losses import Loss, loss_for
+from ..losses import Loss
 from ..network import Sequential
-from .batch_loss import BatchLoss
+from .batch_loss import BatchLoss, loss_of
 
 
 def _total(work: Workspace, sums: list[Array]) -> Array:
@@ -65,6 +65,7 @@ def as_pass(function: Callable[..., Any], net: Sequential, cost: AnyCost, batch:
 
 @lru_cache(1024)  # Making one takes as long as running a small one.
 def _pass(function: Callable[..., Any], net: Sequential, cost: AnyCost, *key: Hashable) -> Pass:
-    bound = partial(function, net, loss_for(net.output, cost))
+    loss = loss_of(net, cost)
     key, is_built_in = (function, cost, *key), net.is_built_in and cost.is_built_in
-    return Pass(key, bound, shapes(function, net), (), net.entries_per_row, is_built_in)
+    entries = net.entries_per_row * loss.passes
+    return Pass(key, partial(function, net, loss), shapes(function, net), (), entries, is_built_in)

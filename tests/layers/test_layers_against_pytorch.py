@@ -27,7 +27,11 @@ def through(layers, params, a):
             a = a + change
         elif isinstance(layer, nn.LayerNorm):
             bias, scale, params = params.tensor_split([width, 2 * width])
-            a = F.layer_norm(a, (width,), scale, bias)
+            # Written out, since autograd's third derivative of `F.layer_norm` is wrong.
+            variance, mean = torch.var_mean(a, dim=1, correction=0, keepdim=True)
+            theirs = F.layer_norm(a, (width,), scale, bias)
+            a = bias + scale * (a - mean) / (variance + 1e-5).sqrt()
+            assert torch.allclose(a, theirs)
         elif isinstance(layer, Snake):
             a, params = a + layer.gain * torch.sin(params[:width] * a), params[width:]
         elif isinstance(layer, Halves):
@@ -87,6 +91,38 @@ def test_derivative_targets(on, name, output):
     rows = autograd.jacobian(misses, torch.tensor(params)).numpy() / len(x) ** 0.5
     gradient = rows.T @ misses(torch.tensor(params)).detach().numpy() / len(x) ** 0.5
     objective = nn.Objective(net, on(x), on(y), "squared_error", dy_dx=on(np.ones((7, 3, 4))))
+    on.assert_close(objective.gradient(on(params)), gradient, float32=1e-3)
+    matrix = objective.evaluate(lambda own, at: gauss_newton(own, at, lambda a: a), on(params))
+    on.assert_close(matrix, rows.T @ rows, float32=1e-3)
+
+
+def derivatives(net, params, x):
+    du = slopes(net, params, x)
+    d2u = autograd.jacobian(lambda x: slopes(net, params, x).sum(0), x, create_graph=True)
+    return outputs(net, params, x), du, d2u.permute(2, 0, 1, 3)
+
+
+def test_the_derivatives_by_the_inputs(on, name, output):
+    net, params, x, _ = layered(name, output)
+    expected = derivatives(net, torch.tensor(params), torch.tensor(x))
+    for found, each in zip(net.derivatives(on(params), on(x)), expected, strict=True):
+        on.assert_close(found, each.detach(), float32=1e-3)
+
+
+def test_an_equation(on, name, output):
+    net, params, x, _ = layered(name, output)
+
+    def residual(xp, x, u, du, d2u):
+        first = d2u[:, 0, 0, 0] * u[:, 1] + du[:, 2, 3] * x[:, 0]
+        return xp.stack([first, d2u[:, 1, 2, 0] - xp.sin(du[:, 0, 0])], 1)
+
+    def misses(params):
+        points = torch.tensor(x, requires_grad=True)
+        return residual(torch, points, *derivatives(net, params, points)).ravel() - 1
+
+    rows = autograd.jacobian(misses, torch.tensor(params)).numpy() / len(x) ** 0.5
+    gradient = rows.T @ misses(torch.tensor(params)).detach().numpy() / len(x) ** 0.5
+    objective = nn.Objective.from_equations(net, [nn.Equation(on(x), residual, target=1)])
     on.assert_close(objective.gradient(on(params)), gradient, float32=1e-3)
     matrix = objective.evaluate(lambda own, at: gauss_newton(own, at, lambda a: a), on(params))
     on.assert_close(matrix, rows.T @ rows, float32=1e-3)

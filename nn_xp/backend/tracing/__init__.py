@@ -4,6 +4,7 @@
 own operations, and `kernel` checks that they do what the function does.
 """
 
+from .graph import OPERATORS
 from .kernel import TracedKernel
 
-__all__ = ["TracedKernel"]
+__all__ = ["OPERATORS", "TracedKernel"]
