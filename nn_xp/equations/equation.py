@@ -86,7 +86,7 @@ def cost_and_data(net: Sequential, equations: Sequence[Equation]) -> tuple[Equat
 
     x, formulas, tables = np.concat(points), [], []
     for i, (equation, own) in enumerate(zip(equations, points, strict=True)):
-        with within(f"equations[{i}]"):
+        with within(f"equations[{i}]"), HOST.active():
             formula, columns = _traced(equation, own, net, len(x))
         formulas.append(formula)
         tables.append(np.column_stack([np.full(len(own), float(i)), *columns]))

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..backend import Array
 from ..derivatives import Derivative
 from ..duals import COMPARISONS, LOGIC, Dual, Duals
@@ -66,6 +68,11 @@ class FormulaWriter:
 
     def apply(self, name: str, operands: Sequence[int]) -> int:
         """Booleans and numbers stand for each other, as in NumPy. Other libraries are stricter."""
+        numbers = [self.steps[i].setting for i in operands if self.steps[i].kind == "number"]
+        if len(numbers) == len(operands):
+            return self.number(getattr(np, name)(*numbers))
+        if name == "where" and self.steps[operands[0]].kind == "number":
+            return operands[1 if numbers[0] else 2]
         typed = []
         for i, place in enumerate(operands):
             takes_boolean = name in LOGIC or (name, i) == ("where", 0)

@@ -7,6 +7,7 @@ all: the formula must be the same for both, and must not mix them. What the resi
 
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial, reduce
 from typing import Any, NoReturn
 
@@ -104,9 +105,10 @@ class Symbols(NDArrayOperatorsMixin):
 
     def __getitem__(self, index: Any) -> "Symbols":
         expected = np.broadcast_to(0, self.shape)[index].shape
-        if (part := self._like(self.terms[index])).shape != expected:
-            raise TypeError("it picks some rows; give those an Equation of their own")
-        return part
+        with suppress(IndexError):
+            if (part := self._like(self.terms[index])).shape == expected:
+                return part
+        raise TypeError("it picks some rows; give those an Equation of their own")
 
     def __setitem__(self, index: Any, values: Any) -> None:
         self.terms[index] = self[index]._terms_of(values)

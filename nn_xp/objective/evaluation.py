@@ -146,7 +146,9 @@ class Evaluator:
             return 0.5 * self.decay, [(params, params)]
         return 0.5, [(self.decay * params, params)]
 
-    def _with_penalty(self, mean: Array, params: Array) -> Array:
+    def value_of(self, total: Array, params: Array) -> Array:
+        """The objective, from the sum of the costs as a matrix of one entry."""
+        mean = total[..., 0, 0] / self.data.whole.rows
         factor, pairs = self.penalty_terms(params)
         for a, b in pairs:
             mean = self.device.add_scaled(mean, factor, self.device.row_dot(a, b)[..., 0])
@@ -171,7 +173,7 @@ class Evaluator:
         return self.sums(sums.cost, params)[0][..., 0, 0] / self.data.whole.rows
 
     def value(self, params: Array) -> Array:
-        return self._with_penalty(self.mean_cost(params), params)
+        return self.value_of(self.sums(sums.cost, params)[0], params)
 
     def total_and_gradient(self, params: Array) -> tuple[Array, Array]:
         """The sum of the costs, as a matrix of one entry, and the objective's gradient."""
@@ -180,7 +182,7 @@ class Evaluator:
 
     def value_and_gradient(self, params: Array) -> tuple[Array, Array]:
         total, gradient = self.total_and_gradient(params)
-        return self._with_penalty(total[..., 0, 0] / self.data.whole.rows, params), gradient
+        return self.value_of(total, params), gradient
 
     def hvp(self, params: Array, v: Array) -> Array:
         """The Hessian times `v`: the change of the gradient along `v`."""

@@ -14,15 +14,14 @@ from itertools import groupby
 
 import numpy as np
 
-from ..backend import Array, Pass, Workspace, add, to_numpy
-from ..backprop import Outer, Tape, copy, forward, multiplied_out, vjp
+from ..backend import Array, Pass, Workspace, to_numpy
+from ..backprop import Outer, Tape, forward, multiplied_out, vjp
 from ..data import Batch
 from ..losses import Loss
 from ..network import Sequential
-from .batch_loss import BatchLoss
-from .derivative_targets import Slopes, slope_misses
+from . import sums
+from .derivative_targets import Slopes
 from .evaluation import Evaluator
-from .sums import as_pass
 
 # Up to this size of a row of `J`, a block of them stays in the cache, and a recorded `J.T @ J` is
 # faster than BLAS's. On a CPU it goes in bands of columns, which end at the diagonal.
@@ -80,7 +79,7 @@ def jacobian_rows(evaluator: Evaluator, params: Array) -> Iterator[Array]:
     shape = _channels(net, evaluator.loss, evaluator.data.has_slopes), net.n_params
 
     def of_rows(batch: Batch) -> Pass:
-        return replace(as_pass(_jacobian, net, evaluator.cost, batch), sums=(), rows=(shape,))
+        return replace(sums.as_pass(_jacobian, net, evaluator.cost, batch), sums=(), rows=(shape,))
 
     return (found for (found,) in evaluator.over_chunks(of_rows, (params,), rows))
 
@@ -108,7 +107,7 @@ def gauss_newton(evaluator: Evaluator, params: Array, part: Callable[[Array], Ar
     device, net, size = evaluator.device, evaluator.net, evaluator.net.n_params
 
     def of_matrix(batch: Batch) -> Pass:
-        source = as_pass(_gram, net, evaluator.cost, batch)
+        source = sums.as_pass(_gram, net, evaluator.cost, batch)
         return replace(source, sums=((size, size),), entries_per_row=size)
 
     if size * np.dtype(device.precision).itemsize <= _CACHED_ROW_BYTES:
@@ -120,6 +119,12 @@ def gauss_newton(evaluator: Evaluator, params: Array, part: Callable[[Array], Ar
     return evaluator.mean(reduce(operator.iadd, products))[0]
 
 
+def _fewer(work: Workspace, terms: Iterable[Outer]) -> Iterator[Outer]:
+    """A kernel matrix takes a product for each two terms of a block, so many are multiplied out."""
+    for start, block in groupby(terms, lambda term: term.start):
+        yield Outer(start, multiplied_out(work, block), work.device.zeros((work.rows, 1)) + 1.0)
+
+
 def jacobian_factors(evaluator: Evaluator, params: Array) -> tuple[Array, list[list[Outer]]]:
     """All of `J` in every process: each row's channel, and the terms of each block of columns."""
     device, comm, scale = evaluator.device, evaluator.comm, evaluator.data.whole.rows**-0.5
@@ -127,6 +132,7 @@ def jacobian_factors(evaluator: Evaluator, params: Array) -> tuple[Array, list[l
     parts = []
     for work, tape, batch in evaluator.passes(params):
         for channel, terms in enumerate(_terms(evaluator.net, evaluator.loss, work, tape, batch)):
+            terms = _fewer(work, terms) if evaluator.loss.passes > 1 else terms
             # The products are copies, which the next pass does not overwrite.
             factors = {
                 (start, i): (kept(term.left * 1.0), kept(term.right * scale))
@@ -151,27 +157,7 @@ def jacobian_factors(evaluator: Evaluator, params: Array) -> tuple[Array, list[l
     return np.concat([channels for channels, _ in parts]), list(blocks.values())
 
 
-def _frozen_gradient(
-    net: Sequential, loss: Loss, work: Workspace, outs: list[Array], *given: Array
-) -> tuple[Array]:
-    (params, moved, scale), batch = given[:3], Batch(*given[3:])
-    tape, y = BatchLoss(net, loss).forward(work, moved, batch)
-    _, delta = loss.costs_and_delta(work, tape[-1].a, y, batch.weight, scale)
-    of_outputs = slope_misses(work, tape, net.output, batch, scale)
-    misses = [
-        work.fuse(copy)(work.buffer(("misses", k), net.n_inputs), dx)[0]
-        for k, (_, _, dx) in enumerate(of_outputs)
-    ]
-    tape, _ = BatchLoss(net, loss).forward(work, params, batch)
-    gradient = vjp(work, tape, delta).grad_params(outs[0])
-    for k, dx in enumerate(misses):
-        out = work.per_member("part", net.n_params)
-        (gradient,) = work.fuse(add)(
-            gradient, Slopes(work, tape, net.output, k).grad_params(dx, out)
-        )
-    return (gradient,)
-
-
-def frozen_gradient(evaluator: Evaluator, params: Array, moved: Array) -> Array:
-    """The gradient at `moved`, but with the Jacobians that the network has at `params`."""
-    return evaluator.with_decay(evaluator.sums(_frozen_gradient, params, moved)[0], moved)
+def frozen_gradient(evaluator: Evaluator, params: Array, moved: Array) -> tuple[Array, Array]:
+    """The objective at `moved`, and its gradient there with the Jacobians of `params`."""
+    total, gradient = evaluator.sums(sums.cost_and_frozen_gradient, params, moved)
+    return evaluator.value_of(total, moved), evaluator.with_decay(gradient, moved)

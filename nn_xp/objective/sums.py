@@ -8,12 +8,13 @@ from functools import lru_cache, partial, reduce
 from typing import Any
 
 from ..backend import Array, Pass, Shape, Workspace, add
-from ..backprop import forward, jvp, jvp_of_backward
+from ..backprop import copy, forward, jvp, jvp_of_backward, vjp
 from ..costs import AnyCost
 from ..data import Batch
 from ..losses import Loss
 from ..network import Sequential
 from .batch_loss import BatchLoss, loss_of
+from .derivative_targets import Slopes, slope_misses
 
 
 def _total(work: Workspace, sums: list[Array]) -> Array:
@@ -40,6 +41,27 @@ def cost_and_gradient(
     return _total(work, sums), gradient
 
 
+def cost_and_frozen_gradient(
+    net: Sequential, loss: Loss, work: Workspace, outs: list[Array], *given: Array
+) -> tuple[Array, Array]:
+    """The misses are those at `moved`, and the backward pass is that at `params`."""
+    (params, moved, scale), batch, batch_loss = given[:3], Batch(*given[3:]), BatchLoss(net, loss)
+    tape, y = batch_loss.forward(work, moved, batch)
+    costs, delta = loss.costs_and_delta(work, tape[-1].a, y, batch.weight, scale)
+    sums, misses = [work.engine.matrix_sum(costs)], []
+    for k, (_, costs, dx) in enumerate(slope_misses(work, tape, net.output, batch, scale)):
+        sums.append(work.engine.matrix_sum(costs))
+        misses += work.fuse(copy)(work.buffer(("misses", k), net.n_inputs), dx)
+    tape, _ = batch_loss.forward(work, params, batch)
+    gradient = vjp(work, tape, delta).grad_params(outs[1])
+    for k, dx in enumerate(misses):
+        part = Slopes(work, tape, net.output, k).grad_params(
+            dx, work.per_member("part", net.n_params)
+        )
+        (gradient,) = work.fuse(add)(gradient, part)
+    return _total(work, sums), gradient
+
+
 def hessian_product(
     net: Sequential, loss: Loss, work: Workspace, outs: list[Array], *given: Array
 ) -> tuple[Array]:
@@ -54,7 +76,7 @@ def hessian_product(
 def shapes(function: Callable[..., Any], net: Sequential) -> tuple[Shape, ...]:
     """Those of a function's sums."""
     total, vector = (1, 1), (net.n_params,)
-    return {cost: (total,), cost_and_gradient: (total, vector)}.get(function, (vector,))
+    return {cost: (total,), hessian_product: (vector,)}.get(function, (total, vector))
 
 
 def as_pass(function: Callable[..., Any], net: Sequential, cost: AnyCost, batch: Batch) -> Pass:

@@ -50,6 +50,7 @@ class TracedKernel:
             Lowering(self._engine, self._stack, self._memory, graph).run(matrices)
         except Unrecordable as error:
             owners = [each for each in self._constants if not are_built_in([each])]
+            owners = owners or list(self._constants[:1])
             names = " or ".join(repr(getattr(each, "name", type(each).__name__)) for each in owners)
             reason = f"a function of {names} cannot be recorded ({error})"
             if not (isinstance(error, _Untraceable) and self._engine.defers_calls):

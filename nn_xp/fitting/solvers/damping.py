@@ -1,27 +1,41 @@
-"""The damped Gauss-Newton step, with geodesic acceleration (Transtrum and Sethna, 2012)."""
+"""The damped Gauss-Newton step, bent to follow a curved valley.
+
+A step's matrix takes as long as tens of gradients, so it serves for more than the first move: for
+geodesic acceleration (Transtrum and Sethna, 2012), and then for the chord method, with Anderson
+acceleration (Walker and Ni, 2011).
+"""
 
 import math
+from dataclasses import dataclass
 
-from ...backend import Array
+import numpy as np
+
+from ...backend import HOST, Array
 from ...objective.gauss_newton import frozen_gradient
 from .base import Point, Problem
-from .spaces import ParameterSpace, smaller_space
+from .spaces import ParameterSpace, Space, smaller_space
 
 _MAX_TRIALS, _FACTOR = 45, 3.0
 _PROBE = 0.1  # The share of a move at which its acceleration is measured.
+# A move that gains this share of the promised fall needs no correction. Nor does one whose
+# correction promises less than the other share of what it has gained.
+_ENOUGH, _NEGLIGIBLE = 0.75, 0.05
 # A GPU factors a matrix of this many parameters in less time than the other space's launches take.
 _FEW_FOR_A_GPU = 1024
 
 
 def damped_step(
-    problem: Problem, point: Point, damping: float | None, variances: Array = 1.0
+    problem: Problem,
+    point: Point,
+    damping: float | None,
+    variances: Array = 1.0,
+    corrections: int = 0,
 ) -> tuple[Point, float] | None:
     """A lower point and the next damping. What is damped is `sum(move**2 / variances)`."""
     device, evaluator, part = problem.device, problem.evaluator, problem.trainable.part
-    whole, gradient = problem.whole(point.params), point.gradient
     is_quick = not device.on_host and problem.trainable.count <= _FEW_FOR_A_GPU
     space = (ParameterSpace if is_quick else smaller_space)(problem, point.params)
-    variances = variances + device.zeros(gradient.shape)
+    variances = variances + device.zeros(point.gradient.shape)
     decay = 0.0 if evaluator.decay is None else evaluator.decay
     ridge = variances * (decay if isinstance(decay, float) else part(decay))
     peaks = space.diagonal * variances + ridge, ridge, ridge - ridge[0]
@@ -35,17 +49,70 @@ def damped_step(
         strength = most + damping
         own = variances if is_uniform else variances * (strength / (ridge + damping))
         if space.factor(own, strength):
-            move = space.solve(-gradient)
-            restraint = damping * move / variances
-            promised = 0.5 * device.dot(move, restraint - gradient)
+            move, stiffness = space.solve(-point.gradient), damping / variances
+            promised = 0.5 * device.dot(move, stiffness * move - point.gradient)
             if 0 <= promised <= problem.resolution(point.loss):
                 return None
-            # What the linear model did not foresee a little way along is corrected in advance.
-            probe = problem.whole(device.add_scaled(point.params, _PROBE, move))
-            foreseen = device.add_scaled(gradient, -_PROBE, gradient + restraint)
-            surprise = part(frozen_gradient(evaluator, whole, probe)) - foreseen
-            for each in move + space.solve(surprise / -(_PROBE**2)), move:
-                if (new := problem.at(point.params + each)).loss < point.loss:
-                    return new, damping / _FACTOR
+            trial = _Trial(problem, point, space, stiffness, point.loss - _ENOUGH * promised)
+            new = trial.corrected(trial.accelerated(move), corrections)
+            if new.loss < point.loss or (new := problem.at(point.params + move)).loss < point.loss:
+                return new, damping / _FACTOR
         damping *= _FACTOR
     return None
+
+
+@dataclass
+class _Trial:
+    """Moves from `start`, for one damping. With the Jacobian `J` of `start`, the best one solves
+
+    J.T @ residuals(start + move) + stiffness * move = 0
+    """
+
+    problem: Problem
+    start: Point
+    space: Space
+    stiffness: Array
+    goal: float  # A loss that is low enough.
+
+    def _at(self, move: Array) -> tuple[Array, Array]:
+        """The loss, and the left side of that equation."""
+        problem, params = self.problem, self.start.params
+        both = problem.whole(params), problem.whole(params + move)
+        loss, gradient = frozen_gradient(problem.evaluator, *both)
+        return loss, problem.trainable.part(gradient) + self.stiffness * move
+
+    def accelerated(self, move: Array) -> Array:
+        """What the linear model did not foresee a little way along is corrected in advance."""
+        surprise = self._at(_PROBE * move)[1] - (1 - _PROBE) * self.start.gradient
+        return move + self.space.solve(surprise / -(_PROBE**2))
+
+    def corrected(self, move: Array, most: int) -> Point:
+        """The lowest point of up to `most` chord steps."""
+        problem, start, stack = self.problem, self.start, self.problem.device.xp.stack
+        first = problem.at(start.params + move)
+        lowest, best = first.loss, None
+        moves, sides, corrections = list[Array](), list[Array](), list[Array]()
+        for k in range(most if self.goal <= first.loss < math.inf else 0):
+            found, side = self._at(move)
+            if (loss := float(found)) < lowest and k:
+                lowest, best = loss, move
+            if not self.goal <= loss < math.inf:
+                break
+            sides.append(side)
+            corrections.append(self.space.solve(side))
+            moves.append(move - corrections[-1])
+            products = HOST.floats(problem.device.matmul(stack(sides), stack(corrections).mT))
+            gains = np.diag(products) / 2
+            is_diverging = k > 1 and gains[k] > gains[k - 2]
+            if is_diverging or not max(_NEGLIGIBLE * (start.loss - loss), 0) < gains[k] < math.inf:
+                break
+            move = problem.mixture(_mixing(products).astype(problem.device.precision), stack(moves))
+        return first if best is None else problem.at(start.params + best)
+
+
+def _mixing(products: Array) -> Array:
+    """Weights that sum to 1, with which the corrections cancel best."""
+    scale = np.diag(products) ** -0.5
+    matrix = products * scale * scale[:, None] + 1e-10 * np.eye(len(scale))
+    weights = scale * np.linalg.solve(matrix, scale)
+    return weights / weights.sum()

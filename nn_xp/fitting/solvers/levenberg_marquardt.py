@@ -13,6 +13,7 @@ from .bayesian import BayesianFit
 from .damping import damped_step
 
 MAX_SIZE = 5000  # Of the matrix that is factored.
+_CORRECTIONS = 16
 
 
 def require_small(name: str, parameters: int, residuals: int, advice: str) -> None:
@@ -33,7 +34,7 @@ class LevenbergMarquardt(Solver):
 
     A step factors a matrix with a row for each trainable parameter or for each residual, whichever
     are fewer. Of those there may be 5,000. There is a residual for each row and output, and for
-    each derivative target.
+    each derivative target. Equations have one for each point and miss.
 
     Args:
         bayesian: Whether the evidence sets a prior for each input's weights and a noise level for
@@ -74,5 +75,7 @@ class LevenbergMarquardt(Solver):
     def step(
         self, problem: Problem, point: Point, state: State | None
     ) -> tuple[Point, State] | None:
-        found = damped_step(problem, point, state.damping if state else None)
+        found = damped_step(
+            problem, point, state.damping if state else None, corrections=_CORRECTIONS
+        )
         return found and (found[0], State(found[1]))
