@@ -191,8 +191,12 @@ def forward_jets(work: Workspace, tape: Tape, dx: Sequence[Array], pairs: Pairs 
     for cache in tape:
         jets.append(cache.layer.jets.forward(work, cache, dx, pairs))
         dx = jets[-1].a[1:]
-    # The backward pass can end at the first parameters.
-    return [each for each in jets[:-1] if each.layer.start + each.layer.size > 0] + jets[-1:]
+    return jets
+
+
+def from_first_parameters(tape: Tape) -> Tape:
+    """The part of it that a gradient by the parameters passes through."""
+    return [cache for cache in tape if cache.layer.start + cache.layer.size > 0]
 
 
 # Elementwise kernels for `work.fuse`, which several rules share.

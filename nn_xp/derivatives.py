@@ -1,12 +1,13 @@
 """The outputs' first and second derivatives by the inputs, as a jet."""
 
-from collections.abc import Iterable, Sequence
-from itertools import combinations_with_replacement
-from typing import TYPE_CHECKING, NamedTuple, Self
+from collections.abc import Iterable
+from itertools import product
+from math import comb
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from .activations import IDENTITY
 from .backend import Array, Workspace
-from .backprop import Pairs, Tape, forward, forward_jets
+from .backprop import Pairs, Tape, forward, forward_jets, vjp
 
 if TYPE_CHECKING:
     from .network import Sequential
@@ -24,47 +25,66 @@ class Derivatives(NamedTuple):
     @classmethod
     def including(cls, wanted: Iterable[Derivative]) -> Self:
         """These, and the lower ones that they are computed from."""
-        wanted = set(wanted)
+        wanted = {tuple(sorted(name)) for name in wanted}
         firsts = [(), *sorted({(i,) for name in wanted for i in name})]
         seconds = sorted(name for name in wanted if len(name) == 2)
         pairs = tuple((firsts.index((i,)), firsts.index((j,))) for i, j in seconds)
         return cls((*firsts, *seconds), pairs)
 
-    @classmethod
-    def all(cls, inputs: int) -> Self:
-        return cls.including(combinations_with_replacement(range(inputs), 2))
-
-    def of_outputs(self, net: "Sequential", work: Workspace, tape: Tape) -> Tape:
-        """From an ordinary tape, one whose last `a` is the outputs' jet, or the outputs alone."""
-        if net.output is not IDENTITY:
-            inputs, z = work.padded("logits", net.n_outputs)
-            inputs = work.device.with_ones(work.engine.assign(z, tape[-1].a), inputs)
-            tape = tape + forward(work, [net.output_layer], tape[-1].params, inputs)
-        firsts = self.names[1 : len(self.names) - len(self.pairs)]
-        dx = [work.unit_rows(net.n_inputs, i, ("direction", i)) for (i,) in firsts]
+    def carried(self, work: Workspace, tape: Tape) -> Tape:
+        """The tape of their jets, or the same one if they are the value alone."""
+        inputs, firsts = tape[0].layer.fan_in, self.names[1 : len(self.names) - len(self.pairs)]
+        dx = [work.unit_rows(inputs, i, ("direction", n)) for n, (i,) in enumerate(firsts)]
         if self.pairs:
-            dx += [work.zeros("zeros", net.n_inputs)] * len(self.pairs)
+            dx += [work.zeros("zeros", inputs)] * len(self.pairs)
         return forward_jets(work, tape, dx, self.pairs) if dx else tape
 
 
+def to_outputs(net: "Sequential", work: Workspace, tape: Tape) -> Tape:
+    """The tape with the output activation as a last layer."""
+    if net.output is IDENTITY:
+        return tape
+    inputs, z = work.padded("logits", net.n_outputs)
+    inputs = work.device.with_ones(work.engine.assign(z, tape[-1].a), inputs)
+    return tape + forward(work, [net.output_layer], tape[-1].params, inputs)
+
+
+def jets_for_all(net: "Sequential") -> int:
+    """The size of the jets that give all the derivatives soonest, or 2 for the backward way.
+
+    Forwards, each input and each pair of inputs takes a pass. Backwards, each input takes one, and
+    two more for each output.
+    """
+    forwards = comb(net.n_inputs + 2, 2)
+    return forwards if forwards <= 1 + net.n_inputs * (1 + 2 * net.n_outputs) else 2
+
+
 def all_derivatives(
-    net: "Sequential", work: Workspace, tape: Tape, outs: Sequence[Array]
+    net: "Sequential", work: Workspace, tape: Tape, du: Array, d2u: Array
 ) -> tuple[Array, Array, Array]:
-    """`u`, `du` and `d2u`. The last two are written into `outs`, if there are any."""
-    derivatives, xp, inputs = Derivatives.all(net.n_inputs), work.device.xp, range(net.n_inputs)
-    jet = dict(zip(derivatives.names, derivatives.of_outputs(net, work, tape)[-1].a, strict=True))
+    """`u`, `du` and `d2u`. The last two are written into their buffers, if there are any."""
+    xp, tape, inputs = work.device.xp, to_outputs(net, work, tape), range(net.n_inputs)
 
-    def joined(parts: list[Array], out: Array) -> Array:
-        if out is None:
-            return xp.stack(parts, axis=-1)
-        for i, part in enumerate(parts):
-            work.engine.assign(out[..., i], part)
-        return out
+    def kept(out: Array, index: tuple[Any, ...], part: Array) -> Array:
+        """The next pass may write over a `part`."""
+        return part * 1.0 if out is None else work.engine.assign(out[..., *index], part)
 
-    _, du, d2u = outs
-    rows = [
-        joined([jet[min(i, j), max(i, j)] for j in inputs], d2u if d2u is None else d2u[..., i, :])
-        for i in inputs
-    ]
-    du = joined([jet[i,] for i in inputs], du)
-    return jet[()], du, xp.stack(rows, axis=-2) if d2u is None else d2u
+    if jets_for_all(net) > 2:
+        derivatives, axis = Derivatives.including(product(inputs, inputs)), -1
+        jet = dict(zip(derivatives.names, derivatives.carried(work, tape)[-1].a, strict=True))
+        firsts = [kept(du, (i,), jet[i,]) for i in inputs]
+        seconds = [[kept(d2u, (i, j), jet[min(i, j), max(i, j)]) for j in inputs] for i in inputs]
+    else:  # The gradient by `x` of output `k`'s derivative along input `i`.
+        firsts, seconds, axis = [], [], -2
+        zeros = work.zeros("no cotangent", net.n_outputs)
+        for i in inputs:
+            jets = Derivatives.including([(i,)]).carried(work, tape)
+            firsts.append(kept(du, (i,), jets[-1].a[1]))
+            seconds.append([])
+            for k in range(net.n_outputs):
+                grad_x, _ = vjp(work, jets, [zeros, work.unit_rows(net.n_outputs, k)]).grad_inputs()
+                seconds[i].append(kept(d2u, (k, i, slice(None)), grad_x))
+    if du is None:
+        du = xp.stack(firsts, axis=-1)
+        d2u = xp.stack([xp.stack(each, axis=axis) for each in seconds], axis=-2)
+    return tape[-1].a, du, d2u

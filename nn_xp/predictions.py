@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from math import comb
 from typing import TYPE_CHECKING, Any
 
 from .activations import IDENTITY, Activation
 from .backend import Array, Pass, Workspace
 from .backprop import Tape, forward, vjp
-from .derivatives import all_derivatives
+from .derivatives import all_derivatives, jets_for_all
 from .jacobians import jacobian
 from .outputs import outputs, outputs_vjp
 
@@ -49,7 +48,7 @@ def _jacobian(
 def _derivatives(
     net: "Sequential", work: Workspace, outs: list[Array], *given: Array
 ) -> tuple[Array, Array, Array]:
-    return all_derivatives(net, work, checked_forward(net, work, *given), outs)
+    return all_derivatives(net, work, checked_forward(net, work, *given), *outs[1:])
 
 
 def passes_of(net: "Sequential") -> dict[str, Pass]:
@@ -65,7 +64,7 @@ def passes_of(net: "Sequential") -> dict[str, Pass]:
     by_inputs = partial(_jacobian, net, mode, n_inputs)
     by_params = partial(_jacobian, net, "params", size)
     orders = tuple((n_outputs, *[n_inputs] * order) for order in range(3))
-    derivatives = named("derivatives", partial(_derivatives, net), passes=comb(n_inputs + 2, 2))
+    derivatives = named("derivatives", partial(_derivatives, net), passes=jets_for_all(net))
     return {
         "derivatives": replace(derivatives, rows=orders),
         "outputs": named("outputs", partial(_predict, net, net.output), n_outputs),

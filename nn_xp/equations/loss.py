@@ -8,9 +8,9 @@ from typing import Any
 
 from ..activations import IDENTITY
 from ..backend import Array, Namespace, Workspace
-from ..backprop import Jet, LayerCache, Outer, Tape
+from ..backprop import Jet, LayerCache, Outer, Tape, from_first_parameters
 from ..costs import Cost, cost_for
-from ..derivatives import Derivatives
+from ..derivatives import Derivatives, to_outputs
 from ..duals import Dual, Duals
 from ..losses import Loss
 from ..network import Sequential
@@ -107,7 +107,9 @@ class EquationLoss(Loss):
     channels = terms
 
     def extended(self, work: Workspace, tape: Tape, y: Array) -> tuple[Tape, Array]:
-        tape = self.cost.derivatives.of_outputs(self.net, work, tape)
+        tape = from_first_parameters(
+            self.cost.derivatives.carried(work, to_outputs(self.net, work, tape))
+        )
         jet = tape[-1].a if self.passes > 1 else [tape[-1].a]
         (misses,) = work.call(_misses, self.cost)(work.buffer("misses", self.cost.width), y, *jet)
         return [*tape, LayerCache(self, None, None, misses, None, (y, *jet))], 0.0

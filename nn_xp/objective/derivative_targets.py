@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from ..activations import Activation
 from ..backend import Array, Namespace, Workspace, add
-from ..backprop import Outer, Pullback, Tape, forward_jets, vjp
+from ..backprop import Outer, Pullback, Tape, forward_jets, from_first_parameters, vjp
 from ..data import Batch
 from ..outputs import outputs, outputs_vjp, tangent_of_outputs_vjp
 
@@ -55,7 +55,7 @@ class Slopes:
         grad_z = tangent_of_outputs_vjp(work, self._f, z, self._a, self._unit, dz)
         if delta is not None:
             (grad_z,) = work.fuse(add)(grad_z, delta)
-        return vjp(work, jets, [grad_z, self._cotangent])
+        return vjp(work, from_first_parameters(jets), [grad_z, self._cotangent])
 
 
 def slope_misses(

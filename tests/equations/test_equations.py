@@ -50,9 +50,9 @@ def system(on=np.asarray, activation="tanh", output="identity", l2=0.3):
     return net, params, nn.Objective.from_equations(net, equations, l2), formula
 
 
-def oscillator(on=np.asarray, rows=40, stiffness=4.0):
+def oscillator(on=np.asarray, rows=40, stiffness=4.0, width=10):
     """Its solution is `cos(2 * x)`."""
-    net = nn.MLP((1, 10, 1), "tanh")
+    net = nn.MLP((1, width, 1), "tanh")
     x, zero = on(np.linspace(0, 2, rows)[:, None]), on(np.zeros((1, 1)))
     equations = [
         nn.Equation(x, lambda xp, x, u, du, d2u: d2u[:, 0, 0] + stiffness * u),
@@ -68,18 +68,19 @@ def error_of(net, params):
 
 @pytest.mark.parametrize("output", ["identity", "tanh", "softmax"])
 @pytest.mark.parametrize("activation", ACTIVATIONS)
-def test_the_derivatives_are_the_slopes_of_the_jacobian(activation, output):
-    net, params, x, _, _ = problem(activation, output)
+@pytest.mark.parametrize("inputs", [3, 9])  # Forwards, and backwards.
+def test_the_derivatives_are_the_slopes_of_the_jacobian(activation, output, inputs):
+    net, params, x, _, _ = problem(activation, output, sizes=(inputs, 5, 4, 2))
     u, du, d2u = net.derivatives(params, x)
     np.testing.assert_allclose(u, net(params, x), atol=1e-14)
     np.testing.assert_allclose(du, net.jacobian(params, x), rtol=1e-12, atol=1e-14)
-    expected = differences(lambda shift: net.jacobian(params, x + shift), np.zeros(3))
+    expected = differences(lambda shift: net.jacobian(params, x + shift), np.zeros(inputs))
     np.testing.assert_allclose(d2u, expected, rtol=1e-6, atol=1e-8)
 
 
-@pytest.mark.parametrize("rows", [1, 7, 3000])
-def test_the_derivatives_of_a_stack(on, rows):
-    net, _, x, _, _ = problem(output="sigmoid", rows=rows)
+@pytest.mark.parametrize(("rows", "inputs"), [(1, 3), (7, 3), (3000, 3), (7, 9), (3000, 9)])
+def test_the_derivatives_of_a_stack(on, rows, inputs):
+    net, _, x, _, _ = problem(output="sigmoid", sizes=(inputs, 5, 4, 2), rows=rows)
     stack = net.init(0, members=2)
     expected = zip(*(net.derivatives(params, x) for params in stack), strict=True)
     for found, members in zip(net.derivatives(on(stack), on(x)), expected, strict=True):
@@ -176,11 +177,11 @@ def test_both_spaces_solve_the_same_system(on):
 
 
 @pytest.mark.libraries("numpy", "cupy", "strict", "torch")
-@pytest.mark.parametrize("rows", [10, 40])  # Fewer residuals than parameters, and more.
-def test_levenberg_marquardt_solves_it(on, rows):
-    net, objective = oscillator(on, rows)
+@pytest.mark.parametrize("width", [40, 10])  # Fewer residuals than parameters, and more.
+def test_levenberg_marquardt_solves_it(on, width):
+    net, objective = oscillator(on, width=width)
     result = nn.minimize(objective, on(net.init(SEED)), LM, max_steps=40)
-    assert error_of(net, on.get(result.params)) < on.tol(1e-3 if rows == 10 else 1e-5, 5e-3)
+    assert error_of(net, on.get(result.params)) < on.tol(1e-5, 5e-3)
 
 
 @pytest.mark.parametrize("solver", [nn.LBFGS(), nn.ConjugateGradient(), nn.Rprop()])

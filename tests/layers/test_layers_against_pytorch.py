@@ -102,8 +102,10 @@ def derivatives(net, params, x):
     return outputs(net, params, x), du, d2u.permute(2, 0, 1, 3)
 
 
-def test_the_derivatives_by_the_inputs(on, name, output):
-    net, params, x, _ = layered(name, output)
+@pytest.mark.parametrize("last", [[], [nn.Dense(1)]], ids=["forwards", "backwards"])
+def test_the_derivatives_by_the_inputs(on, name, output, last):
+    output = "identity" if last else output
+    net, params, x, _ = layered(LAYERS[name] + last, output)
     expected = derivatives(net, torch.tensor(params), torch.tensor(x))
     for found, each in zip(net.derivatives(on(params), on(x)), expected, strict=True):
         on.assert_close(found, each.detach(), float32=1e-3)

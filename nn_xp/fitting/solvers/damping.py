@@ -1,16 +1,13 @@
 """The damped Gauss-Newton step, bent to follow a curved valley.
 
 A step's matrix takes as long as tens of gradients, so it serves for more than the first move: for
-geodesic acceleration (Transtrum and Sethna, 2012), and then for the chord method, with Anderson
-acceleration (Walker and Ni, 2011).
+geodesic acceleration (Transtrum and Sethna, 2012), and then for steps of the chord method.
 """
 
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
-from ...backend import HOST, Array
+from ...backend import Array
 from ...objective.gauss_newton import frozen_gradient
 from .base import Point, Problem
 from .spaces import ParameterSpace, Space, smaller_space
@@ -87,32 +84,19 @@ class _Trial:
         return move + self.space.solve(surprise / -(_PROBE**2))
 
     def corrected(self, move: Array, most: int) -> Point:
-        """The lowest point of up to `most` chord steps."""
-        problem, start, stack = self.problem, self.start, self.problem.device.xp.stack
+        """The lowest point of up to `most` chord steps. The loss may rise on the way."""
+        problem, start = self.problem, self.start
         first = problem.at(start.params + move)
-        lowest, best = first.loss, None
-        moves, sides, corrections = list[Array](), list[Array](), list[Array]()
+        lowest, best, gains = first.loss, None, [math.inf, math.inf]
         for k in range(most if self.goal <= first.loss < math.inf else 0):
             found, side = self._at(move)
             if (loss := float(found)) < lowest and k:
                 lowest, best = loss, move
             if not self.goal <= loss < math.inf:
                 break
-            sides.append(side)
-            corrections.append(self.space.solve(side))
-            moves.append(move - corrections[-1])
-            products = HOST.floats(problem.device.matmul(stack(sides), stack(corrections).mT))
-            gains = np.diag(products) / 2
-            is_diverging = k > 1 and gains[k] > gains[k - 2]
-            if is_diverging or not max(_NEGLIGIBLE * (start.loss - loss), 0) < gains[k] < math.inf:
+            correction = self.space.solve(side)
+            gains.append(0.5 * problem.device.dot(side, correction))
+            if not max(_NEGLIGIBLE * (start.loss - loss), 0) < gains[-1] < gains[-3]:
                 break
-            move = problem.mixture(_mixing(products).astype(problem.device.precision), stack(moves))
+            move = move - correction
         return first if best is None else problem.at(start.params + best)
-
-
-def _mixing(products: Array) -> Array:
-    """Weights that sum to 1, with which the corrections cancel best."""
-    scale = np.diag(products) ** -0.5
-    matrix = products * scale * scale[:, None] + 1e-10 * np.eye(len(scale))
-    weights = scale * np.linalg.solve(matrix, scale)
-    return weights / weights.sum()
