@@ -18,6 +18,7 @@ nav:
       - review.md
       - serving.md
       - solvers.md
+      - equations.md
       - recipes.md
       - extending.md
       - native.md

@@ -16,10 +16,10 @@ from equation_problems import PROBLEMS
 
 import nn_xp as nn
 
-# The relative error to reach. The last three problems were not used to tune the solver's constants.
+# The relative error to reach. The last problem was not used to tune the solver.
 GOALS = {"poisson": 1e-7, "burgers": 1e-5, "helmholtz": 1e-5, "fisher": 1e-5, "kovasznay": 1e-5}
 ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "DDE_BACKEND": "pytorch"}
-STEPS, ADAM_STEPS, LBFGS_STEPS = 200, 5000, 10_000
+STEPS, ADAM_STEPS, LBFGS_STEPS = 200, 15_000, 15_000
 
 
 def objective_of(problem):

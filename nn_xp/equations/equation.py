@@ -49,7 +49,7 @@ class Equation:
         >>> net = nn.MLP((1, 8, 1), "tanh")
         >>> objective = nn.Objective.from_equations(net, [decay, start])
         >>> result = nn.minimize(objective, net.init(seed=0), nn.LevenbergMarquardt(), max_steps=30)
-        >>> result.predict([[1.0]]).round(3)  # exp(-1)
+        >>> net(result.params, [[1.0]]).round(3)  # exp(-1)
         array([[0.368]])
     """
 

@@ -94,6 +94,20 @@ class Normalised(nn.Optimizer):
         return block - rate * gradient / xp.linalg.matrix_norm(gradient)
 
 
+def equations():
+    def of(rows):
+        inside = nn.Equation(X[rows], lambda xp, x, u, du, d2u: d2u[:, :, 0, 1] + u * x[:, :1])
+        data = nn.Equation(-X[rows], lambda xp, x, u, du, d2u: u, target=Y[rows, :1], weight=3)
+        return nn.Objective.from_equations(NET, [inside, data], l2=0.3)
+
+    found, expected = (
+        nn.minimize(each, PARAMS, nn.LevenbergMarquardt(), max_steps=5)
+        for each in (ShardedObjective(of(OWN)), of(slice(None)))
+    )
+    assert_identical(found)
+    assert_allclose(found.params, expected.params, 0, 1e-8)
+
+
 def training():
     search = np.stack([PARAMS, -PARAMS]), Normalised([0.01, 0.02])
     own = nn.train(sharded(), *search, epochs=5)

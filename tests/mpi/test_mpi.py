@@ -32,7 +32,7 @@ def assert_finished(done):
     assert (done.returncode, done.stdout.count("finished")) == (0, 3), done.stderr
 
 
-@pytest.mark.parametrize("name", ["evaluations", "solvers", "training"])
+@pytest.mark.parametrize("name", ["evaluations", "solvers", "equations", "training"])
 def test_ranks_agree_with_one_process(name):
     assert_finished(ranks(name))
 
