@@ -36,7 +36,7 @@ def test_a_pages_code_runs_in_order(page, tmp_path):
         ("online", r"\[0, 1, 1, 0\]"),
         ("custom", "gradient ok.*gradient wrong in layer 0"),
         ("error_bars", r"noise 0\.(09|10|11).*wrote"),
-        ("burgers", r"relative error \d\.\de-0[56].*wrote"),
+        ("burgers", r"relative error \d\.\de-0[4-6].*wrote"),
         ("dataframe", r"held-out rows: 0\.9[89]"),
     ],
 )

@@ -48,7 +48,7 @@ def cost_and_frozen_gradient(
     (params, moved, scale), batch, batch_loss = given[:3], Batch(*given[3:]), BatchLoss(net, loss)
     tape, y = batch_loss.forward(work, moved, batch)
     costs, delta = loss.costs_and_delta(work, tape[-1].a, y, batch.weight, scale)
-    sums, misses = [work.engine.matrix_sum(costs)], []
+    sums, misses = [work.engine.matrix_sum(costs)], list[Array]()
     for k, (_, costs, dx) in enumerate(slope_misses(work, tape, net.output, batch, scale)):
         sums.append(work.engine.matrix_sum(costs))
         misses += work.fuse(copy)(work.buffer(("misses", k), net.n_inputs), dx)
