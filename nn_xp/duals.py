@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
-from .backend import OPERATORS, Array, Namespace
+from .backend import OPERATORS, Array, Composites, Namespace
 
 # The slope by each operand, from the operands and the result `a`.
 _SLOPES: dict[str, Sequence[Callable[..., Array]]] = {
@@ -51,7 +51,7 @@ LOGIC = "logical_and", "logical_or", "logical_xor", "logical_not"
 _STEPWISE = *COMPARISONS, *LOGIC, "sign", "floor", "ceil", "zeros_like", "ones_like", "full_like"
 ELEMENTWISE = {*_SLOPES, *_STEPWISE, "where", "abs", "maximum", "minimum", "astype"}
 # These do to the slopes what they do to the value.
-_LINEAR = "sum", "mean", "reshape", "expand_dims", "broadcast_to", "matrix_transpose", "take"
+_LINEAR = "sum", "reshape", "expand_dims", "broadcast_to", "matrix_transpose", "take"
 
 
 def _power_slope(x: Array, power: Array) -> Array:
@@ -128,7 +128,7 @@ for _name, _function in (OPERATORS | {"abs": operator.abs, "matmul": operator.ma
     _add_operator(_name, _function.__name__.strip("_"))
 
 
-class Duals:
+class Duals(Composites):
     """The namespace of dual numbers whose values are arrays of `xp`, in the float type `dtype`."""
 
     def __init__(self, xp: Namespace, dtype: Any) -> None:
@@ -193,10 +193,6 @@ class Duals:
     def minimum(self, a: Any, b: Any) -> Dual:
         return self.where(self.greater(a, b), b, a)
 
-    def clip(self, x: Dual, min: Any = None, max: Any = None) -> Dual:
-        x = x if min is None else self.maximum(x, min)
-        return x if max is None else self.minimum(x, max)
-
     def astype(self, x: Dual, dtype: Any) -> Dual:
         return Dual(self, self._xp.astype(x.value, dtype), x.slopes)
 
@@ -234,16 +230,6 @@ class Duals:
         is_top = self.astype(x == self._xp.max(x.value, axis=axis, keepdims=True), self._dtype)
         total, ties = (self.sum(a, axis=axis, keepdims=keepdims) for a in (x * is_top, is_top))
         return self.divide(total, ties)
-
-    def min(self, x: Any, axis: Any = None, keepdims: bool = False) -> Any:
-        return self.negative(self.max(self.negative(x), axis, keepdims))
-
-    def var(self, x: Any, axis: Any = None, keepdims: bool = False) -> Any:
-        centred = self.subtract(x, self.mean(x, axis=axis, keepdims=True))
-        return self.mean(centred * centred, axis=axis, keepdims=keepdims)
-
-    def std(self, x: Any, axis: Any = None, keepdims: bool = False) -> Any:
-        return self.sqrt(self.var(x, axis, keepdims))
 
 
 def change(xp: Namespace, function: Callable[..., Any], *given: tuple[Array, Array]) -> Any:

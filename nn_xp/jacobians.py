@@ -37,8 +37,9 @@ def jacobian(
             found = outputs_vjp(each, f, z, a, jvp(each, tape, None, unit)[-1].a)
         else:
             pullback = vjp(each, tape, outputs_vjp(each, f, z, a, unit))
-            by_params = mode == "params"
-            found = pullback.grad_params_of_rows(room) if by_params else pullback.grad_inputs()
+            found = (
+                pullback.grad_params_of_rows(room) if mode == "params" else pullback.grad_inputs()
+            )
         parts.append(each.engine.assign(room, found))
     if out is not None:
         return out

@@ -61,8 +61,6 @@ def passes_of(net: "Sequential") -> dict[str, Pass]:
         sums = ((size,),) if name == "vjp" else ()
         return Pass((net.key, name), function, sums, (row,), passes * entries, net.is_built_in)
 
-    by_inputs = partial(_jacobian, net, mode, n_inputs)
-    by_params = partial(_jacobian, net, "params", size)
     orders = tuple((n_outputs, *[n_inputs] * order) for order in range(3))
     derivatives = named("derivatives", partial(_derivatives, net), passes=jets_for_all(net))
     return {
@@ -70,6 +68,14 @@ def passes_of(net: "Sequential") -> dict[str, Pass]:
         "outputs": named("outputs", partial(_predict, net, net.output), n_outputs),
         "logits": named("logits", partial(_predict, net, IDENTITY), n_outputs),
         "vjp": named("vjp", partial(_vjp, net), n_inputs),
-        "inputs": named("inputs", by_inputs, n_outputs, n_inputs, passes=directions),
-        "params": named("params", by_params, n_outputs, size, passes=n_outputs),
+        "inputs": named(
+            "inputs",
+            partial(_jacobian, net, mode, n_inputs),
+            n_outputs,
+            n_inputs,
+            passes=directions,
+        ),
+        "params": named(
+            "params", partial(_jacobian, net, "params", size), n_outputs, size, passes=n_outputs
+        ),
     }

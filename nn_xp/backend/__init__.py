@@ -21,7 +21,7 @@ from .lookup import (
 from .passes import Pass, well_placed
 from .precision import matmul_precision
 from .sparse import SparseRows
-from .tracing import OPERATORS
+from .tracing import OPERATORS, Composites
 from .trials import agree, is_random, snapshot, trial_numbers
 from .workspace import NoBuffers, Workspace
 
@@ -31,6 +31,7 @@ __all__ = [
     "OPERATORS",
     "Array",
     "Cholesky",
+    "Composites",
     "Device",
     "Engine",
     "Kernel",

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from ..backend import Array, is_array, to_numpy
+from ..backend import Array, Composites, is_array, to_numpy
 from ..duals import ELEMENTWISE
 from .formulas import FormulaWriter, Unknown
 
@@ -201,15 +201,6 @@ def _matmul(a: Any, b: Any) -> Any:
     return reduce(operator.add, terms)
 
 
-def _clip(x: Any, min: Any = None, max: Any = None) -> Any:
-    x = x if min is None else np.maximum(x, min)
-    return x if max is None else np.minimum(x, max)
-
-
-def _norm(x: Any, *, axis: Any = None, keepdims: bool = False) -> Any:
-    return np.sqrt(np.sum(x * x, axis=axis, keepdims=keepdims))
-
-
 def _determinant(a: Any, columns: Sequence[int] | None = None) -> Any:
     """By cofactors, along the first of the rows that are left."""
     columns = range(a.shape[-1]) if columns is None else columns
@@ -219,6 +210,11 @@ def _determinant(a: Any, columns: Sequence[int] | None = None) -> Any:
         for i, minor in enumerate(minors)
     )
     return sum(terms) if columns else 1
+
+
+class _NumPy(Composites):
+    def __getattr__(self, name: str) -> Any:
+        return getattr(np, name)
 
 
 # What NumPy does not do for objects, or would do by their values.
@@ -232,11 +228,8 @@ _COMPOSED: dict[str, Callable[..., Array]] = {
     "full_like": lambda x, fill_value, **_: x.filled(fill_value),
     "max": lambda x, *given, **named: x.reduced("maximum", *given, **named),
     "min": lambda x, *given, **named: x.reduced("minimum", *given, **named),
-    "vecdot": lambda a, b: np.sum(a * b, axis=-1),
     "matmul": _matmul,
     "dot": _matmul,
-    "clip": _clip,
-    "norm": _norm,
-    "vector_norm": _norm,
+    **{name: getattr(_NumPy(), name) for name in ("clip", "vecdot", "norm", "vector_norm")},
     "det": _determinant,
 }

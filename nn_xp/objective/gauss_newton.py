@@ -145,11 +145,11 @@ def jacobian_factors(evaluator: Evaluator, params: Array) -> tuple[Array, list[l
     def joined(key: tuple[int, int], side: int) -> Array:
         """Values have fewer terms than slopes, and get zeros for the others."""
         width = next(own[key][side].shape[1] for _, own in parts if key in own)
-        pieces = [
+        factors = [
             device.floats(own[key][side]) if key in own else device.zeros((len(rows), width))
             for rows, own in parts
         ]
-        return device.xp.concat(pieces) if len(pieces) > 1 else pieces[0]
+        return device.xp.concat(factors) if len(factors) > 1 else factors[0]
 
     blocks = defaultdict(list)
     for key in sorted({key for _, own in parts for key in own}):

@@ -4,7 +4,8 @@
 own operations, and `kernel` checks that they do what the function does.
 """
 
+from .composites import Composites
 from .graph import OPERATORS
 from .kernel import TracedKernel
 
-__all__ = ["OPERATORS", "TracedKernel"]
+__all__ = ["OPERATORS", "Composites", "TracedKernel"]

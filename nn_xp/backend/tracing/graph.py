@@ -8,12 +8,12 @@ import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from ..device import Array, to_numpy
+from ..device import to_numpy
+from .composites import Composites
 
 # By the standard's names. The first are also operators, whose methods have the operator's name.
 _ARITHMETIC = {
@@ -202,7 +202,7 @@ class _View(Traced):
         self._base.replace(xp.joined([above, middle, below], 0))
 
 
-class Tracer:
+class Tracer(Composites):
     """The `xp` of a function that is being traced."""
 
     def __init__(self, real: str) -> None:
@@ -346,10 +346,6 @@ class Tracer:
 
     empty_like = zeros_like
 
-    def clip(self, x: Any, min: Any = None, max: Any = None) -> Any:
-        x = x if min is None else self.maximum(x, min)
-        return x if max is None else self.minimum(x, max)
-
     def matmul(self, a: Any, b: Any) -> Traced:
         a, b = self.astype(a, self._real), self.astype(b, self._real)
         if not (a.size and b.size):
@@ -386,37 +382,3 @@ class Tracer:
 
     def max(self, x: Any, axis: Any = None, keepdims: bool = False) -> Any:
         return self._reduce("max", x, axis, keepdims)
-
-    def min(self, x: Any, axis: Any = None, keepdims: bool = False) -> Any:
-        return -self.max(-x, axis, keepdims)
-
-    def mean(self, x: Any, axis: Any = None, keepdims: bool = False) -> Any:
-        total = self.sum(x, axis, keepdims)
-        return total / (x.size // total.size)
-
-    def var(self, x: Any, axis: Any = None, keepdims: bool = False) -> Any:
-        centred = x - self.mean(x, axis, keepdims=True)
-        return self.mean(centred * centred, axis, keepdims)
-
-    def std(self, x: Any, axis: Any = None, keepdims: bool = False) -> Any:
-        return self.sqrt(self.var(x, axis, keepdims))
-
-    def vecdot(self, a: Any, b: Any, axis: int = -1) -> Any:
-        return self.sum(a * b, axis)
-
-    def norm(self, x: Any, *, axis: Any = None, keepdims: bool = False) -> Any:
-        return self.sqrt(self.sum(x * x, axis, keepdims))
-
-    vector_norm = matrix_norm = norm
-
-    @property
-    def linalg(self) -> Any:
-        return _Linalg(self)
-
-
-class _Linalg(SimpleNamespace):
-    def __init__(self, xp: Tracer) -> None:
-        super().__init__(norm=xp.norm, vector_norm=xp.norm, matrix_norm=xp.norm)
-
-    def __getattr__(self, name: str) -> Array:
-        raise AttributeError(f"it uses xp.linalg.{name}")
