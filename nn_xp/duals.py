@@ -50,6 +50,7 @@ COMPARISONS = "less", "less_equal", "greater", "greater_equal", "equal", "not_eq
 LOGIC = "logical_and", "logical_or", "logical_xor", "logical_not"
 _STEPWISE = *COMPARISONS, *LOGIC, "sign", "floor", "ceil", "zeros_like", "ones_like", "full_like"
 ELEMENTWISE = {*_SLOPES, *_STEPWISE, "where", "abs", "maximum", "minimum", "astype"}
+_ROOTS = "sqrt", "pow"  # Infinitely steep at 0, yet constant where their operand is.
 # These do to the slopes what they do to the value.
 _LINEAR = "sum", "reshape", "expand_dims", "broadcast_to", "matrix_transpose", "take"
 
@@ -61,7 +62,10 @@ def _power_slope(x: Array, power: Array) -> Array:
 
 
 def _log(xp: Namespace, x: Array) -> Array:
-    return math.log(x) if isinstance(x, float) else xp.log(x)
+    """For the slope of `x**y` by `y`, which is 0 where `x` is."""
+    if isinstance(x, float):
+        return math.log(x) if x > 0 else 0.0
+    return xp.log(xp.where(x == 0.0, 1.0, x))
 
 
 def _times(slope: Array, factor: Array) -> Array:
@@ -167,6 +171,8 @@ class Duals(Composites):
             factor = rule(self._xp, *values, a) if operand.slopes else None
             for key, slope in operand.slopes.items():
                 term = _times(slope, factor)
+                if name in _ROOTS and not isinstance(slope, float):  # As in `sqrt(maximum(u, 0))`.
+                    term = self._xp.where(slope == 0.0, 0.0, term)
                 slopes[key] = slopes[key] + term if key in slopes else term
         return Dual(self, a, slopes)
 

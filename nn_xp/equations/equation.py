@@ -1,8 +1,10 @@
 """Equations, and the one data set that holds the points of them all."""
 
+import math
 import reprlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -19,12 +21,15 @@ from ..checks import (
     within,
 )
 from ..data import ArrayData
+from ..duals import Dual, Duals
 from ..network import Sequential
-from .formulas import Formula, FormulaWriter
+from .formulas import Formula, FormulaWriter, Step
 from .loss import EquationCost
 from .symbols import Symbols
 
-_KINKED = "relu", "leaky_relu"
+_KINKED = "relu", "leaky_relu", "selu"
+_TRIAL_SIZES = 0.3, -0.3, 30, -30, 3000, -3000  # Of the unknowns, to find a singular point.
+_FAR = 1e30
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +40,9 @@ class Equation:
 
     Args:
         x: The points, `(rows, inputs)`. Their device is where the work runs.
-        residual: It gets what `net.derivatives` gives, and returns `(rows,)` or `(rows, k)`. A
-            row's result depends on that row alone. It is called once, when the objective is made,
-            with NumPy as `xp`. Its derivatives are found for you.
+        residual: It gets what `net.derivatives` gives, and returns `(rows,)`, `(rows, k)` or a
+            list of columns. A row's result depends on that row alone. It is called once, when the
+            objective is made, with NumPy as `xp`. Its derivatives are found for you.
         order: The highest derivative that it is given: 0, 1 or 2. The others are None.
         target: A number, `(rows,)`, `(k,)` or `(rows, k)`. Where `weight` is 0, it may be NaN.
         weight: It multiplies the squared misses, and has one of the same shapes.
@@ -70,9 +75,10 @@ class Equation:
 
 def cost_and_data(net: Sequential, equations: Sequence[Equation]) -> tuple[EquationCost, ArrayData]:
     """A row's targets are the number of its equation, and then its formula's columns."""
-    equations = list(equations) if isinstance(equations, list | tuple) else []
-    if not equations or not all(isinstance(each, Equation) for each in equations):
-        raise unexpected("equations", "a list of one or more Equation", "otherwise")
+    if not isinstance(equations, list | tuple) or {
+        isinstance(each, Equation) for each in equations
+    } != {True}:
+        raise unexpected("equations", "a list of one or more Equation", reprlib.repr(equations))
     device = next((device_of(each.x) for each in equations if is_array(each.x)), HOST)
     points, precisions = [], []
     for i, equation in enumerate(equations):
@@ -96,7 +102,7 @@ def cost_and_data(net: Sequential, equations: Sequence[Equation]) -> tuple[Equat
     cost = EquationCost(tuple(formulas))
     kinked = [f.name for f, _ in net.activations if f.is_built_in and f.name in _KINKED]
     if kinked and cost.derivatives.pairs:
-        found = f"{kinked[0]!r}, whose second derivative is 0"
+        found = f"{kinked[0]!r}, whose slope jumps"
         raise unexpected("net", "smooth activations for d2u, such as 'tanh' or 'sin'", found)
     precision = max(filter(None, precisions), default=None)
     device = device.at(precision or device.widest)
@@ -116,9 +122,9 @@ def _traced(
         found = equation.residual(np, x, *given)
         found = np.column_stack(found) if isinstance(found, list | tuple) else found
     except Exception as error:
-        shown = ["None" if each is None else f"{each.shape}" for each in given]
-        found = f"this for x {x.shape}, u {shown[0]}, du {shown[1]} and d2u {shown[2]}: {error}"
-        raise unexpected("residual", "a formula for each row", found) from error
+        shown = [each.shape if each is not None else "None (raise `order`)" for each in given]
+        shapes_given = f"x is {x.shape}, u {shown[0]}, du {shown[1]} and d2u {shown[2]}"
+        raise ValueError(f"residual: {error}. Its {shapes_given}") from error
     if not isinstance(found, Symbols):
         raise unexpected("residual", "an array that depends on u", reprlib.repr(found))
     if found.ndim not in (1, 2) or len(found) != count or found.axis not in (0, None):
@@ -133,12 +139,31 @@ def _traced(
     require_finite("target", target, "finite numbers wherever the weight is above 0")
     # As a column, the scale keeps the formula the same for any number of points.
     scale = np.sqrt(weight * all_rows / count) + np.zeros((count, 1))
-    formula, columns = writer.finish(((found - target) * scale).places())
+    misses: Any = np.where(scale > 0, (found - target) * scale, 0)
+    formula, columns = writer.finish(misses.places())
     if not formula.unknowns:
         raise unexpected("residual", "an array that depends on u", "a constant")
-    for column in columns:
-        require_finite("residual", column, "finite numbers from x")
-    return formula, columns
+    _require_regular(formula, columns, x)
+    # What is not finite now is in a branch that `where` does not take.
+    return formula, [np.nan_to_num(each, posinf=_FAR, neginf=-_FAR) for each in columns]
+
+
+def _require_regular(formula: Formula, columns: list[Array], x: Array) -> None:
+    """Refuse a point where the misses are not finite whatever `u` is, as for `du / x` at 0."""
+    xp, is_singular = Duals(np, x.dtype), np.ones(len(x), bool)
+
+    def read(size: float, step: Step) -> Dual:
+        if step.kind == "column":
+            return xp.dual(columns[step.setting])
+        return xp.dual(np.array(size * (1.5 + math.sin(formula.unknowns.index(step.setting)))))
+
+    for size in _TRIAL_SIZES:
+        is_singular &= ~np.isfinite(sum(each.value for each in formula(xp, partial(read, size))))
+        if not is_singular.any():
+            return
+    row = int(is_singular.argmax())
+    found = f"none at row {row}, where x is {x[row].tolist()}; leave it out, or use xp.where"
+    raise unexpected("residual", "finite numbers", found)
 
 
 def _per_miss(name: str, value: Any, shape: tuple[int, ...]) -> Array:

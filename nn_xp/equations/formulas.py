@@ -73,15 +73,18 @@ class FormulaWriter:
             return self.number(getattr(np, name)(*numbers))
         if name == "where" and self.steps[operands[0]].kind == "number":
             return operands[1 if numbers[0] else 2]
-        typed = []
+        are_booleans = [self.steps[place].kind in COMPARISONS + LOGIC for place in operands]
+        name, typed = "logical_or" if name == "add" and all(are_booleans) else name, []
         for i, place in enumerate(operands):
             takes_boolean = name in LOGIC or (name, i) == ("where", 0)
-            if (self.steps[place].kind in COMPARISONS + LOGIC) == takes_boolean:
+            if are_booleans[i] == takes_boolean:
                 typed.append(place)
             elif takes_boolean:
                 typed.append(self.note("not_equal", None, (place, self.number(0))))
             else:
                 typed.append(self.note("where", None, (place, self.number(1), self.number(0))))
+        if name == "multiply" and 0 in numbers:  # A matrix of constants may be mostly zeros.
+            return self.number(0)
         return self.note(name, None, tuple(typed))
 
     def finish(self, results: Iterable[int]) -> tuple[Formula, list[Array]]:

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ..backend import Array, Composites, is_array, to_numpy
+from ..checks import as_array
 from ..duals import ELEMENTWISE
 from .formulas import FormulaWriter, Unknown
 
@@ -22,7 +23,10 @@ _STANDARD_NAMES = {
     **{"absolute": "abs", "fabs": "abs", "power": "pow", "float_power": "pow"},
     **{"bitwise_and": "logical_and", "bitwise_or": "logical_or", "invert": "logical_not"},
 }
-_METHODS = "sum", "mean", "prod", "trace", "diagonal", "squeeze", "swapaxes", "ravel", "max", "min"
+_METHODS = (
+    *("sum", "mean", "var", "std", "prod", "max", "min", "trace", "diagonal", "dot", "clip"),
+    *("squeeze", "swapaxes", "ravel", "astype", "copy"),
+)
 _MIXES_ROWS = "it mixes rows"
 _BROADCASTS = "a (rows, 1) array meets a (rows,) one, which gives (rows, rows); write u[:, 0]"
 _MOST_CONSTANTS = 16  # An axis as long as the rows may be one of inputs, unless it is longer.
@@ -42,6 +46,9 @@ class Term:
 
     def __truediv__(self, other: Any) -> Any:
         return _applied("divide", self, other)
+
+    def __sub__(self, other: Any) -> Any:
+        return _applied("subtract", self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -93,12 +100,18 @@ class Symbols(NDArrayOperatorsMixin):
         return self.shape[0]
 
     def __getattr__(self, name: str) -> Any:
-        if name not in (*_METHODS, "clip", "astype", "copy", "dot"):
+        if name not in _METHODS:
             raise AttributeError(f"it uses an array's {name}")
         return partial(getattr(np, name), self)
 
     def reshape(self, *shape: Any) -> Any:
         return np.reshape(self, shape[0] if np.ndim(shape[0]) else shape)
+
+    def transpose(self, *axes: Any) -> Any:
+        return np.transpose(self, np.ravel(axes).tolist() or None)
+
+    def flatten(self) -> Any:
+        return np.ravel(np.copy(self))
 
     def __iter__(self) -> Any:
         return map(self._like, self.terms)
@@ -114,7 +127,7 @@ class Symbols(NDArrayOperatorsMixin):
         self.terms[index] = self[index]._terms_of(values)
 
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
-        ways = "use xp.where for a choice, and xp.stack to join columns"
+        ways = "use xp.where for a choice, xp.stack to join columns, xp.zeros_like(u) to assign"
         raise TypeError(f"it reads the values of u or its derivatives; {ways}")
 
     __array__ = __bool__ = __float__ = __int__ = _refuse
@@ -126,7 +139,7 @@ class Symbols(NDArrayOperatorsMixin):
         """Those of an operand beside this one. Its axes line up from the last, or the first."""
         if isinstance(operand, Symbols):
             return operand.terms
-        values = np.asarray(to_numpy(operand) if is_array(operand) else operand, float)
+        values = to_numpy(as_array("an operand", operand)).astype(float)
         axis = -1 if self.axis is None else self.axis + broadcasts * (values.ndim - self.ndim)
         if not (0 <= axis < values.ndim and values.shape[axis] == self._count):
             if self._count > _MOST_CONSTANTS and self._count in values.shape:
@@ -141,8 +154,9 @@ class Symbols(NDArrayOperatorsMixin):
 
     def _elementwise(self, name: str, *operands: Any) -> "Symbols":
         function = np.frompyfunc(partial(_applied, name), len(operands), 1)
-        shape = np.broadcast_shapes(*(np.shape(each) for each in operands))
-        if self._count > _MOST_CONSTANTS and shape.count(self._count) > 1:
+        shapes, rows = set(map(np.shape, operands)), self._count
+        is_square = np.broadcast_shapes(*shapes).count(rows) > 1 and rows > _MOST_CONSTANTS
+        if is_square or (rows > 1 and {(rows,), (rows, 1)} <= shapes):
             raise TypeError(_BROADCASTS)
         return self._like(function(*map(self._terms_of, operands)))
 
@@ -167,14 +181,23 @@ class Symbols(NDArrayOperatorsMixin):
                 shape[shape.index(self._count)] = 2
             given = self, shape
 
-        def as_terms(each: Any) -> Any:
+        def as_terms(each: Any, has_rows: bool) -> Any:
             if isinstance(each, list | tuple):
-                return type(each)(map(as_terms, each))
-            is_operand = isinstance(each, Symbols) or (is_array(each) and np.ndim(each))
+                return type(each)(as_terms(item, has_rows) for item in each)
+            is_operand = isinstance(each, Symbols) or (has_rows and is_array(each) and each.ndim)
             return self._terms_of(each, broadcasts=False) if is_operand else each
 
-        found = function(*as_terms(given), **options)
-        return [*map(self._like, found)] if isinstance(found, list | tuple) else self._like(found)
+        def applied(has_rows: bool) -> Any:
+            found = function(*as_terms(given, has_rows), **options)
+            return [*map(self._like, found)] if type(found) in (list, tuple) else self._like(found)
+
+        try:
+            with suppress(*[TypeError] * (self._count <= _MOST_CONSTANTS)):
+                return applied(has_rows=True)
+            return applied(has_rows=False)  # A constant was by chance as long as the rows.
+        except TypeError as error:
+            why = error if str(error) in (_MIXES_ROWS, _BROADCASTS) else "its slope is not known"
+            raise TypeError(f"it applies xp.{name} to u, but {why}") from error
 
     def reduced(self, name: str, axis: Any = None, keepdims: bool = False) -> "Symbols":
         function = np.frompyfunc(partial(_applied, name), 2, 1, identity=None)
@@ -212,6 +235,18 @@ def _determinant(a: Any, columns: Sequence[int] | None = None) -> Any:
     return sum(terms) if columns else 1
 
 
+def _astype(x: Any, dtype: Any) -> Any:
+    if np.dtype(dtype).kind not in "bf":
+        raise TypeError(f"it casts u to {np.dtype(dtype)}; use xp.floor")
+    return x != 0 if np.dtype(dtype).kind == "b" else x * 1.0
+
+
+def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    if ord not in (None, 2) or (ord and np.size(axis) > 1):
+        raise TypeError("it takes another norm than the Euclidean; write that one out")
+    return _NumPy().norm(x, axis=axis, keepdims=keepdims)
+
+
 class _NumPy(Composites):
     def __getattr__(self, name: str) -> Any:
         return getattr(np, name)
@@ -222,14 +257,17 @@ _COMPOSED: dict[str, Callable[..., Array]] = {
     "shape": lambda x: x.shape,
     "ndim": lambda x: x.ndim,
     "positive": np.copy,
-    "astype": lambda x, dtype: x * 1.0,
+    "astype": _astype,
     "zeros_like": lambda x, **_: x.filled(0),
+    "empty_like": lambda x, **_: x.filled(0),
     "ones_like": lambda x, **_: x.filled(1),
     "full_like": lambda x, fill_value, **_: x.filled(fill_value),
     "max": lambda x, *given, **named: x.reduced("maximum", *given, **named),
     "min": lambda x, *given, **named: x.reduced("minimum", *given, **named),
     "matmul": _matmul,
     "dot": _matmul,
-    **{name: getattr(_NumPy(), name) for name in ("clip", "vecdot", "norm", "vector_norm")},
+    **{name: getattr(_NumPy(), name) for name in ("clip", "vecdot", "var", "std")},
+    "norm": _norm,
+    "vector_norm": _norm,
     "det": _determinant,
 }

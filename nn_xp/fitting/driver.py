@@ -145,6 +145,9 @@ class Run:
         if isinstance(validation, float):
             share = number("validation", validation, below=1, positive=True)
             count = objective.data.count
+            if objective.reads_derivatives == "equations":
+                found = "a fraction, which could hold out a boundary condition"
+                raise unexpected("validation", "an Objective over other points, or (x, y)", found)
             if count < 2:
                 raise unexpected("x", "at least two rows, to hold some out", count)
             order = np.random.default_rng(seed).permutation(count)

@@ -293,7 +293,7 @@ class Objective(Terms):
         """
         require_concrete("v", v)
         if name := self.reads_derivatives:
-            raise unexpected(name, "None for hvp", "some, which would take further derivatives")
+            raise unexpected("hvp", "an objective of the outputs alone", f"one with {name}")
 
         def product(evaluator: Evaluator, params: Array) -> Array:
             along = evaluator.device.floats(self.checked(v, "v")[1])

@@ -96,7 +96,7 @@ def test_the_value_and_the_gradient_of_a_stack(on):
     on.assert_close(gradients, [differences(formula, each) for each in stack], 1e-7)
 
 
-# The second derivatives of these two jump at 0.
+# The first two derivatives of these are not both continuous.
 @pytest.mark.parametrize("activation", sorted({*SMOOTH} - {"elu", "selu"}))
 @pytest.mark.parametrize("output", ["identity", "softplus", "softmax"])
 def test_the_third_derivative_of_each_activation(activation, output):
@@ -105,7 +105,7 @@ def test_the_third_derivative_of_each_activation(activation, output):
 
 
 @pytest.mark.libraries("numpy", "cupy", "strict")
-@pytest.mark.parametrize("activation", ["elu", "selu", "tanh"])
+@pytest.mark.parametrize("activation", ["elu", "tanh"])
 def test_the_gradient_check(on, activation):
     net, _, objective, _ = system(on, activation)
     assert nn.check_gradient(objective, on(net.init(0) + 0.1))
@@ -281,12 +281,14 @@ def test_a_wrong_argument_is_named(net, equations, message):
 
 def test_what_it_does_not_serve_is_refused():
     net, params, objective, _ = system()
-    with pytest.raises(ValueError, match="equations: expected None for hvp"):
+    with pytest.raises(ValueError, match=r"hvp: .* found one with equations"):
         objective.hvp(params, params)
     with pytest.raises(ValueError, match="dropout: expected 0 with equations"):
         nn.train(objective, params, nn.Adam(), epochs=1, dropout=0.1)
     with pytest.raises(ValueError, match="bayesian: expected False for equations"):
         nn.minimize(objective, params, nn.LevenbergMarquardt(bayesian=True))
+    with pytest.raises(ValueError, match="could hold out a boundary condition"):
+        nn.minimize(objective, params, LM, validation=0.2)
     net = nn.Sequential(3, [Linear(2)])
     with pytest.raises(ValueError, match="layer 'Linear': expected a method `jvp`"):
         net.derivatives(net.init(0), X)

@@ -60,6 +60,14 @@ RESIDUALS = {
     "logarithms": lambda xp, x, u, du, d2u: xp.log(9 + u) * xp.log2(9 + u) * xp.log10(9 + u),
     "exponentials": lambda xp, x, u, du, d2u: xp.exp(u) * xp.expm1(u) + xp.log1p(xp.square(u)),
     "of two": lambda xp, x, u, du, d2u: xp.hypot(u, du[..., 1]) + xp.logaddexp(u, du[..., 0]),
+    "casts": lambda xp, x, u, du, d2u: (u + 5).astype(bool) * u + ((u > 0) + (u > -9)) * u,
+    "guarded root": lambda xp, x, u, du, d2u: (
+        xp.sqrt(xp.maximum(u - 9, 0)) + (0 * x) ** (9 + u) + u
+    ),
+    "guarded pole": lambda xp, x, u, du, d2u: xp.where(x > 2, xp.inf * x * u, du[..., 0]),
+    "anisotropic": lambda xp, x, u, du, d2u: np.einsum("ij,nkij->nk", MATRIX, d2u),
+    "methods": lambda xp, x, u, du, d2u: du.transpose(0, 2, 1)[:, 0].std(1) + u[:, :1].flatten(),
+    "differences": lambda xp, x, u, du, d2u: xp.diff(u, axis=1) * np.linalg.norm(u, 2, 1, True),
     **{each.__name__: each for each in (accumulated, assigned, unpacked)},
 }
 
@@ -141,15 +149,41 @@ def test_only_the_derivatives_that_it_reads_are_computed():
         (lambda xp, x, u, du, d2u: u if u[:, 0] > 0 else -u, "use xp.where"),
         (lambda xp, x, u, du, d2u: np.array([u, u]), "xp.stack"),
         (lambda xp, x, u, du, d2u: np.cbrt(u), "cbrt to u"),
-        (lambda xp, x, u, du, d2u: d2u[:, 0, 0, 2], r"d2u \(30, 2, 2, 2\): index 2"),
+        (lambda xp, x, u, du, d2u: d2u[:, 0, 0, 2], r"index 2.*d2u \(30, 2, 2, 2\)"),
+        (lambda xp, x, u, du, d2u: xp.linalg.inv(du)[:, 0], "xp.inv to u, but its slope"),
+        (lambda xp, x, u, du, d2u: u.astype(int), "casts u to int"),
+        (lambda xp, x, u, du, d2u: u * 1j, "real numbers"),
+        (lambda xp, x, u, du, d2u: u * np.ma.masked_less(x, 0), "masked"),
+        (lambda xp, x, u, du, d2u: du[..., 0] / (x - x[4]), "none at row 4, where x is"),
         (lambda xp, x, u, du: u, "takes 4 positional"),
         (lambda xp, x, u, du, d2u: du, r"shape \(30,\) or \(30, k\)"),
         (lambda xp, x, u, du, d2u: u.T, r"shape \(30,\) or \(30, k\)"),
         (lambda xp, x, u, du, d2u: x, "depends on u"),
         (lambda xp, x, u, du, d2u: xp.ones_like(u), "depends on u"),
-        (lambda xp, x, u, du, d2u: u + xp.log(x), "finite numbers from x"),
+        (lambda xp, x, u, du, d2u: u + xp.log(x), "finite numbers, found none at row"),
     ],
 )
 def test_a_fault_is_named(residual, cause):
     with pytest.raises(ValueError, match=rf"in equations\[0\]: residual: .*{cause}"):
         objective_of(residual)
+
+
+@pytest.mark.parametrize("rows", [2, 10])
+def test_a_column_and_a_vector_of_few_points_do_not_make_a_square(rows):
+    with pytest.raises(ValueError, match=r"\(rows, rows\)"):
+        objective_of(lambda xp, x, u, du, d2u: u[:, :1] - x[:, 0], rows)
+
+
+def test_a_singular_point_may_have_no_weight():
+    x = np.linspace(0, 1, 5)[:, None] * [1, 1]
+    value, gradient = nn.Objective.from_equations(
+        NET, [nn.Equation(x, lambda xp, x, u, du, d2u: du[..., 0] / x, weight=x > 0)]
+    ).value_and_gradient(PARAMS)
+    expected = by_hand(lambda xp, x, u, du, d2u: du[..., 0] / x, x[1:])
+    assert value == pytest.approx(0.8 * expected(PARAMS))
+    np.testing.assert_allclose(gradient, 0.8 * differences(expected, PARAMS), atol=1e-7)
+
+
+def test_zeros_in_a_constant_matrix_spare_their_derivatives():
+    objective = objective_of(lambda xp, x, u, du, d2u: np.einsum("ij,nkij->nk", np.eye(2), d2u))
+    assert (0, 1) not in objective.cost.derivatives.names
