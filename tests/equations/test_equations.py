@@ -292,3 +292,17 @@ def test_what_it_does_not_serve_is_refused():
     net = nn.Sequential(3, [Linear(2)])
     with pytest.raises(ValueError, match="layer 'Linear': expected a method `jvp`"):
         net.derivatives(net.init(0), X)
+
+
+@pytest.mark.filterwarnings("ignore:the step runs without a CUDA graph.*more arrays")
+@pytest.mark.libraries("numpy", "cupy")
+def test_a_formula_may_read_more_than_a_kernel_takes(on):
+    net, params, x, _, _ = problem()
+    columns = np.random.default_rng(0).random((12, 200))
+    equation = nn.Equation(on(x), lambda xp, x, u, du, d2u: xp.sum(u[:, :1] * columns, axis=1))
+    same = nn.Equation(x, lambda xp, x, u, du, d2u: u[:, 0] * columns.sum(axis=1))
+    found, expected = (
+        nn.train(nn.Objective.from_equations(net, [each]), start, nn.SGD(1e-4), epochs=1).params
+        for each, start in ((equation, on(params)), (same, params))
+    )
+    on.assert_close(found, expected)

@@ -195,7 +195,7 @@ def test_bad_arguments_are_named(kind, changes, message):
 def test_what_cannot_be_served_is_refused_by_name():
     net, params, given = extended("slopes")
     objective, x, y = nn.Objective(net, **given), given["x"], given["y"]
-    with pytest.raises(ValueError, match=r"^dy_dx: .* for hvp"):
+    with pytest.raises(ValueError, match=r"^hvp: .* with dy_dx"):
         objective.hvp(params, params)
     with pytest.raises(ValueError, match=r"^dropout: expected 0 with dy_dx"):
         nn.train(objective, params, nn.Adam(), epochs=1, dropout=0.1)

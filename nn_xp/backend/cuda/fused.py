@@ -76,6 +76,10 @@ def in_chains(operations: Sequence[Operation]) -> list[list[Operation]]:
     return [[operations[i] for i in chain] for chain in chains]
 
 
+def fits_a_kernel(operands: int, numbers: int) -> bool:
+    return 3 * operands + numbers + 3 <= _MOST_WORDS
+
+
 def in_kernels(operations: Sequence[Operation]) -> Iterator[Sequence[Operation]]:
     """The same, cut where a kernel would have too many arguments."""
     start, places, words = 0, set[Place](), 0

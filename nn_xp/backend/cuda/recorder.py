@@ -18,7 +18,7 @@ from ..sparse import SparseRows
 from . import cublas
 from .elementwise import elementwise_code
 from .engine import CuPyEngine
-from .fused import THREADS, Operation, operand_of
+from .fused import THREADS, Operation, fits_a_kernel, operand_of
 from .graphs import NO_GRAPH, Product, Recorded, Steps
 from .products import Way, power_of_two, sums_rows, tile_of, way_of
 
@@ -265,6 +265,8 @@ class GraphEngine(CuPyEngine):
     ) -> Array:
         """Record an operation over the rows of its first operand, and return that."""
         by_row, operands, accesses = [*written, *read_by_row], [], []
+        if not fits_a_kernel(len(by_row) + len(read_whole), len(numbers)):
+            raise Unrecordable("it reads more arrays than a kernel takes")
         for i, array in enumerate([*by_row, *read_whole]):
             access = self._access(array, i < len(written), i < len(by_row), may_be_foreign)
             operands.append(
