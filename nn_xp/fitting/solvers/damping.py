@@ -17,6 +17,9 @@ _PROBE = 0.1  # The share of a move at which its acceleration is measured.
 # A move that gains this share of the promised fall needs no correction. Nor does one whose
 # correction promises less than the other share of what it has gained.
 _ENOUGH, _NEGLIGIBLE = 0.75, 0.05
+# Corrections pay in a narrow valley, where the damping has fallen to this share of the largest
+# curvature. Noise or a penalty keeps it higher, and there they gain nothing.
+_NARROW = 1e-6
 # A GPU factors a matrix of this many parameters in less time than the other space's launches take.
 _FEW_FOR_A_GPU = 1024
 
@@ -51,7 +54,9 @@ def damped_step(
             if 0 <= promised <= problem.resolution(point.loss):
                 return None
             trial = _Trial(problem, point, space, stiffness, point.loss - _ENOUGH * promised)
-            new = trial.corrected(trial.accelerated(move), corrections)
+            new = trial.corrected(
+                trial.accelerated(move), corrections * (strength < _NARROW * largest)
+            )
             if new.loss < point.loss or (new := problem.at(point.params + move)).loss < point.loss:
                 return new, damping / _FACTOR
         damping *= _FACTOR
