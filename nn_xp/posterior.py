@@ -1,6 +1,6 @@
 """Error bars from the Gaussian approximation around a fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -102,7 +102,21 @@ class Posterior:
 
     def variance(self, work: Workspace, tape: Tape, noise: bool) -> Array:
         """The square of `std`, for a forward pass at `params`."""
-        device, parts, factor = work.device, [], work.device.floats(self.factor)
+        device = work.device
+        variance = device.xp.concat(list(self._variances(work, tape)), axis=-1)
+        of_noise = device.xp.reshape(device.floats(self.noise), (*work.stack, 1, -1)) ** 2
+        return variance + of_noise if noise else variance
+
+    def _variances(self, work: Workspace, tape: Tape) -> Iterator[Array]:
+        return (work.device.row_dot(each, each) for each in self._roots(work, tape))
+
+    def covariances(self, work: Workspace, tape: Tape) -> Iterator[Array]:
+        """For each output, that of the function between the rows of a forward pass."""
+        return (work.device.matmul(each, each.mT) for each in self._roots(work, tape))
+
+    def _roots(self, work: Workspace, tape: Tape) -> Iterator[Array]:
+        """For each output, the rows' gradients times `root`."""
+        device, factor = work.device, work.device.floats(self.factor)
         room = device.empty((*work.stack, work.rows, self.net.n_params))
         for cotangent in output_cotangents(work, self.net.output, tape[-1].a, 1.0):
             first, *rest = vjp(work, tape, cotangent).outers()
@@ -115,10 +129,7 @@ class Posterior:
                 gradients *= device.floats(self.scale)[..., None, :]
                 spread = device.matmul(device.matmul(gradients, factor), factor.mT)
                 spread -= gradients
-            parts.append(device.row_dot(spread, spread))
-        variance = device.xp.concat(parts, axis=-1)
-        of_noise = device.xp.reshape(device.floats(self.noise), (*work.stack, 1, -1)) ** 2
-        return variance + of_noise if noise else variance
+            yield spread
 
     def arrays(self) -> dict[str, Array]:
         return {name: value for name, value in vars(self).items() if is_array(value)}

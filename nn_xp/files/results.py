@@ -4,6 +4,7 @@ from typing import Any
 
 from ..backend import Array
 from ..checks import as_array, require_finite, require_params, unexpected, whole_number
+from ..gaussian_process import KernelPosterior, has_kernel
 from ..network import Sequential
 from ..posterior import Posterior
 from ..result import Result, Stop
@@ -65,8 +66,11 @@ def _posterior_in(arrays: dict[str, Array], net: Sequential, shape: tuple[int, .
     stack, (inputs, outputs) = shape[:-1], net.ends
     shapes: dict[str, Any] = {"factor": (*shape, None), "relevance": (*stack, inputs)}
     shapes |= {"params": shape, "scale": shape, "centre": (*stack, 1 + inputs)}
+    if has_kernel(net):
+        width = net.chain[0].fan_out
+        shapes |= {"factor": (*stack, width, width // outputs), "scale": (*stack, outputs)}
     if arrays["noise"].ndim > len(stack):
         shapes["noise"] = (*stack, outputs)
     for name, array in arrays.items():
         require_tensor(name, array, *shapes.get(name, stack))
-    return Posterior(net, **arrays)
+    return (KernelPosterior if has_kernel(net) else Posterior)(net, **arrays)

@@ -14,6 +14,8 @@ from ..backend import HOST, Array, has_masked_entries, is_array, to_numpy
 from ..checks import unexpected, within
 from ..data.targets import checked_weights
 from ..fitting.epochs import DivergenceError
+from ..gaussian_process import has_kernel
+from ..network import MLP
 from ..tabular.classification import Classification
 from ..tabular.fit import Data, Examples, Fit
 from ..tabular.parsing.cells import cells_of
@@ -71,9 +73,12 @@ class MLPEstimator(CheckedSettings, Fitted[P], ABC):
         if X_val is not None and self.early_stopping is False:
             raise unexpected("early_stopping", "True or None with a validation set", False)
         self._check_settings()
-        fit, given = Fit(self, self._task()), None
-        is_warm = self.warm_start and self.__sklearn_is_fitted__()
+        is_warm, given = self.warm_start and self.__sklearn_is_fitted__(), None
+        # A Gaussian process has no weights to go on from, but its hyperparameters save the search.
+        earlier = self.result_ if is_warm and has_kernel(self.net_) else None
+        fit = Fit(self, self._task(), earlier)
         data = self._data(X, y, sample_weight, groups, is_warm)
+        is_warm = is_warm and not earlier
         validates = X_val is not None or fit.recipe.holds_out(self, len(data.y))
         model, examples = self._start(fit, data, is_warm, validates, is_stream=False)
         if X_val is not None:
@@ -83,7 +88,7 @@ class MLPEstimator(CheckedSettings, Fitted[P], ABC):
             return self._adopt(fit.trained(model, examples, given, is_warm), data)
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, task: Any) -> Self:
-        fit, is_warm = Fit(self, task), self.__sklearn_is_fitted__()
+        fit, is_warm = Fit(self, task), self.__sklearn_is_fitted__() and not has_kernel(self.net_)
         if not isinstance(fit.recipe, MinibatchRecipe):
             raise unexpected("solver", "'adam' or 'sgd' for partial_fit", repr(self.solver))
         data = self._data(X, y, sample_weight, None, is_warm)
@@ -111,6 +116,7 @@ class MLPEstimator(CheckedSettings, Fitted[P], ABC):
     def _require_fitted_settings(self, fit: Fit, model: Predictor, examples: Examples) -> None:
         """Those that are given must suit the fitted weights."""
         net, pairs = self.net_, dict[str, tuple[object, ...]]()
+        assert isinstance(net, MLP)
         if self.hidden_layer_sizes is not None or self.activation is not None:
             asked = fit.recipe.network(self, model.encoding, examples.targets)
             pairs["hidden_layer_sizes"] = net.sizes[1:-1], asked.sizes[1:-1]

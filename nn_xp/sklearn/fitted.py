@@ -14,7 +14,7 @@ from ..checks import require_untracked, within
 from ..files.custom import custom_activations
 from ..files.faults import interpreting
 from ..files.migrations import FORMAT_VERSION, require_known, upgrade, upgrade_pickle
-from ..network import MLP
+from ..network import Sequential
 from ..result import Result
 from ..tabular.classification import ClassPredictor
 from ..tabular.encoders.encoding import Encoding
@@ -58,9 +58,11 @@ class Fitted(BaseEstimator, Generic[P]):  # type: ignore[misc]
         return self.predictor_.result
 
     @property
-    def net_(self) -> MLP:
-        """The shape of the networks. The default encoding adds a linear skip to their logits."""
-        assert isinstance(self.result_.net, MLP)
+    def net_(self) -> Sequential:
+        """The networks' shape: an `MLP`, unless a Bayesian fit chose a Gaussian process.
+
+        The default encoding adds a linear skip to their logits.
+        """
         return self.result_.net
 
     @property

@@ -1,5 +1,6 @@
 """The regressor."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ from sklearn.metrics import r2_score
 
 from .. import costs
 from ..backend import Array
-from ..checks import as_array, choices, number, require_finite, unexpected
+from ..checks import as_array, choices, number, per_member, require_finite, unexpected
 from ..costs import Cost
 from ..tabular.parsing.cells import Unusable
 from ..tabular.parsing.numbers import parsed_numbers
@@ -36,6 +37,8 @@ class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignor
             "gamma" and "tweedie" for counts and amounts; or a `Cost` of the scaled targets.
         quantile: The level of `loss="quantile"`. By default 0.5.
         power: That of `loss="tweedie"`, between 1 and 2. By default 1.5.
+        noise: For `solver="bayesian"`: the targets' known deviation around the true function, or
+            one for each output. With 0 they are exact, and are met. By default it is learnt.
 
     Examples:
         >>> from nn_xp.sklearn import MLPRegressor
@@ -50,6 +53,7 @@ class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignor
     loss: str | Cost = "squared_error"
     quantile: float | None = None
     power: float | None = None
+    noise: float | Sequence[float] | None = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -75,13 +79,17 @@ class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignor
         for name, loss in ("quantile", "quantile"), ("power", "tweedie"):
             if getattr(self, name) is not None and self.loss != loss:
                 raise unexpected(name, f"None unless loss={loss!r}", getattr(self, name))
+        if self.noise is not None and (self.solver, self.loss) != ("bayesian", "squared_error"):
+            expected = "None unless solver='bayesian' and loss='squared_error'"
+            raise unexpected("noise", expected, repr(self.noise))
 
     def _task(self) -> Regression:
         cost = self.loss if self.power is None else costs.tweedie(self.power)
         if self.quantile is not None:
             cost = costs.quantile(number("quantile", self.quantile, below=1, positive=True))
         recipe = RECIPES[self.solver]
-        return Regression(self.loss, cost, recipe.kind(self), recipe.uses_evidence)
+        noise = None if self.noise is None else np.array(per_member("noise", self.noise))
+        return Regression(self.loss, cost, recipe.kind(self), recipe.uses_evidence, noise)
 
     def _checked(self, y: Array) -> Array:
         y = _numbers(y)
@@ -97,8 +105,20 @@ class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignor
         """With `solver="bayesian"`: the deviation of each target around the true function."""
         return self.predictor_.noise()
 
+    @property
+    def outliers_(self) -> Array:
+        """With `solver="bayesian"`: the places of the training rows that the fit left out."""
+        if (rows := self.predictor_.outliers) is None:
+            raise AttributeError("outliers_ needs a fit with solver='bayesian' and 'squared_error'")
+        return rows.copy()
+
     def predict(
-        self, X: Any, return_std: bool = False, noise: bool = True, exposure: Any = None
+        self,
+        X: Any,
+        return_std: bool = False,
+        noise: bool = True,
+        exposure: Any = None,
+        return_cov: bool = False,
     ) -> Any:
         """The networks' mean: `(rows,)`, or `(rows, outputs)` for a matrix of targets.
 
@@ -108,8 +128,26 @@ class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignor
             noise: False gives that of the function itself, which needs `solver="bayesian"`.
             exposure: A number, or one for each row, in the units of `sample_weight`. `std` is then
                 that of a rate observed over this exposure. The mean stays the rate.
+            return_cov: Whether to return `(mean, cov)`, for `solver="bayesian"`. It is `(rows, rows)`
+                or `(rows, rows, outputs)`, and has the squares of `std` on its diagonal.
         """
-        return self._ask("predict", X, return_std, noise, exposure)
+        return self._ask("predict", X, return_std, noise, exposure, return_cov)
+
+    def sample_y(
+        self, X: Any, n_samples: int = 1, random_state: Any = 0, noise: bool = True
+    ) -> Array:
+        """With `solver="bayesian"`: draws from the normal distribution that `return_cov` gives.
+
+        The shape is `(rows, n_samples)`, or `(rows, outputs, n_samples)` for a matrix of targets.
+
+        Args:
+            X: The rows, with the columns of `fit`. The time grows with the cube of their number.
+            n_samples: How many draws, each of them at all the rows.
+            random_state: An integer, a `RandomState` or a `Generator`; or None for other draws at
+                each call.
+            noise: False gives draws of the function itself, and not of new observations.
+        """
+        return self._ask("sample_y", X, n_samples, random_state, noise)
 
     def predict_quantiles(
         self, X: Any, levels: Any, noise: bool = True, exposure: Any = None

@@ -36,6 +36,7 @@ from .recipes.settings import Settings, chosen
 from .recurring import recurring_rows
 from .regression import Regression
 from .report.out_of_fold import assess
+from .surrogates.choice import with_evidence
 from .targets import Targets
 from .training import Job, ValidationRows, blended, share_of_linear, with_networks
 from .values import ValuePredictor
@@ -66,9 +67,12 @@ class Examples(NamedTuple):
 class Fit:
     """Its methods return a new predictor, and change none that they are given."""
 
-    def __init__(self, settings: Settings, task: Classification | Regression) -> None:
+    def __init__(
+        self, settings: Settings, task: Classification | Regression, earlier: Result | None = None
+    ) -> None:
+        """`earlier` is a Gaussian process, whose hyperparameters a warm start begins from."""
         self.settings, self.task, self.recipe = settings, task, RECIPES[settings.solver]
-        self._deadline = Deadline.after(settings.time_limit)
+        self._deadline, self._earlier = Deadline.after(settings.time_limit), earlier
 
     def begin(
         self,
@@ -211,7 +215,7 @@ class Fit:
                 target = target.for_new_groups(inputs.terms, groups, own)
             model = replace(model, encoding=replace(model.encoding, target=target))
         on_host = Inputs(model.encoding, table, precision, own)
-        if recipe.uses_evidence and targets.cost == "squared_error" and not split:
+        if _weighs_evidence(recipe, targets) and not split:
             targets = folds.without_copies(targets, on_host)
         sent, held = self._sent(model, table), None
         inputs = on_host if sent is table else Inputs(model.encoding, sent, precision, own)
@@ -236,7 +240,12 @@ class Fit:
             skips, linear = both if has_skip else None, both[1]
         if deadline.is_set:  # What follows training takes about as long as what came before it.
             deadline = Deadline(deadline.share(_TRAINING_SHARE).at - (at_first - deadline.left))
-        if members == size:
+        if isinstance(self.task, Regression) and _weighs_evidence(recipe, targets):
+            assert isinstance(model, ValuePredictor)
+            networks = partial(_trained, model, recipe, skips=skips, deadline=deadline)
+            job = job._replace(noises=self.task.noises(model.head))
+            model = with_evidence(model, job, deadline, self._earlier, networks)
+        elif members == size:
             model = _trained(model, recipe, job, skips, deadline)
         elif is_warm:
             model = _in_parts(model, recipe, job, size, deadline)
@@ -265,6 +274,10 @@ class Fit:
 
     def _sent(self, model: Predictor, table: Table) -> Table:
         return model.sent(table, partial(self.settings._device_for, table))
+
+
+def _weighs_evidence(recipe: Recipe, targets: Targets) -> bool:
+    return recipe.uses_evidence and targets.cost == "squared_error"
 
 
 def _untrained(

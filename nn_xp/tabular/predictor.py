@@ -12,6 +12,7 @@ import numpy as np
 
 from ..backend import Array, Device, precision_of
 from ..checks import require_untracked, whole_number, within
+from ..gaussian_process import has_kernel
 from ..outputs import outputs
 from ..posterior import Posterior
 from ..result import Result
@@ -196,7 +197,7 @@ class Predictor(ABC):
         """
         (net, params), device = (self.result.net, self.result.params), inputs.device
         entries = len(params) * sum(layer.fan_out for layer in net.chain)
-        if needs_tape or self.encoding.sparse:
+        if needs_tape or self.encoding.sparse or has_kernel(net):
             return Evaluator(partial(self.forward, params=device.floats(params)), entries)
         is_large = self.is_large(passes * inputs.table.length)
         recurs = next(self._calls) >= _EAGER_CALLS and self.precision != "float64"
@@ -277,7 +278,8 @@ class Predictor(ABC):
         """
         # A cast of a wide first layer would take longer than its sparse product.
         is_narrowed = self.encoding.sparse or (needs_tape and self.is_large(table.length))
-        own = self.precision if is_narrowed else None
+        # A Gaussian process's terms cancel, by more digits than float32 has.
+        own = self.precision if is_narrowed or has_kernel(self.result.net) else None
         routes: list[tuple[Any, Array]] = [(self, None)]
         if known := self.known_groups:
             is_known = are_known(table)

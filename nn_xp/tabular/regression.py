@@ -27,6 +27,7 @@ class Regression:
     cost: str | Cost  # The same with its constant.
     encoding: str | None
     keeps_counts: bool  # The evidence takes the noise of counts from their size.
+    noise: Array = None  # The known deviation of all targets or of each.
     predictor = ValuePredictor
 
     @property
@@ -78,6 +79,13 @@ class Regression:
         if not any(all(_are_proportional(own, terms) for own in y.T) for terms in categories):
             return head
         return Units(0 * head.centre, y.mean(axis=0), head.is_vector, False, has_log_link=True)
+
+    def noises(self, head: Units) -> Array:
+        """Each output's in scaled units, or None."""
+        if np.shape(self.noise) not in ((), head.scale.shape):
+            expected = f"a number, or one for each of {len(head.scale)} output(s)"
+            raise unexpected("noise", expected, f"{len(self.noise)}; for rows, use sample_weight")
+        return None if self.noise is None else self.noise / head.scale
 
     def targets(self, head: Units, y: Array, weights: Array) -> Targets:
         y = y.reshape(len(y), -1)

@@ -148,11 +148,12 @@ class Job(NamedTuple):
     rows: Array
     held: ValidationRows | None
     is_warm: bool
+    noises: Array = None  # Each output's deviation in scaled units, if it is known.
 
 
 def with_networks(model: P, recipe: Recipe, job: Job, deadline: Deadline) -> P:
     """The same with its networks trained."""
-    settings, inputs, targets, rows, held, is_warm = job
+    settings, inputs, targets, rows, held, is_warm, noises = job
     objectives, validation = Objectives(settings, model, inputs, targets), None
     if held and held.inputs is inputs:
         validation = objectives.over(held.rows)
@@ -167,7 +168,7 @@ def with_networks(model: P, recipe: Recipe, job: Job, deadline: Deadline) -> P:
     }
     objective, on_gpu = objectives.over(rows), settings._is_on_gpu(inputs.table)
     params = placed(objective, model.result.params)
-    run = Run(objective, params, validation, is_warm, on_gpu, deadline, options)
+    run = Run(objective, params, validation, is_warm, on_gpu, deadline, options, noises)
     if deadline.is_set and objective.data.count >= LARGE:
         # The clock is read between epochs, so a timed trial says how many rows those may have.
         rows = np.tile(targets.used, (len(params), 1)) if rows is None else rows

@@ -8,10 +8,10 @@ import numpy as np
 
 from ..backend import Array, to_numpy
 from ..backprop import vjp
-from ..checks import as_array, unexpected
+from ..checks import as_array, unexpected, whole_number
 from ..outputs import output_cotangents, outputs
 from ..tags import stored
-from .encoders.inputs import Block
+from .encoders.inputs import Block, Inputs
 from .encoders.numeric import squeeze
 from .forward import Forward
 from .intervals.interpolation import KNOTS
@@ -43,13 +43,27 @@ class ValuePredictor(Predictor):
 
     head: Units
     intervals: IntervalModel | ConstantNoise | None = None
+    outliers: Array | None = None  # The training rows that a Bayesian fit left out.
 
     def predict(
-        self, X: Any, return_std: bool = False, noise: bool = True, exposure: Any = None
+        self,
+        X: Any,
+        return_std: bool = False,
+        noise: bool = True,
+        exposure: Any = None,
+        return_cov: bool = False,
     ) -> Any:
-        """The mean, `(rows,)` or `(rows, outputs)`, and with `return_std` its deviation too."""
+        """The mean, `(rows,)` or `(rows, outputs)`, and if asked its deviation or covariance."""
         table = self.table(X)
         exposure = self._checked_exposure(exposure, table)
+        if return_cov and return_std:
+            raise unexpected("return_cov", "at most one of return_std and return_cov", "both")
+        if return_cov:
+            mean, covariances = self._joint("return_cov", table, noise, exposure)
+            with (wide := table.device.at("float64")).active():
+                covariances = covariances * wide.floats(self.head.scale[:, None])
+            found = self.in_units(table, covariances)
+            return self.in_units(table, mean, True), found if self.head.is_vector else found.mT
         if not return_std:
             return self.in_units(table, self._map(table, ValuePredictor.mean), shifted=True)
         self._require_intervals("return_std", noise)
@@ -75,6 +89,52 @@ class ValuePredictor(Predictor):
             return model._quantiles_over(block, forward, levels, exposure)
 
         return self.in_units(table, self._map(table, quantiles, width, self._is_bayesian), True)
+
+    def sample_y(
+        self, X: Any, n_samples: int = 1, random_state: Any = 0, noise: bool = True
+    ) -> Array:
+        """Joint draws at the rows: `(rows, n_samples)` or `(rows, outputs, n_samples)`."""
+        table, count, rng = self.table(X), whole_number("n_samples", n_samples), random_state
+        if not isinstance(rng, np.random.RandomState | np.random.Generator):
+            rng = np.random.default_rng(
+                rng if rng is None else whole_number("random_state", rng, 0)
+            )
+        mean, covariances = self._joint("sample_y", table, noise)
+        with (wide := table.device.at("float64")).active():
+            xp, draws = wide.xp, []
+            for i in range(mean.shape[1]):
+                # Exact data leave it singular, and so with no Cholesky factor.
+                squares, axes = xp.linalg.eigh(covariances[:, i, :])
+                normal = wide.floats(rng.standard_normal((count, table.length)).T)
+                # The symmetric root does not depend on the signs that the library gives the axes.
+                along = wide.matmul(axes.mT, normal) * xp.sqrt(xp.maximum(squares, 0.0))[:, None]
+                draws.append(mean[:, i : i + 1] + wide.matmul(axes, along))
+            return self.in_units(table, xp.stack(draws, axis=1), shifted=True)
+
+    def _joint(
+        self, name: str, table: Table, noise: bool, exposure: Array = None
+    ) -> tuple[Array, Array]:
+        """The scaled mean, and each output's covariance: `(rows, outputs, rows)`."""
+        if (posterior := self.result.posterior) is None:
+            raise unexpected(name, "a fit with solver='bayesian'", "one with no posterior")
+        inputs, (count, _) = Inputs(self.encoding, table, "float64"), self.result.params.shape
+        (device, xp), rows = (inputs.device, inputs.device.xp), table.length
+        shape = 3 * count + len(self.head.scale), rows, rows
+        device.require_room("the covariance", shape, "Pass fewer rows")
+        with device.active():
+            block, parts = inputs.block(slice(0, rows)), []
+            forward = self.forward(block, device.floats(self.result.params))
+            mean, std = self.mean(block, forward), self.std(block, forward, noise, exposure)
+            offsets = self.members(block, forward) - mean
+            for i, own in enumerate(posterior.covariances(forward.work, forward.tape)):
+                whole = (
+                    xp.mean(own, axis=0)
+                    + device.matmul(offsets[..., i].mT, offsets[..., i]) / count
+                )
+                # The noise, and what unknown cells add, are each row's own.
+                rest = std[:, i] ** 2 - xp.linalg.diagonal(whole)
+                parts.append((whole + whole.mT) / 2 + device.eye(rows, rows) * rest)
+            return mean, xp.stack(parts, axis=1)
 
     @property
     def output_names(self) -> list[str] | None:

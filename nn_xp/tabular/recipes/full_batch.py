@@ -12,9 +12,11 @@ from ...backend import Array, to_numpy
 from ...data import ArrayData
 from ...fitting.early_stopping import EarlyStopping
 from ...fitting.minimizing import minimize
-from ...fitting.solvers import Solver
-from ...fitting.solvers.bayesian import INPUT_GAIN, LIKELIHOODS
+from ...fitting.solvers import LevenbergMarquardt, Solver
+from ...fitting.solvers.base import Descent, Problem
+from ...fitting.solvers.bayesian import INPUT_GAIN, LIKELIHOODS, BayesianFit
 from ...fitting.solvers.levenberg_marquardt import require_small
+from ...fitting.states import Tree
 from ...network import MLP
 from ...objective import Objective
 from ...posterior import Posterior
@@ -27,6 +29,18 @@ from .settings import Settings, chosen
 
 _MOST_PARAMETERS = 1000  # A step of Levenberg-Marquardt takes time `targets * parameters**2`.
 _WORSE = 2.0  # A restart has failed if it finds each target so much less likely than the best does.
+
+
+@dataclass(frozen=True)
+class Bayesian(LevenbergMarquardt):
+    """The Bayesian solver, with what an estimator knows besides."""
+
+    noises: Array = None
+    is_warm: bool = False
+
+    def begin(self, problem: Problem, saved: Tree, tol: float) -> Descent:
+        assert isinstance(problem.objective, Objective)
+        return BayesianFit(problem.objective, problem, saved, tol, self.noises, self.is_warm)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,9 +69,8 @@ class FullBatchRecipe(Recipe):
             "tol": chosen(settings.tol, 1e-10),
         }
         options["max_steps"] = chosen(settings.max_iter, self.steps)
-        result = minimize(
-            objective, params, self.solver, callback=run.deadline.callback(), **options
-        )
+        solver = Bayesian(True, run.noises, run.is_warm) if self.uses_evidence else self.solver
+        result = minimize(objective, params, solver, callback=run.deadline.callback(), **options)
         if result.posterior:
             return without_failures(result, result.posterior, objective)
         if not (validation and run.is_warm):

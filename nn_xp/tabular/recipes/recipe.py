@@ -35,6 +35,7 @@ class Run(NamedTuple):
     on_gpu: bool  # There a few thousand rows cost little more than a few.
     deadline: Deadline
     options: dict[str, Any]  # For `train` or `minimize`.
+    noises: Array = None  # Each output's deviation, if it is known.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,9 +23,10 @@ class Hyperparameters(NamedTuple):
 
 
 class Evidence:
-    """For an objective, of which `given` is the problem in the user's units."""
+    """For an objective. `given` is its problem, and `noises` the outputs' deviations if they are
+    known, both in the user's units."""
 
-    def __init__(self, objective: Objective, given: Problem) -> None:
+    def __init__(self, objective: Objective, given: Problem, noises: Array) -> None:
         net, mask = objective.net, given.trainable.mask
         self._objective, self._given, self._outputs = objective, given, net.n_outputs
         self.units = Units(objective, given.device, mask)
@@ -35,6 +36,7 @@ class Evidence:
         self._groups = Groups(net, objective.penalize_bias, mask)
         self._is_learnt = self.units.counts > 0
         self._is_learnt[: self._outputs] &= self.has_noise
+        self.known = None if noises is None else (noises / self.units.y.spread) ** 2
 
     def first_hyperparameters(self, l2: float) -> Hyperparameters:
         """`l2` is a guess at the noise variance over the priors'."""
@@ -43,6 +45,7 @@ class Evidence:
             [units.y_spread, np.repeat(units.y_spread, self._objective.net.n_inputs)]
         )
         noises = l2 * spreads[: len(units.counts)] ** 2
+        noises = noises if self.known is None else np.maximum(noises, self.known)
         priors = self._groups.first_variances(1.0 if self.has_noise else l2)
         return Hyperparameters(priors, np.where(self._is_learnt, noises, 1.0))
 
@@ -68,13 +71,27 @@ class Evidence:
         model = Linearised(self.problem(hyper, is_penalised=False), params, self._groups.numbers)
         return model, model.optimum(hyper.priors, self.strength(hyper))
 
+    def explains(self, params: Array, hyper: Hyperparameters) -> bool:
+        """Whether the misfit is under half of the targets' variance."""
+        loss = self.problem(hyper, is_penalised=False).at(params).loss
+        return self.has_noise and 2 * loss * self._objective.data.whole.rows < self.targets / 2
+
     def logarithm(self, model: Linearised, optimum: Optimum, hyper: Hyperparameters) -> float:
         """The misfit is the network's own, since the linear model may promise too much."""
+        if self.known is not None:  # Even while the steps take the noise to be greater.
+            optimum = model.optimum(hyper.priors, self.strength(self._nearer(hyper, 0.0)))
         squares = (model.misfit + optimum.penalty) / optimum.strength
-        if self.has_noise:  # With the best common factor on all the variances.
+        if (
+            self.has_noise and self.known is None
+        ):  # With the best common factor on all the variances.
             squares = self.targets * (1 + math.log(max(squares / self.targets, _LEAST_NOISE)))
         noises = hyper.noises * optimum.strength / self.strength(hyper)
         return float(optimum.log_volume - (squares + self.units.counts @ np.log(noises)) / 2)
+
+    def _nearer(self, hyper: Hyperparameters, factor: float) -> Hyperparameters:
+        """Steps cannot start from next to no noise, so a known one is approached from above."""
+        noises = np.maximum(hyper.noises * factor, np.maximum(self.known, _LEAST_NOISE))
+        return hyper._replace(noises=noises)
 
     def noise(self, misfit: Array, targets: Array, determined: Array, guess: float) -> Array:
         """The variance that residuals imply. `guess` counts as one, in case none is left free."""
@@ -108,6 +125,9 @@ class Evidence:
         Updates from the network's own parameters would lag, and end by interpolating the noise.
         Only a shared prior, with rows to spare, does better with those.
         """
+        if self.known is not None:
+            hyper = self._nearer(hyper, 0.5**_UPDATES)
+            optimum = model.optimum(hyper.priors, self.strength(hyper))
         priors, strength = hyper.priors, optimum.strength
         for _ in range(_UPDATES):
             determined = model.determined()
@@ -115,10 +135,12 @@ class Evidence:
                 priors = self._groups.shared(priors, model.params, determined)
             else:
                 priors = self._groups.updated(priors, optimum.params, determined)
-            if self.has_noise:
+            if self.has_noise and self.known is None:
                 found = self.noise(optimum.misfit, self.targets, determined.sum(), strength)
                 strength = max(np.clip(found, strength / 2, strength * 2), _LEAST_NOISE)
             optimum = model.optimum(priors, strength)
+        if self.known is not None:
+            return hyper._replace(priors=priors)
         factors = np.full(len(hyper.noises), optimum.strength / self.strength(hyper))
         if self._is_learnt.sum() > self.has_noise:
             factors *= self._proportions(model, optimum)

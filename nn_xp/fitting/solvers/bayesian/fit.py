@@ -20,7 +20,7 @@ from .linearised import Linearised
 from .units import is_used
 
 LIKELIHOODS = ("squared_error", "binary_cross_entropy", "cross_entropy", "poisson")
-_STEPS_PER_ROUND, _MAX_ROUNDS = 15, 16
+_STEPS_PER_ROUND, _MAX_ROUNDS, _SETTLING = 15, 16, 6
 # It ends after this many rounds that do not raise the log-evidence by this much for each target.
 _PATIENCE, _GAIN = 4, 0.01
 
@@ -68,6 +68,11 @@ class State:
     rounds: int = 0
     stale: int = 0  # Rounds since the evidence rose.
     best: Best | None = None
+    patience: int | None = None  # If it is not the usual one.
+
+    @property
+    def has_ended(self) -> bool:
+        return self.stale == (self.patience or _PATIENCE) or self.rounds == _MAX_ROUNDS
 
 
 class BayesianFit(Descent):
@@ -75,12 +80,21 @@ class BayesianFit(Descent):
 
     state: State
 
-    def __init__(self, objective: Objective, given: Problem, saved: Tree, tol: float) -> None:
+    def __init__(
+        self,
+        objective: Objective,
+        given: Problem,
+        saved: Tree,
+        tol: float,
+        noises: Array = None,
+        is_warm: bool = False,
+    ) -> None:
+        """`noises` are the outputs' known deviations. A warm start is a Bayesian fit's weights."""
         _require_likelihood(objective)
         self._objective, self._net, self._given, self._tol = objective, objective.net, given, tol
         shape = self._net.n_params, min(given.trainable.count, residual_count(given.evaluator))
         given.device.require_room("the posterior", shape, "Use a smaller network or fewer rows")
-        self._evidence = Evidence(objective, given)
+        self._evidence = Evidence(objective, given, noises)
         if self._evidence.units.counts.sum() < 2:
             raise unexpected("y", "two or more targets with bayesian=True", "one")
         # With other data it must start afresh, or it would take itself to be finished.
@@ -90,6 +104,12 @@ class BayesianFit(Descent):
             self._go_to(state)
         if not has_same_channels or not self._is_as_left(state.loss):
             self._start(self._opening().guesses[-1])
+            # Weights that still explain most of the targets need no opening, and few rounds.
+            if (is_warm or has_same_channels) and self._evidence.explains(
+                self.point.params, self._hyper
+            ):
+                self._settle()
+                self.state = replace(self.state, rounds=1, patience=1)
 
     def _is_as_left(self, loss: float) -> bool:
         """Other rows show in the loss, and other units in the parameters."""
@@ -127,7 +147,7 @@ class BayesianFit(Descent):
 
     def step(self) -> Stop | None:
         state = self.state
-        if state.stale == _PATIENCE or state.rounds == _MAX_ROUNDS:
+        if state.has_ended:
             return Stop.CONVERGED
         if not state.rounds:
             self._open(self._opening())
@@ -168,6 +188,14 @@ class BayesianFit(Descent):
         hyper = self._evidence.tuned(model, optimum, self._hyper, is_shared)
         self._go_to(self.state, hyper)
 
+    def _settle(self) -> None:
+        """Learn the hyperparameters that suit the weights as they are."""
+        for _ in range(_SETTLING):
+            before = self._evidence.strength(self._hyper)
+            self._tune(is_shared=False)
+            if 0.5 < self._evidence.strength(self._hyper) / before < 2:
+                break
+
     def _open(self, opening: _Opening) -> None:
         fits = [self._short_fit(guess, opening) for guess in opening.guesses]
         self._go_to(max(fits, key=lambda fit: fit[0])[1])
@@ -200,12 +228,14 @@ class BayesianFit(Descent):
             best = Best(state.params, state.priors, state.noises, found)
         stale = 0 if gain > _GAIN * evidence.targets else state.stale + 1
         state = replace(state, steps=0, rounds=state.rounds + 1, stale=stale, best=best)
-        if stale == _PATIENCE or state.rounds == _MAX_ROUNDS:  # A late round may have diverged.
+        if state.has_ended:  # A late round may have diverged.
             self._go_to(replace(state, params=best.params, priors=best.priors, noises=best.noises))
         else:
             self._go_to(state, evidence.tuned(model, optimum, hyper))
 
     def posterior(self, params: Array) -> dict[str, Array]:
+        if not self.state.rounds:  # The hyperparameters are still the first guesses.
+            self._settle()
         evidence, hyper, trainable = self._evidence, self._hyper, self._given.trainable
         units, outputs = evidence.units, self._net.n_outputs
         model, optimum = evidence.around(trainable.part(units.standardised(params)), hyper)
@@ -214,6 +244,8 @@ class BayesianFit(Descent):
             guess = (model.misfit + optimum.penalty) / evidence.targets
             variance = float(evidence.noise(model.misfit, evidence.targets, determined, guess))
             noises = hyper.noises[:outputs] * variance / evidence.strength(hyper)
+            if evidence.known is not None:  # Any misfit beyond it is the function's error.
+                noises, variance = evidence.known, max(variance, optimum.strength)
             noises = np.where(units.counts[:outputs] > 0, noises, np.nan)
             deviation = float(variance**0.5 * evidence.widening)
             evidence.make_cautious(model, optimum, hyper, deviation)

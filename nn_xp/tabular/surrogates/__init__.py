@@ -1,0 +1,1 @@
+"""Bayesian regression: a Gaussian process beside the networks, and the evidence that chooses."""

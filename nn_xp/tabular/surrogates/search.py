@@ -1,0 +1,130 @@
+"""The search among the evidence's local optima, for the hyperparameters and for outliers."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from ...backend import HOST, Array
+from ...checks import unexpected
+from ..deadline import Deadline
+from .evidence import Process, Solved
+
+# Offsets to the prior's log-scales and log-noise. Long scales and much noise can take a wiggly
+# signal for noise, and short ones with little can take noise for a signal.
+_STRAIGHT, _SMOOTH, _WIGGLY = (-1.0, -4.0), (0.5, 4.0), [(1.5, 0.0), (2.3, -4.0)]
+_APART = 1.0  # In some hyperparameter, for two optima to be different ones.
+# Heavy tails must gain this much log-evidence, or the top of a narrow peak would be an outlier.
+_LEAST_GAIN_OF_TAILS = 10.0
+_OUTLYING = 16.0  # The factor on a row's noise variance, at about ten deviations.
+_LEAST_KEPT, _SCREENED_ROWS = 0.75, 200
+_SURPRISE = 10.0  # A mean square error, in deviations, at which earlier hyperparameters are stale.
+
+
+class Rows(NamedTuple):
+    """Those that have a weight, on the host."""
+
+    places: Array
+    x: Array
+    y: Array
+    weights: Array
+    noises: Array  # Each output's deviation, if it is known.
+
+    def take(self, some: Array) -> "Rows":
+        return self._make([*(each[some] for each in self[:-1]), self.noises])
+
+    def processes(self) -> list[Process]:
+        noises = [None] * self.y.shape[1] if self.noises is None else self.noises
+        return [Process(self.x, y, self.weights, n) for y, n in zip(self.y.T, noises, strict=True)]
+
+
+class Found(NamedTuple):
+    rows: Rows  # Without outliers.
+    processes: list[Process]  # One for each output.
+    optima: list[list[Solved]]  # Each process's, the best first.
+
+
+def searched(rows: Rows, steps: int, deadline: Deadline, only_screens: bool = False) -> Found:
+    """Outliers distort the scaling and hide smaller ones, so it starts again without them."""
+    least = _LEAST_KEPT * len(rows.x)
+    while True:
+        processes = rows.processes()
+        optima = [_optima(each, steps, deadline, only_screens) for each in processes]
+        are_kept = ~np.any([_outliers(each[0]) for each in optima], axis=0)
+        if are_kept.all() or are_kept.sum() < least:
+            return Found(rows, processes, optima)
+        rows = rows.take(are_kept)
+
+
+def _optima(process: Process, steps: int, deadline: Deadline, only_screens: bool) -> list[Solved]:
+    def ascents(warps: bool, *starts: Array) -> Iterable[Solved]:
+        return (process.ascended(each, steps, warps) for each in starts if deadline.left > 0)
+
+    smooth, ones = process.start(*_SMOOTH), np.ones(process.rows)
+    robust = process.ascended(smooth, steps, False, None if process.noise == 0 else ones)
+    if only_screens and not _outliers(robust).any():
+        return [robust]
+    has_tails = np.any(robust.point.factors > 1)
+    found = [process.ascended(smooth, steps, False) if has_tails else robust]
+    found = _ranked([*found, *ascents(False, *(process.start(*each) for each in _WIGGLY))])
+    # A warp that is free from the start may run to its limit, or find a better optimum.
+    starts = found[0].point.theta, smooth, process.start(*_STRAIGHT)
+    found = _ranked([*found, *ascents(True, *starts)])
+    if _outliers(robust).any():
+        robust = process.ascended(robust.point.theta, steps, True, robust.point.factors)
+    return [robust] if robust.point.loss < found[0].point.loss - _LEAST_GAIN_OF_TAILS else found
+
+
+def _ranked(found: Iterable[Solved]) -> list[Solved]:
+    """The best first, and each optimum once."""
+    ranked: list[Solved] = []
+    for new in sorted(found, key=lambda each: each.point.loss):
+        if all(np.abs(new.point.theta - old.point.theta).max() > _APART for old in ranked):
+            ranked.append(new)
+    return ranked
+
+
+def _outliers(at: Solved) -> Array:
+    return np.broadcast_to(at.point.factors, at.z.shape) >= _OUTLYING
+
+
+def resumed(rows: Rows, thetas: Array, steps: int) -> Found | None:
+    """From each member's earlier hyperparameters for each output, if those suit the rows."""
+    processes, optima = rows.processes(), []
+    if thetas.shape[1:] != (len(processes), 2 * processes[0].inputs + 3):
+        return None
+    for process, own in zip(processes, thetas.swapaxes(0, 1), strict=True):
+        starts = _ranked(map(process.solved, own))
+        if not starts[0].z @ starts[0].alpha < _SURPRISE * process.rows:
+            return None
+        if process.noise != 0 and process.best_factors(starts[0]).max() >= _OUTLYING:
+            return None
+        optima.append(_ranked(process.ascended(at.point.theta, steps, True) for at in starts))
+    return Found(rows, processes, optima)
+
+
+def inliers(rows: Rows, steps: int, deadline: Deadline, units: Array = None) -> Array:
+    """The places of the rows that are no outliers, by a process in each leaf of a k-d tree.
+
+    In a random sample of the rows, a narrow peak would look like a lone outlier.
+    """
+    if deadline.left < 0 or (rows.noises is not None and not rows.noises.any()):
+        return rows.places
+    if len(rows.x) <= _SCREENED_ROWS:
+        return searched(rows, steps, deadline, only_screens=True).rows.places
+    spreads = rows.x.std(axis=0)
+    units = spreads + HOST.tiny if units is None else units
+    halves = np.array_split(rows.x[:, (spreads / units).argmax()].argsort(), 2)
+    return np.concat([inliers(rows.take(each), steps, deadline, units) for each in halves])
+
+
+def require_consistent(rows: Rows) -> None:
+    """Exact targets cannot differ at equal inputs."""
+    if rows.noises is None or rows.noises.all():
+        return
+    _, firsts, kinds = np.unique(rows.x, return_index=True, return_inverse=True, axis=0)
+    y = rows.y[:, rows.noises == 0]
+    if len(bad := np.flatnonzero(np.any(np.abs(y - y[firsts[kinds]]) > 1e-6, axis=1))):
+        first, second = rows.places[[firsts[kinds[bad[0]]], bad[0]]]
+        found = f"0, though rows {first} and {second} have equal inputs and different targets"
+        raise unexpected("noise", "None or a deviation above 0", found)
