@@ -172,10 +172,21 @@ def oscillatory(u: Any) -> Any:
     return np.cos(1 + u @ [4, 3, 2.5, 2, 1, 0.5])
 
 
+def forrester(u: Any) -> Any:
+    """Forrester, Sobester and Keane (2008)."""
+    return (6 * u[:, 0] - 2) ** 2 * np.sin(12 * u[:, 0] - 4)
+
+
 # Each function with its number of inputs. The last group played no part in choosing the defaults.
 GROUPS: dict[str, dict[Function, int]] = {
     "engineering": {borehole: 8, circuit: 6, piston: 7, wing: 10, friedman: 10, franke: 2},
     "peaks": {hartmann3: 3, hartmann6: 6, gramacy: 2, product_peak: 4},
     "waves and kinks": {ishigami: 3, branin: 2, robot_arm: 8, sobol: 6},
     "unseen": {corner_peak: 5, gaussian_peak: 3, currin: 2, camel: 2, dette: 8, oscillatory: 6},
+}
+# Those for optimisation, each with its number of inputs and its least value.
+MINIMA = {
+    branin: (2, 0.39788735773),
+    hartmann3: (3, -3.86277978733),
+    hartmann6: (6, -3.32236801142),
 }

@@ -55,12 +55,15 @@ class Kernel(Layer):
             scale, share = (params[..., i : i + 1, j : j + 1] for i in (first, first + 1))
             offset = x[..., j : j + 1] - centres[..., j : j + 1].mT
             bump = xp.exp(offset * offset * (-0.5 * scale * scale))
-            yield bump * share + (1 - share), bump, offset, scale, share
+            factor = bump * share
+            factor += 1 - share
+            yield factor, bump, offset, scale, share
 
     def between(self, xp: Namespace, params: Array, x: Array, others: Array, process: int) -> Array:
         kernel: Array = 1.0
         for factor, *_ in self._factors(xp, params, x, others, process):
-            kernel = kernel * factor
+            factor *= kernel
+            kernel = factor
         return kernel
 
     def forward(self, xp: Namespace, params: Array, x: Array) -> Array:

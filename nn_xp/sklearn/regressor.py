@@ -128,8 +128,8 @@ class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignor
             noise: False gives that of the function itself, which needs `solver="bayesian"`.
             exposure: A number, or one for each row, in the units of `sample_weight`. `std` is then
                 that of a rate observed over this exposure. The mean stays the rate.
-            return_cov: Whether to return `(mean, cov)`, for `solver="bayesian"`. It is `(rows, rows)`
-                or `(rows, rows, outputs)`, and has the squares of `std` on its diagonal.
+            return_cov: Whether to return `(mean, cov)`, for `solver="bayesian"`. It has the
+                squares of `std` on its diagonal: `(rows, rows)`, or `(rows, rows, outputs)`.
         """
         return self._ask("predict", X, return_std, noise, exposure, return_cov)
 

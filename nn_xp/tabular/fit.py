@@ -38,7 +38,7 @@ from .regression import Regression
 from .report.out_of_fold import assess
 from .surrogates.choice import with_evidence
 from .targets import Targets
-from .training import Job, ValidationRows, blended, share_of_linear, with_networks
+from .training import Job, P, ValidationRows, blended, share_of_linear, with_networks
 from .values import ValuePredictor
 from .warm_start import extended, with_new_levels
 
@@ -295,8 +295,8 @@ def _untrained(
 
 
 def _trained(
-    model: Predictor, recipe: Recipe, job: Job, skips: list[LinearSkip] | None, deadline: Deadline
-) -> Predictor:
+    model: P, recipe: Recipe, job: Job, skips: list[LinearSkip] | None, deadline: Deadline
+) -> P:
     """The networks train beside the straight slopes, and the whole linear model is blended in."""
     if skips is None:
         return with_networks(model, recipe, job, deadline)

@@ -197,14 +197,18 @@ class Predictor(ABC):
         """
         (net, params), device = (self.result.net, self.result.params), inputs.device
         entries = len(params) * sum(layer.fan_out for layer in net.chain)
-        if needs_tape or self.encoding.sparse or has_kernel(net):
+        entries *= 4 if has_kernel(net) else 1  # Its temporaries stay in the cache.
+        if needs_tape or self.encoding.sparse:
             return Evaluator(partial(self.forward, params=device.floats(params)), entries)
         is_large = self.is_large(passes * inputs.table.length)
         recurs = next(self._calls) >= _EAGER_CALLS and self.precision != "float64"
         usual = "float64" if device.on_host else device.precision
         working = device.at(self.precision if is_large else usual)
-        if device.on_host and (is_large or recurs):
-            logits_of: Callable[[Block], Array] = self._look_up(working)
+        logits_of: Callable[[Block], Array]
+        if has_kernel(net) and device.on_host and is_large:
+            logits_of, entries = lambda block: net.logits(params, block.matrix()), len(params)
+        elif device.on_host and (is_large or recurs):
+            logits_of = self._look_up(working)
             entries = len(params) * net.n_outputs - len(self.encoding.bins.column)
         else:
             logits_of = partial(self._logits, working, working.floats(params))

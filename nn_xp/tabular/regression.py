@@ -136,7 +136,7 @@ def _warn_of_far_targets(y: Array, rows: Array) -> None:
             firsts = np.union1d(far[:3], far[np.unique(values[far], return_index=True)[1]])
             found = ", ".join(f"{values[i]:g} in row {rows[i]}" for i in firsts[:10])
             warn(
-                f"{name}: {len(far)} target(s) lie far from all the others and will dominate the "
+                f"{name}: {len(far)} target(s) lie far from all the others and can dominate the "
                 f"fit: {found}. If they are errors, drop those rows or give them a weight of 0"
             )
             return

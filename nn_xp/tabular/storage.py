@@ -93,6 +93,7 @@ def _require_consistent(predictor: ClassPredictor | ValuePredictor) -> None:
         _require_equal("the outputs", wanted, (outputs, result.net.output.name))
         return
     _require_shapes(predictor.head, "centre scale floor", outputs)
+    _require_shapes(predictor, "outliers", None, kinds="i")
     _require_equal("the outputs", 1 if predictor.head.is_vector else outputs, outputs)
     if isinstance(predictor.intervals, IntervalModel):
         _require_intervals(predictor.intervals, numbers, plain, outputs)

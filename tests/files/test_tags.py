@@ -21,6 +21,7 @@ PREDICTOR = (
 KEYS = {
     "Dense": "width activation",
     "GatedDense": "width activation groups factors",
+    "Kernel": "centres processes",
     "LayerNorm": "",
     "Residual": "layers",
     "Schema": "width names special_index special labels",
@@ -55,7 +56,7 @@ KEYS = {
     "Sizes": "anchors zero",
     "Helper": "net params line",
     "ClassPredictor": PREDICTOR,
-    "ValuePredictor": f"{PREDICTOR} spread",
+    "ValuePredictor": f"{PREDICTOR} spread outliers",
 }
 
 

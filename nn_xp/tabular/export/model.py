@@ -15,6 +15,7 @@ from onnx import ModelProto, helper
 from ...backend import Array
 from ...backend.onnx import TRACER, Port, argument, looked_up, model_of, narrowed
 from ...checks import unexpected
+from ...gaussian_process import has_kernel
 from ..classification import ClassPredictor
 from ..encoders.categorical import Key
 from ..encoders.encoding import Encoding
@@ -27,6 +28,7 @@ from .float32 import parts_of
 from .ports import MATRIX
 
 xp = TRACER.xp
+_MOST_ROUNDING = 2e-3
 Answer = Callable[[Callable[..., Array]], Array]
 
 
@@ -66,6 +68,7 @@ def exported(
 ) -> ModelProto:
     metadata: dict[str, Any] = {}
     if in_float32:
+        _require_few_digits(predictor)
         metadata["inputs"] = parts = parts_of(predictor)
         ports, table, recurring = _from_numbers(predictor, sum(map(len, parts.values())))
     else:
@@ -109,6 +112,18 @@ def exported(
     graph = model_of(ports, outputs)
     helper.set_model_props(graph, {key: json.dumps(value) for key, value in metadata.items()})
     return narrowed(graph) if in_float32 else graph
+
+
+def _require_few_digits(predictor: Predictor) -> None:
+    """A Gaussian process's terms cancel, and by many digits if its data are nearly exact."""
+    if has_kernel(net := predictor.result.net):
+        _, hidden, last = net.layers(predictor.result.params)
+        sizes = np.linalg.norm(hidden, axis=1) * np.abs(last[:, 1:]).sum(axis=1)
+        if (error := sizes.max() * np.finfo(np.float32).eps) > _MOST_ROUNDING:
+            found = (
+                f"'float32', which would round this fit by {error:.2g} of the targets' deviation"
+            )
+            raise unexpected("dtype", "'float64', or a fit with hidden_layer_sizes", found)
 
 
 def _label(predictor: ClassPredictor, labels: Array, codes: Array) -> Port:

@@ -2,28 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from ...backend import HOST, Array, to_numpy
 from ...checks import warn
-from ...fitting.minimizing import minimize
+from ...fitting.solvers.base import Problem
+from ...fitting.solvers.bayesian import BayesianFit
+from ...fitting.trainable import Trainable
 from ...objective import Objective
 from ...result import Result, Stop
 from ..deadline import Deadline
-from ..recipes.full_batch import Bayesian
 from ..recipes.settings import chosen
 from ..training import Job
 from ..values import ValuePredictor
 from .network import as_network
 from .search import Rows, inliers, require_consistent, resumed, searched
 
-# A step of a process's search takes time `rows**2 * (rows + inputs)`, for each output.
-_MOST_ROWS, _MOST_INPUTS, _MOST_OUTPUTS, _STEPS = 500, 64, 16, 40
+# For each output, a process holds `inputs * rows**2` entries, and a step takes `rows**3` more.
+_MOST_ROWS, _MOST_INPUTS, _MOST_OUTPUTS, _MOST_ENTRIES, _STEPS = 1000, 64, 16, 2**24, 40
 # Networks take ten times as long, so they are tried from so many rows, and must win by this margin.
 _ROWS_FOR_A_TRIAL, _MARGIN = 100, 50.0
-_HOPE = 3.0  # A trial ends if so many rounds like its last would not win.
+_FIRST_NOISE, _HOPE = 0.01, 3.0  # A trial ends if so many rounds like its last would not win.
 _GROWTH = 1.25  # A warm start searches afresh once the rows have changed by this factor.
 
 
@@ -32,7 +32,7 @@ def with_evidence(
     job: Job,
     deadline: Deadline,
     earlier: Result | None,
-    trained: Callable[[Job], Any],
+    trained: Callable[[Job], ValuePredictor],
 ) -> ValuePredictor:
     """`trained` fits the model's networks. `earlier` is a warm start's Gaussian process."""
     settings, inputs, targets, used = job.settings, job.inputs, job.targets, job.targets.used
@@ -45,7 +45,7 @@ def with_evidence(
     wants_network = settings.hidden_layer_sizes is not None or settings.activation is not None
     wants_network |= bool(job.is_warm or job.held) or model.encoding.kind == "robust"
     with HOST.active():
-        if wants_network or len(used) > _MOST_ROWS:
+        if wants_network or len(used) > _MOST_ROWS or x.size * rows.y.size > _MOST_ENTRIES:
             result, kept = None, inliers(rows, _STEPS, deadline)
         else:
             result, kept = _process(model.result, rows, job, earlier, deadline)
@@ -77,20 +77,18 @@ def _process(
 def _network_wins(untrained: Result, rows: Rows, process: Result, deadline: Deadline) -> bool:
     """Whether one network's evidence passes the process's, before it runs out of hope."""
     assert process.posterior
-    goal, rounds = process.posterior.log_evidence.max() + _MARGIN, dict[int, float]()
-    # A network gains only on what is not noise, so that sets the hope after its first round.
-    first_gain = process.posterior.effective_parameters.max() / 2
-
-    def has_ended(result: Result) -> bool:
-        (state,) = result.state["memories"]
-        last = rounds[state["rounds"]] = state["best"]["evidence"]
-        gain = last - rounds.get(state["rounds"] - 1, last - first_gain)
-        return bool(not last <= goal <= last + _HOPE * gain or deadline.left < 0)
-
-    objective = Objective(untrained.net, rows.x, rows.y, l2=0.01, sample_weight=rows.weights)
-    solver = Bayesian(True, rows.noises)
-    minimize(objective, untrained.params[0], solver, callback=has_ended, progress=False)
-    return max(rounds.values()) > goal and deadline.left > 0
+    net, goal = untrained.net, process.posterior.log_evidence.max() + _MARGIN
+    objective = Objective(net, rows.x, rows.y, l2=_FIRST_NOISE, sample_weight=rows.weights)
+    problem = Problem(objective, HOST, Trainable(HOST, None, net.n_params), untrained.params[0])
+    fit, rounds, best = BayesianFit(objective, problem, {}, 0.0, rows.noises), 0, -np.inf
+    while not fit.step() and deadline.left > 0:
+        if fit.state.best and fit.state.rounds > rounds:
+            rounds, before, best = fit.state.rounds, best, fit.state.best.evidence
+            # It gains only on what is not noise, so that sets the hope after its first round.
+            gain = best - before if rounds > 1 else process.posterior.effective_parameters.max()
+            if not best <= goal <= best + _HOPE * gain:
+                break
+    return bool(best > goal)
 
 
 def _warn_of(rows: Array, y: Array) -> None:

@@ -16,8 +16,8 @@ from ...gaussian_process import JITTER
 
 AMPLITUDE, NOISE, WARP = -3, -2, -1  # Two log-variances, and the bend as a share of its limit.
 # Normal priors: the mean, a deviation that the inputs have in common, and each one's own.
-_SCALES, _SHARES = (-0.5, 1.5, 1.5), (1.0, 2.0, 1.5)
-_LAST_MEANS, _LAST_DEVIATIONS = (0.0, -8.0, 0.0), (4.0, 8.0, 0.35)
+_SCALES, _SHARES = (-0.5, 1.5, 1.7), (1.0, 2.0, 1.5)
+_LAST_MEANS, _LAST_DEVIATIONS = (0.0, -8.0, 0.0), (4.0, 8.0, 0.3)
 _LONGEST_MOVES = 1.0, 3.0, 3.0, 5.0, 0.5  # Of each kind, in a step.
 _NO_WARP = 2e-3  # The network divides by the bend, also in a float32 graph.
 _LEAST_GAIN, _TRIALS = 0.003, 6  # An ascent ends at a step that gains less for each row.
@@ -58,7 +58,7 @@ class Process:
         self._columns, self.y = (x / self.x_spread).T.copy(), (y - self.y_centre) / self.y_spread
         self._squares = (self._columns[:, :, None] - self._columns[:, None]) ** 2
         self._precisions, self._median = weights / np.exp(np.log(weights).mean()), np.median(self.y)
-        self.noise = None if noise is None else float(noise / self.y_spread) ** 2
+        self.noise = None if noise is None else float(np.square(noise / self.y_spread))
         self.rows, self.inputs = len(y), (count := x.shape[1])
         # With more inputs each one matters less, so that distances keep their size.
         means = _SCALES[0] - math.log(count) / 2, _SHARES[0], *_LAST_MEANS
@@ -169,12 +169,25 @@ class Process:
                     break
             if not before - at.point.loss > _LEAST_GAIN * self.rows:
                 break
-        return at
+        return at._replace(ratios=None)  # Several optima are kept, and these are large.
 
     def learnt(self, at: Solved) -> float:
         """How many of the hyperparameters the data determine."""
         hessian = self._derivatives(at)[1]
         return float(len(hessian) - np.linalg.solve(hessian, self._precision).trace())
+
+    def root(self, at: Solved) -> Array:
+        """`F`, such that `F @ F.T` is the covariance's inverse.
+
+        Without pivoting, its rounding would swamp the small variances that exact data leave.
+        """
+        from scipy.linalg.lapack import dpstrf
+
+        amplitude = math.exp(at.point.theta[AMPLITUDE])
+        matrix = at.kernel + amplitude + np.diag(at.noises + JITTER * amplitude)
+        order = dpstrf(matrix, tol=0)[1] - 1
+        pivoted = HOST.cholesky(matrix[np.ix_(order, order)], 0.0)
+        return pivoted.inverse.T[order.argsort()] if pivoted else at.cholesky.inverse.T
 
     def relevance(self, at: Solved) -> Array:
         """The root mean square slope of the fit along each input, at the training rows."""

@@ -16,7 +16,6 @@ from .search import Found
 # widened by this factor over the share of rows that the hyperparameters leave, as in generalised
 # cross-validation. Without it, the 95% intervals of the test functions cover about 85%.
 _WIDENING, _LEAST_SHARE = 1.3, 0.3
-_TEMPERATURE = 4.0  # The evidence is too sure among its optima, as no function is of the prior.
 
 
 def as_network(found: Found, size: int, may_shrink: bool) -> Result:
@@ -36,10 +35,10 @@ def as_network(found: Found, size: int, may_shrink: bool) -> Result:
             scales, shares = process.scales_and_shares(at.point.theta)
             own_rows = slice(rows + 2 * i, rows + 2 * i + 2)
             kernel[own_rows, process.varies] = scales / process.x_spread, shares
-            weights, ends, posterior = _of_one(process, at)
+            weights, ends, part = _of_one(process, at)
             hidden[0, i], hidden[1 + i * rows : 1 + (i + 1) * rows, i] = weights[0], weights[1:]
             last[[0, 1 + i], i] = ends
-            parts.append(posterior)
+            parts.append(part)
     arrays = {
         name: np.reshape([each[name] for each in parts], (len(members), count, *np.shape(value)))
         for name, value in parts[0].items()
@@ -62,7 +61,7 @@ def as_network(found: Found, size: int, may_shrink: bool) -> Result:
 
 def _drawn(optima: list[Solved], count: int) -> list[Solved]:
     """So many of them, each as often as its share of the evidence says."""
-    shares = np.exp([(optima[0].point.loss - each.point.loss) / _TEMPERATURE for each in optima])
+    shares = np.exp([optima[0].point.loss - each.point.loss for each in optima])
     places = np.searchsorted(shares.cumsum() / shares.sum(), (np.arange(count) + 0.5) / count)
     return [optima[place] for place in places]
 
@@ -74,6 +73,7 @@ def _of_one(process: Process, at: Solved) -> tuple[Array, Array, dict[str, Array
     targets as their range is wide, and goes on straight where an exponential would run away.
     """
     theta, y = at.point.theta, process.y
+    at = process.solved(theta, at.point.factors)
     amplitude, bend = math.exp(theta[AMPLITUDE]), process.bend(theta[WARP])
     knee = y.max() + np.ptp(y) if bend > 0 else y.min() - np.ptp(y)
     z, slope = process.warped(knee, theta[WARP])
@@ -85,7 +85,7 @@ def _of_one(process: Process, at: Solved) -> tuple[Array, Array, dict[str, Array
     relevance[process.varies] = process.relevance(at)
     unexplained = (at.noises + JITTER * amplitude) @ at.cholesky.inverse_diagonal
     posterior = {
-        "factor": gain * amplitude * at.cholesky.inverse.T,
+        "factor": gain * amplitude * process.root(at),
         "scale": gain**2 * amplitude,
         "l2": noise / amplitude,
         "noise": math.sqrt(noise) * process.y_spread,

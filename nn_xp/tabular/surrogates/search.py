@@ -12,11 +12,14 @@ from .evidence import Process, Solved
 
 # Offsets to the prior's log-scales and log-noise. Long scales and much noise can take a wiggly
 # signal for noise, and short ones with little can take noise for a signal.
-_STRAIGHT, _SMOOTH, _WIGGLY = (-1.0, -4.0), (0.5, 4.0), [(1.5, 0.0), (2.3, -4.0)]
+_STRAIGHT, _SMOOTH, _WIGGLY = (-1.0, -4.0), (0.5, 4.0), [(2.3, -4.0), (1.5, 0.0)]
+_MANY_ROWS = 90  # Beyond which there are fewer optima, and fewer starts do.
 _APART = 1.0  # In some hyperparameter, for two optima to be different ones.
 # Heavy tails must gain this much log-evidence, or the top of a narrow peak would be an outlier.
 _LEAST_GAIN_OF_TAILS = 10.0
-_OUTLYING = 16.0  # The factor on a row's noise variance, at about ten deviations.
+# An outlier has this factor on its noise variance, which is at about ten deviations, and is off by
+# this share of the targets' deviation.
+_OUTLYING, _LEAST_MISS = 16.0, 0.25
 _LEAST_KEPT, _SCREENED_ROWS = 0.75, 200
 _SURPRISE = 10.0  # A mean square error, in deviations, at which earlier hyperparameters are stale.
 
@@ -31,7 +34,7 @@ class Rows(NamedTuple):
     noises: Array  # Each output's deviation, if it is known.
 
     def take(self, some: Array) -> "Rows":
-        return self._make([*(each[some] for each in self[:-1]), self.noises])
+        return Rows(self.places[some], self.x[some], self.y[some], self.weights[some], self.noises)
 
     def processes(self) -> list[Process]:
         noises = [None] * self.y.shape[1] if self.noises is None else self.noises
@@ -66,10 +69,11 @@ def _optima(process: Process, steps: int, deadline: Deadline, only_screens: bool
         return [robust]
     has_tails = np.any(robust.point.factors > 1)
     found = [process.ascended(smooth, steps, False) if has_tails else robust]
-    found = _ranked([*found, *ascents(False, *(process.start(*each) for each in _WIGGLY))])
+    count = 1 if process.rows > _MANY_ROWS else 2
+    found = _ranked([*found, *ascents(False, *(process.start(*each) for each in _WIGGLY[:count]))])
     # A warp that is free from the start may run to its limit, or find a better optimum.
     starts = found[0].point.theta, smooth, process.start(*_STRAIGHT)
-    found = _ranked([*found, *ascents(True, *starts)])
+    found = _ranked([*found, *ascents(True, *starts[: 1 + count])])
     if _outliers(robust).any():
         robust = process.ascended(robust.point.theta, steps, True, robust.point.factors)
     return [robust] if robust.point.loss < found[0].point.loss - _LEAST_GAIN_OF_TAILS else found
@@ -84,8 +88,10 @@ def _ranked(found: Iterable[Solved]) -> list[Solved]:
     return ranked
 
 
-def _outliers(at: Solved) -> Array:
-    return np.broadcast_to(at.point.factors, at.z.shape) >= _OUTLYING
+def _outliers(at: Solved, factors: Array = None) -> Array:
+    """At a kink of an exact function, a row can be far off and yet right to a few digits."""
+    misses = np.abs(at.alpha / at.cholesky.inverse_diagonal / at.slopes)  # With the row left out.
+    return ((at.point.factors if factors is None else factors) >= _OUTLYING) & (misses > _LEAST_MISS)
 
 
 def resumed(rows: Rows, thetas: Array, steps: int) -> Found | None:
@@ -97,7 +103,7 @@ def resumed(rows: Rows, thetas: Array, steps: int) -> Found | None:
         starts = _ranked(map(process.solved, own))
         if not starts[0].z @ starts[0].alpha < _SURPRISE * process.rows:
             return None
-        if process.noise != 0 and process.best_factors(starts[0]).max() >= _OUTLYING:
+        if process.noise != 0 and _outliers(starts[0], process.best_factors(starts[0])).any():
             return None
         optima.append(_ranked(process.ascended(at.point.theta, steps, True) for at in starts))
     return Found(rows, processes, optima)

@@ -36,7 +36,7 @@ class Evidence:
         self._groups = Groups(net, objective.penalize_bias, mask)
         self._is_learnt = self.units.counts > 0
         self._is_learnt[: self._outputs] &= self.has_noise
-        self.known = None if noises is None else (noises / self.units.y.spread) ** 2
+        self.known: Array = None if noises is None else (noises / self.units.y.spread) ** 2
 
     def first_hyperparameters(self, l2: float) -> Hyperparameters:
         """`l2` is a guess at the noise variance over the priors'."""

@@ -96,7 +96,7 @@ class BayesianFit(Descent):
         given.device.require_room("the posterior", shape, "Use a smaller network or fewer rows")
         self._evidence = Evidence(objective, given, noises)
         if self._evidence.units.counts.sum() < 2:
-            raise unexpected("y", "two or more targets with bayesian=True", "one")
+            raise unexpected("y", "two or more targets with bayesian=True", "one sample")
         # With other data it must start afresh, or it would take itself to be finished.
         state = from_tree(State, saved, given.trainable.count)
         has_same_channels = state and state.noises.shape == self._evidence.units.counts.shape
@@ -109,7 +109,8 @@ class BayesianFit(Descent):
                 self.point.params, self._hyper
             ):
                 self._settle()
-                self.state = replace(self.state, rounds=1, patience=1)
+                self.state = replace(self.state, patience=1)
+                self._end_round()
 
     def _is_as_left(self, loss: float) -> bool:
         """Other rows show in the loss, and other units in the parameters."""
