@@ -18,7 +18,8 @@ _ENCODINGS = ("auto", *KINDS)
 # The part of the estimators' docstrings that they share.
 _SETTINGS = """
 hidden_layer_sizes: The widths of the hidden layers. By default three of 96, and more for
-    large data or many outputs. Full-batch solvers have smaller ones.
+    large data or many outputs. Full-batch solvers have smaller ones. Without it and
+    `activation`, a "bayesian" regressor may choose a Gaussian process.
 activation: A name that `nn_xp.MLP` takes, "logistic", or an `Activation`. By default "relu"
     in the first layer and then "silu", or smooth ones for full-batch solvers.
 solver: "adam" suits most tables, and "bayesian" a few hundred rows of a smooth function. The
@@ -55,7 +56,8 @@ monotonic_cst: For each column, 1 if predictions may only rise with it, -1 if th
     and 0 for neither; or a dict of some columns by name. It is for "adam" and "sgd", and for
     numeric targets or two classes, where it constrains the probability of `classes_[1]`.
 warm_start: Whether the next `fit` starts from the weights, at a tenth of the default rate. It
-    keeps the scaling, learns new levels, and keeps the weights if no epoch validates better.
+    keeps the scaling, learns new levels, and keeps the weights if no epoch validates better. A
+    Bayesian fit also starts from its hyperparameters, so that one more row costs little.
 device: A GPU to train on, such as "cuda", which also predicts large tables where it is usable.
     By default, where `X` is.
 random_state: An integer or a `RandomState`, which fixes the whole fit.

@@ -168,7 +168,8 @@ def with_networks(model: P, recipe: Recipe, job: Job, deadline: Deadline) -> P:
     }
     objective, on_gpu = objectives.over(rows), settings._is_on_gpu(inputs.table)
     params = placed(objective, model.result.params)
-    run = Run(objective, params, validation, is_warm, on_gpu, deadline, options, noises)
+    kept = model.result.state if model.result.posterior else {}
+    run = Run(objective, params, validation, is_warm, on_gpu, deadline, options, noises, kept)
     if deadline.is_set and objective.data.count >= LARGE:
         # The clock is read between epochs, so a timed trial says how many rows those may have.
         rows = np.tile(targets.used, (len(params), 1)) if rows is None else rows
@@ -181,7 +182,8 @@ def with_networks(model: P, recipe: Recipe, job: Job, deadline: Deadline) -> P:
     result = recipe.train(settings, model.encoding, run)
     if run.objective is not objective:
         result = replace(result, stopped=Stop.TIME)
-    result = replace(result, history=_joined(model.result, result), state={})
+    state = result.state if result.posterior else {}
+    result = replace(result, history=_joined(model.result, result), state=state)
     return replace(model, result=result.moved(to_numpy))
 
 

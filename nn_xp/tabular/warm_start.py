@@ -32,7 +32,8 @@ def extended(model: Predictor, schema: Schema, table: Table, rows: Array) -> Pre
         if line:  # It has each number again, and no bins.
             first += len(line.low) - len(old.bins.column)
             line = replace(line, weights=np.insert(line.weights, np.add(places, first), 0, axis=1))
-        model = replace(model, line=line, result=replace(model.result, net=net, params=params))
+        result = replace(model.result, net=net, params=params, state={})
+        model = replace(model, line=line, result=result)
     return replace(model, known_groups=known and extended(known, schema, table, rows))
 
 

@@ -179,6 +179,15 @@ def test_a_bayesian_fit(tables, settings):
     assert_same(model, new[columns], [0.1, 0.9])
 
 
+def test_a_gaussian_process(tables):
+    X, y, new = tables
+    columns, model = ["size", "city"], MLPRegressor(solver="bayesian", random_state=0)
+    assert_same(model.fit(X[columns][:40], np.c_[y, y**2][:40]), new[columns], [0.1, 0.9])
+    exact = np.linspace(0, 1, 30)[:, None]
+    with pytest.raises(ValueError, match=r"^dtype: expected 'float64'.* would round this fit"):
+        to_onnx(model.fit(exact, exact[:, 0] ** 3), dtype="float32")
+
+
 @pytest.mark.parametrize("width", [3, 30])
 def test_a_posterior_of_fewer_or_more_parameters_than_rows(width):
     X = np.random.default_rng(0).normal(5, 2, size=(60, 2)).astype(np.float32)

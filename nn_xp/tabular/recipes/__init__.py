@@ -1,7 +1,7 @@
 """A recipe for each family of solvers: the defaults of a fit, and how its networks train."""
 
 from ...fitting.solvers import LBFGS, ConjugateGradient, LevenbergMarquardt, Rprop
-from .full_batch import BayesianRecipe, FullBatchRecipe, LevenbergMarquardtRecipe
+from .full_batch import Bayesian, BayesianRecipe, FullBatchRecipe, LevenbergMarquardtRecipe
 from .minibatch import AdamRecipe, SgdRecipe
 from .recipe import Recipe
 
@@ -12,5 +12,5 @@ RECIPES: dict[str, Recipe] = {
     "cg": FullBatchRecipe(solver=ConjugateGradient()),
     "rprop": FullBatchRecipe(solver=Rprop()),
     "lm": LevenbergMarquardtRecipe(solver=LevenbergMarquardt()),
-    "bayesian": BayesianRecipe(solver=LevenbergMarquardt(bayesian=True)),
+    "bayesian": BayesianRecipe(solver=Bayesian()),
 }

@@ -33,14 +33,14 @@ _WORSE = 2.0  # A restart has failed if it finds each target so much less likely
 
 @dataclass(frozen=True)
 class Bayesian(LevenbergMarquardt):
-    """The Bayesian solver, with what an estimator knows besides."""
+    """The Bayesian solver, which may be told the outputs' noise deviations."""
 
+    bayesian: bool = True
     noises: Array = None
-    is_warm: bool = False
 
     def begin(self, problem: Problem, saved: Tree, tol: float) -> Descent:
         assert isinstance(problem.objective, Objective)
-        return BayesianFit(problem.objective, problem, saved, tol, self.noises, self.is_warm)
+        return BayesianFit(problem.objective, problem, saved, tol, self.noises)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,8 +69,11 @@ class FullBatchRecipe(Recipe):
             "tol": chosen(settings.tol, 1e-10),
         }
         options["max_steps"] = chosen(settings.max_iter, self.steps)
-        solver = Bayesian(True, run.noises, run.is_warm) if self.uses_evidence else self.solver
-        result = minimize(objective, params, solver, callback=run.deadline.callback(), **options)
+        solver, start = self.solver, params
+        if isinstance(solver, Bayesian):
+            solver = replace(solver, noises=run.noises)
+            start = Result(objective.net, params, state=run.kept)
+        result = minimize(objective, start, solver, callback=run.deadline.callback(), **options)
         if result.posterior:
             return without_failures(result, result.posterior, objective)
         if not (validation and run.is_warm):
@@ -151,4 +154,9 @@ def without_failures(result: Result, posterior: Posterior, objective: Objective)
     with device.active():
         posterior = posterior.moved(lambda array: device.take(array, device.move(kept)))
     history = {name: rows[:, kept] if len(rows) else rows for name, rows in result.history.items()}
-    return replace(result, params=posterior.params, history=history, posterior=posterior)
+    # For a warm start. Without their losses, the runs do not take themselves to be finished.
+    memories = [result.state["memories"][i] | {"loss": 0.0} for i in kept if result.iterations]
+    state = {"memories": memories} if memories else {}
+    return replace(
+        result, params=posterior.params, history=history, posterior=posterior, state=state
+    )

@@ -35,7 +35,8 @@ class Run(NamedTuple):
     on_gpu: bool  # There a few thousand rows cost little more than a few.
     deadline: Deadline
     options: dict[str, Any]  # For `train` or `minimize`.
-    noises: Array = None  # Each output's deviation, if it is known.
+    noises: Array  # Each output's deviation, or None if it is not known.
+    kept: dict[str, Any]  # What an earlier Bayesian fit left for a warm start.
 
 
 @dataclass(frozen=True, kw_only=True)

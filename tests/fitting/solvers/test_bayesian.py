@@ -337,3 +337,16 @@ def test_one_networks_intervals_hold_with_fewer_rows_than_inputs():
         widths.append(std.mean() / y.std())
     assert np.mean(covered) > 0.8
     assert np.median(widths) < 3
+
+
+def test_a_run_of_no_steps_estimates_the_noise_of_fitted_weights():
+    net, x = nn.MLP((1, 8, 1), "tanh"), np.linspace(-2, 2, 81)[:, None]
+    y = np.random.default_rng(SEED).normal(np.sin(x), 0.0014)
+    fewer, more = nn.Objective(net, x[:80], y[:80]), nn.Objective(net, x, y)
+    fit = nn.minimize(fewer, net.init(SEED), BAYESIAN)
+    for objective, start in (fewer, fit.params), (more, fit):
+        found = nn.minimize(objective, start, BAYESIAN, max_steps=0)
+        np.testing.assert_array_equal(found.params, fit.params)
+        assert found.posterior.noise == pytest.approx(0.0014, rel=0.3)
+        assert np.median(found.posterior.std(x)) == pytest.approx(0.0014, rel=0.4)
+    assert nn.minimize(more, fit, BAYESIAN).iterations - fit.iterations <= 45

@@ -81,15 +81,9 @@ class BayesianFit(Descent):
     state: State
 
     def __init__(
-        self,
-        objective: Objective,
-        given: Problem,
-        saved: Tree,
-        tol: float,
-        noises: Array = None,
-        is_warm: bool = False,
+        self, objective: Objective, given: Problem, saved: Tree, tol: float, noises: Array = None
     ) -> None:
-        """`noises` are the outputs' known deviations. A warm start is a Bayesian fit's weights."""
+        """`noises` are the outputs' known deviations."""
         _require_likelihood(objective)
         self._objective, self._net, self._given, self._tol = objective, objective.net, given, tol
         shape = self._net.n_params, min(given.trainable.count, residual_count(given.evaluator))
@@ -104,13 +98,10 @@ class BayesianFit(Descent):
             self._go_to(state)
         if not has_same_channels or not self._is_as_left(state.loss):
             self._start(self._opening().guesses[-1])
-            # Weights that still explain most of the targets need no opening, and few rounds.
-            if (is_warm or has_same_channels) and self._evidence.explains(
-                self.point.params, self._hyper
-            ):
-                self._settle()
-                self.state = replace(self.state, patience=1)
-                self._end_round()
+            # A fit that still explains most of the targets needs no opening, and few rounds.
+            if has_same_channels and self._evidence.explains(self.point.params, self._hyper):
+                kept = {"priors": state.priors, "noises": state.noises, "damping": state.damping}
+                self._go_to(replace(self.state, rounds=1, patience=1, **kept))
 
     def _is_as_left(self, loss: float) -> bool:
         """Other rows show in the loss, and other units in the parameters."""
@@ -235,7 +226,7 @@ class BayesianFit(Descent):
             self._go_to(state, evidence.tuned(model, optimum, hyper))
 
     def posterior(self, params: Array) -> dict[str, Array]:
-        if not self.state.rounds:  # The hyperparameters are still the first guesses.
+        if not self.state.best:  # No round has learnt the hyperparameters on these rows.
             self._settle()
         evidence, hyper, trainable = self._evidence, self._hyper, self._given.trainable
         units, outputs = evidence.units, self._net.n_outputs
