@@ -198,9 +198,15 @@ def test_wrong_targets_are_found_among_many_rows():
 
 def test_noise_with_heavy_tails_does_little_harm():
     x, y, fresh = runs(90)
-    y += 0.05 * np.random.default_rng(SEED).standard_cauchy(90)
+    noises = 0.05 * np.random.default_rng(SEED).standard_cauchy((7, 90))
     with pytest.warns(UserWarning, match="^y: "):
-        assert error(surrogate().fit(x, y), fresh) < 0.1
+        assert np.median([error(surrogate().fit(x, y + each), fresh) for each in noises]) < 0.08
+
+
+def test_a_row_that_lacks_a_cell_is_no_outlier():
+    x, y, _ = runs(80, 0.01)
+    x[:4, 1] = np.nan
+    assert not len(surrogate().fit(x, y).outliers_)
 
 
 @pytest.mark.parametrize("noise", [0, 0.003])

@@ -39,8 +39,9 @@ def with_evidence(
     if inputs.shape[1] > _MOST_INPUTS or targets.outputs > _MOST_OUTPUTS or len(used) < 2:
         return replace(trained(job), outliers=used[:0])
     with inputs.device.active():
-        x = to_numpy(inputs.read(used))
-    rows = Rows(used, x, targets.y[used], targets.weights_of(used), job.noises)
+        block = inputs.block(used)
+        x, lack_cells = to_numpy(block.matrix()), to_numpy(model.unknown(block)).any(axis=1)
+    rows = Rows(used, x, targets.y[used], targets.weights_of(used), lack_cells, job.noises)
     require_consistent(rows)
     wants_network = settings.hidden_layer_sizes is not None or settings.activation is not None
     wants_network |= bool(job.is_warm or job.held) or model.encoding.kind == "robust"

@@ -82,8 +82,13 @@ class Process:
     def scales_and_shares(self, theta: Array) -> tuple[Array, Array]:
         return np.exp(theta[: self.inputs]), 1 / (1 + np.exp(-theta[self.inputs : AMPLITUDE]))
 
-    def noise_variance(self, theta: Array) -> float:
+    def _noise(self, theta: Array) -> float:
         return float(np.exp(theta[NOISE])) if self.noise is None else self.noise
+
+    def new_noise(self, point: Point) -> float:
+        """The variance for a new row, with the tails: a factor is a square error over the power."""
+        squares = np.where(point.factors > 1, (2 * _TAIL + 1) * point.factors, 1)
+        return self._noise(point.theta) * float(squares.mean() if self.noise is None else 1)
 
     def bend(self, warp: float) -> float:
         """At its limits, the logarithm's pole is at the least target or at the greatest."""
@@ -103,7 +108,7 @@ class Process:
         bumps *= shares
         parts, amplitude = bumps + (1 - shares + 1e-30), np.exp(theta[AMPLITUDE])
         kernel, (z, slopes) = amplitude * parts.prod(axis=0), self.warped(self.y, theta[WARP])
-        noises = self.noise_variance(theta) * slopes**2 * factors / self._precisions
+        noises = self._noise(theta) * slopes**2 * factors / self._precisions
         jitter = JITTER * amplitude
         while not (cholesky := HOST.cholesky(kernel + amplitude, noises + jitter)):
             if not (jitter := 10 * jitter) < math.inf:

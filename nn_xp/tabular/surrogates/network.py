@@ -81,7 +81,7 @@ def _of_one(process: Process, at: Solved) -> tuple[Array, Array, dict[str, Array
     ends = np.array([knee, 1 / (slope * bend)]) * process.y_spread + [process.y_centre, 0]
 
     gain = bend * _WIDENING / max(1 - process.learnt(at) / process.rows, _LEAST_SHARE)
-    noise, relevance = process.noise_variance(theta), np.zeros(len(process.varies))
+    noise, relevance = process.new_noise(at.point), np.zeros(len(process.varies))
     relevance[process.varies] = process.relevance(at)
     unexplained = (at.noises + JITTER * amplitude) @ at.cholesky.inverse_diagonal
     posterior = {

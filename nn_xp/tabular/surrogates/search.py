@@ -31,10 +31,18 @@ class Rows(NamedTuple):
     x: Array
     y: Array
     weights: Array
+    lack_cells: Array  # Such a row may be far off with a right target.
     noises: Array  # Each output's deviation, if it is known.
 
     def take(self, some: Array) -> "Rows":
-        return Rows(self.places[some], self.x[some], self.y[some], self.weights[some], self.noises)
+        return Rows(
+            self.places[some],
+            self.x[some],
+            self.y[some],
+            self.weights[some],
+            self.lack_cells[some],
+            self.noises,
+        )
 
     def processes(self) -> list[Process]:
         noises = [None] * self.y.shape[1] if self.noises is None else self.noises
@@ -53,7 +61,7 @@ def searched(rows: Rows, steps: int, deadline: Deadline, only_screens: bool = Fa
     while True:
         processes = rows.processes()
         optima = [_optima(each, steps, deadline, only_screens) for each in processes]
-        are_kept = ~np.any([_outliers(each[0]) for each in optima], axis=0)
+        are_kept = rows.lack_cells | ~np.any([_outliers(each[0]) for each in optima], axis=0)
         if are_kept.all() or are_kept.sum() < least:
             return Found(rows, processes, optima)
         rows = rows.take(are_kept)
