@@ -56,6 +56,7 @@ class Process:
         x, self.y_centre = x[:, self.varies], y.mean()
         self.x_spread, self.y_spread = (np.where(np.ptp(a, 0), a.std(0), 1.0) for a in (x, y))
         self._columns, self.y = (x / self.x_spread).T.copy(), (y - self.y_centre) / self.y_spread
+        self._anchors = self.y
         self._squares = (self._columns[:, :, None] - self._columns[:, None]) ** 2
         self._precisions, self._median = weights / np.exp(np.log(weights).mean()), np.median(self.y)
         self.noise = None if noise is None else float(np.square(noise / self.y_spread))
@@ -101,13 +102,22 @@ class Process:
         bend = self.bend(warp)
         return (np.log1p(bend * y) - math.log1p(bend * self._median)) / bend, 1 / (1 + bend * y)
 
+    def _linearised(self, warp: float) -> tuple[Array, Array]:
+        z, slopes = self.warped(self._anchors, warp)
+        return z + slopes * (self.y - self._anchors), slopes
+
+    def anchor(self, at: Solved) -> None:
+        """Linearise the warp at this fit. At the targets themselves, their noise would bias it."""
+        fitted = self.y - at.noises * at.alpha / at.slopes
+        self._anchors = fitted.clip(self.y.min(), self.y.max())
+
     def solved(self, theta: Array, factors: Array = 1.0) -> Solved:
         scales, shares = (each[:, None, None] for each in self.scales_and_shares(theta))
         bumps = self._squares * (scales**2 / -2)
         np.exp(bumps, out=bumps)
         bumps *= shares
         parts, amplitude = bumps + (1 - shares + 1e-30), np.exp(theta[AMPLITUDE])
-        kernel, (z, slopes) = amplitude * parts.prod(axis=0), self.warped(self.y, theta[WARP])
+        kernel, (z, slopes) = amplitude * parts.prod(axis=0), self._linearised(theta[WARP])
         noises = self._noise(theta) * slopes**2 * factors / self._precisions
         jitter = JITTER * amplitude
         while not (cholesky := HOST.cholesky(kernel + amplitude, noises + jitter)):
@@ -134,7 +144,7 @@ class Process:
         changes *= self._squares
         by_scales = -(scales**2) * (changes.reshape(count, -1) @ flat)
         v_scales = -(scales[:, None] ** 2) * (changes @ alpha)
-        z, slopes = self.warped(self.y, theta[WARP] + (h := math.copysign(1e-6, theta[WARP])))
+        z, slopes = self._linearised(theta[WARP] + (h := math.copysign(1e-6, theta[WARP])))
         dz, d_logs = (z - at.z) / h, np.log(slopes / at.slopes) / h
         by_noises, v_noise = weights.diagonal() * at.noises, at.noises * alpha
         by_amplitude = (self.rows - at.z @ alpha) / 2 - by_noises.sum()

@@ -14,6 +14,7 @@ from .evidence import Process, Solved
 # signal for noise, and short ones with little can take noise for a signal.
 _STRAIGHT, _SMOOTH, _WIGGLY = (-1.0, -4.0), (0.5, 4.0), [(2.3, -4.0), (1.5, 0.0)]
 _MANY_ROWS = 90  # Beyond which there are fewer optima, and fewer starts do.
+_FAR_BEHIND = 5.0  # In log-evidence, for an optimum to have no say.
 _APART = 1.0  # In some hyperparameter, for two optima to be different ones.
 # Heavy tails must gain this much log-evidence, or the top of a narrow peak would be an outlier.
 _LEAST_GAIN_OF_TAILS = 10.0
@@ -84,7 +85,17 @@ def _optima(process: Process, steps: int, deadline: Deadline, only_screens: bool
     found = _ranked([*found, *ascents(True, *starts[: 1 + count])])
     if _outliers(robust).any():
         robust = process.ascended(robust.point.theta, steps, True, robust.point.factors)
-    return [robust] if robust.point.loss < found[0].point.loss - _LEAST_GAIN_OF_TAILS else found
+    if robust.point.loss < found[0].point.loss - _LEAST_GAIN_OF_TAILS:
+        process.anchor(robust)
+        return [process.ascended(robust.point.theta, steps, True, robust.point.factors)]
+    return _polished(process, found, steps)
+
+
+def _polished(process: Process, found: list[Solved], steps: int) -> list[Solved]:
+    """Those optima that may count, with the warp linearised at the best."""
+    process.anchor(found[0])
+    near = (each for each in found if each.point.loss < found[0].point.loss + _FAR_BEHIND)
+    return _ranked(process.ascended(each.point.theta, steps, True) for each in near)
 
 
 def _ranked(found: Iterable[Solved]) -> list[Solved]:
@@ -115,7 +126,7 @@ def resumed(rows: Rows, thetas: Array, steps: int) -> Found | None:
             return None
         if process.noise != 0 and _outliers(starts[0], process.best_factors(starts[0])).any():
             return None
-        optima.append(_ranked(process.ascended(at.point.theta, steps, True) for at in starts))
+        optima.append(_polished(process, starts, steps))
     return Found(rows, processes, optima)
 
 
