@@ -211,8 +211,9 @@ def test_a_row_that_lacks_a_cell_is_no_outlier():
 
 @pytest.mark.parametrize("noise", [0, 0.003])
 def test_a_narrow_peak_is_no_outlier(noise):
-    x, y, _ = runs(90, noise, FUNCTIONS["gramacy"])
-    assert not len(surrogate().fit(x, y).outliers_)
+    for rows in range(56, 66):
+        x, y, _ = runs(rows, noise, FUNCTIONS["gramacy"])
+        assert not len(surrogate().fit(x, y).outliers_)
 
 
 # Joint predictions.

@@ -24,6 +24,7 @@ _LEAST_GAIN, _TRIALS = 0.003, 6  # An ascent ends at a step that gains less for 
 # A row's noise variance may grow by a factor, whose prior falls as this power. So the noise is
 # normal up to 2.4 deviations, and has a power law's tail beyond (Desgagné, 2015).
 _TAIL, _FACTORS = 2.5, 2.0 ** np.arange(100)[:, None]
+_NEIGHBOURS = 3
 
 
 class Point(NamedTuple):
@@ -185,6 +186,15 @@ class Process:
             if not before - at.point.loss > _LEAST_GAIN * self.rows:
                 break
         return at._replace(ratios=None)  # Several optima are kept, and these are large.
+
+    def clustered(self, point: Point) -> int:
+        """How many of the rows in the noise's tails have another among their nearest neighbours."""
+        (rows,) = np.nonzero(np.atleast_1d(point.factors) > 1)
+        distances = np.tensordot(
+            self.scales_and_shares(point.theta)[0] ** 2, self._squares[:, rows], 1
+        )
+        nearest = distances.argsort(axis=1)[:, 1 : 1 + _NEIGHBOURS]
+        return int(np.isin(nearest, rows).any(axis=1).sum())
 
     def learnt(self, at: Solved) -> float:
         """How many of the hyperparameters the data determine."""
