@@ -16,8 +16,8 @@ _STRAIGHT, _SMOOTH, _WIGGLY = (-1.0, -4.0), (0.5, 4.0), [(2.3, -4.0), (1.5, 0.0)
 _MANY_ROWS = 90  # Beyond which there are fewer optima, and fewer starts do.
 _FAR_BEHIND = 5.0  # In log-evidence, for an optimum to have no say.
 _APART = 1.0  # In some hyperparameter, for two optima to be different ones.
-# Heavy tails must gain this much log-evidence, or the top of a narrow peak would be an outlier. They
-# must gain it again for each of their rows that lies beside another, as a peak's do.
+# Heavy tails must gain this much log-evidence, or the top of a narrow peak would be an outlier.
+# They must gain it again for each of their rows that lies beside another, as a peak's do.
 _LEAST_GAIN_OF_TAILS = 10.0
 # An outlier has this factor on its noise variance, which is at about ten deviations, and is off by
 # this share of the targets' deviation.
