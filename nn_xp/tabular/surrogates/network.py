@@ -77,7 +77,9 @@ def _of_one(process: Process, at: Solved) -> tuple[Array, Array, dict[str, Array
     amplitude, bend = math.exp(theta[AMPLITUDE]), process.bend(theta[WARP])
     knee = y.max() + np.ptp(y) if bend > 0 else y.min() - np.ptp(y)
     z, slope = process.warped(knee, theta[WARP])
-    weights = bend * np.r_[amplitude * at.alpha.sum() - z, amplitude * at.alpha]
+    # The bias is the weights' sum, but is found from the fit, where it makes up for their rounding.
+    weights = bend * amplitude * at.alpha
+    bias = np.mean(bend * (at.z - at.noises * at.alpha - z) - at.kernel @ weights / amplitude)
     ends = np.array([knee, 1 / (slope * bend)]) * process.y_spread + [process.y_centre, 0]
 
     gain = bend * _WIDENING / max(1 - process.learnt(at) / process.rows, _LEAST_SHARE)
@@ -93,4 +95,4 @@ def _of_one(process: Process, at: Solved) -> tuple[Array, Array, dict[str, Array
         "relevance": relevance,
         "log_evidence": at.point.evidence,
     }
-    return weights, ends, posterior
+    return np.r_[bias, weights], ends, posterior
