@@ -14,7 +14,7 @@ from .search import Found
 
 # The posterior takes the hyperparameters as known, and the kernel as right. So its deviations are
 # widened by this factor over the share of rows that the hyperparameters leave, as in generalised
-# cross-validation. Without it, the 95% intervals of the test functions cover about 85%.
+# cross-validation. Without both, the 95% intervals of the test functions cover 75 to 93%.
 _WIDENING, _LEAST_SHARE = 1.4, 0.3
 
 
