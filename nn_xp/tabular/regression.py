@@ -27,6 +27,7 @@ class Regression:
     cost: str | Cost  # The same with its constant.
     encoding: str | None
     keeps_counts: bool  # The evidence takes the noise of counts from their size.
+    noise: Array = None  # The known deviation of all targets or of each.
     predictor = ValuePredictor
 
     @property
@@ -79,6 +80,13 @@ class Regression:
             return head
         return Units(0 * head.centre, y.mean(axis=0), head.is_vector, False, has_log_link=True)
 
+    def noises(self, head: Units) -> Array:
+        """Each output's in scaled units, or None."""
+        if np.shape(self.noise) not in ((), head.scale.shape):
+            expected = f"a number, or one for each of {len(head.scale)} output(s)"
+            raise unexpected("noise", expected, f"{len(self.noise)}; for rows, use sample_weight")
+        return None if self.noise is None else self.noise / head.scale
+
     def targets(self, head: Units, y: Array, weights: Array) -> Targets:
         y = y.reshape(len(y), -1)
         if y.shape[1] != len(head.scale):
@@ -128,7 +136,7 @@ def _warn_of_far_targets(y: Array, rows: Array) -> None:
             firsts = np.union1d(far[:3], far[np.unique(values[far], return_index=True)[1]])
             found = ", ".join(f"{values[i]:g} in row {rows[i]}" for i in firsts[:10])
             warn(
-                f"{name}: {len(far)} target(s) lie far from all the others and will dominate the "
+                f"{name}: {len(far)} target(s) lie far from all the others and can dominate the "
                 f"fit: {found}. If they are errors, drop those rows or give them a weight of 0"
             )
             return

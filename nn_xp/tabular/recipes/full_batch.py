@@ -12,9 +12,11 @@ from ...backend import Array, to_numpy
 from ...data import ArrayData
 from ...fitting.early_stopping import EarlyStopping
 from ...fitting.minimizing import minimize
-from ...fitting.solvers import Solver
-from ...fitting.solvers.bayesian import INPUT_GAIN, LIKELIHOODS
+from ...fitting.solvers import LevenbergMarquardt, Solver
+from ...fitting.solvers.base import Descent, Problem
+from ...fitting.solvers.bayesian import INPUT_GAIN, LIKELIHOODS, BayesianFit
 from ...fitting.solvers.levenberg_marquardt import require_small
+from ...fitting.states import Tree
 from ...network import MLP
 from ...objective import Objective
 from ...posterior import Posterior
@@ -27,6 +29,18 @@ from .settings import Settings, chosen
 
 _MOST_PARAMETERS = 1000  # A step of Levenberg-Marquardt takes time `targets * parameters**2`.
 _WORSE = 2.0  # A restart has failed if it finds each target so much less likely than the best does.
+
+
+@dataclass(frozen=True)
+class Bayesian(LevenbergMarquardt):
+    """The Bayesian solver, which may be told the outputs' noise deviations."""
+
+    bayesian: bool = True
+    noises: Array = None
+
+    def begin(self, problem: Problem, saved: Tree, tol: float) -> Descent:
+        assert isinstance(problem.objective, Objective)
+        return BayesianFit(problem.objective, problem, saved, tol, self.noises)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,9 +69,11 @@ class FullBatchRecipe(Recipe):
             "tol": chosen(settings.tol, 1e-10),
         }
         options["max_steps"] = chosen(settings.max_iter, self.steps)
-        result = minimize(
-            objective, params, self.solver, callback=run.deadline.callback(), **options
-        )
+        solver, start = self.solver, params
+        if isinstance(solver, Bayesian):
+            solver = replace(solver, noises=run.noises)
+            start = Result(objective.net, params, state=run.kept)
+        result = minimize(objective, start, solver, callback=run.deadline.callback(), **options)
         if result.posterior:
             return without_failures(result, result.posterior, objective)
         if not (validation and run.is_warm):
@@ -138,4 +154,9 @@ def without_failures(result: Result, posterior: Posterior, objective: Objective)
     with device.active():
         posterior = posterior.moved(lambda array: device.take(array, device.move(kept)))
     history = {name: rows[:, kept] if len(rows) else rows for name, rows in result.history.items()}
-    return replace(result, params=posterior.params, history=history, posterior=posterior)
+    # For a warm start. Without their losses, the runs do not take themselves to be finished.
+    memories = [result.state["memories"][i] | {"loss": 0.0} for i in kept if result.iterations]
+    state = {"memories": memories} if memories else {}
+    return replace(
+        result, params=posterior.params, history=history, posterior=posterior, state=state
+    )
