@@ -19,6 +19,7 @@ nav:
       - serving.md
       - solvers.md
       - equations.md
+      - surrogates.md
       - recipes.md
       - extending.md
       - native.md

@@ -138,6 +138,11 @@ class Sequential:
         """The columns of the outputs."""
         return self.chain[-1].fan_out
 
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        """The widths, from the inputs to the outputs."""
+        return self.n_inputs, *(layer.fan_out for layer in self.chain)
+
     @property
     def ends(self) -> tuple[int, int]:
         return self.n_inputs, self.n_outputs
