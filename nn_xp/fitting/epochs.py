@@ -129,7 +129,7 @@ class Epochs:
         self.batches = Batches(objective.data, objective.comm, recipe.batch_size)
         self.name, self.ceiling = type(recipe.optimizer).__name__, _BLOW_UP
         saved = resumed_state(start, self.name)
-        self.initial = self.trainable.keeping(saved.get("params", start.params), start.params)
+        self.initial = self.trainable.with_frozen(saved.get("params", start.params), start.params)
         self.count: int = saved.get("steps", 0)
         self._first_count = self.count
         if not isinstance(saved.get("moments", {}), dict):
@@ -228,7 +228,7 @@ class Epochs:
         if self.is_search or not (size.max() if self.stack else size) <= self.ceiling:
             saved, loss = self._without_divergence(saved, loss, size, done)
         for name in saved.keys() - {"moments"}:
-            saved[name] = self.trainable.keeping(saved[name], self.initial)
+            saved[name] = self.trainable.with_frozen(saved[name], self.initial)
         state = {"method": self.name, "steps": self.count} | saved
         if step.updater.changes_itself:
             state["attributes"] = step.updater.attributes

@@ -97,7 +97,9 @@ class _Steps:
     ) -> None:
         self.device, self.stack = device, tuple(start.params.shape[:-1])
         state = resumed_state(start, solver.name)
-        starts = self._unstack(trainable.keeping(state.get("params", start.params), start.params))
+        starts = self._unstack(
+            trainable.with_frozen(state.get("params", start.params), start.params)
+        )
         # A solver's state is of the trainable parameters alone.
         self.state = {"method": solver.name, "trainable": trainable.digest}
         is_same = state.get("trainable") == trainable.digest

@@ -117,7 +117,7 @@ class Stepper:
             gradient = checked_like("gradient", gradient, device, update.params)
             gradient = device.floats(gradient, copy=not device.in_place)
             if not device.all_finite(gradient):
-                require_finite("gradient", self._trainable.keeping(gradient, 0.0))
+                require_finite("gradient", self._trainable.with_frozen(gradient, 0.0))
             if self.optimizer is not updater.optimizer and not updater.adopts(self.optimizer):
                 self._begin(update.params, updater.saved())
                 update, self._record_at = self._update, self.steps + _TRIAL_STEPS

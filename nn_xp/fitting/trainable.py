@@ -40,7 +40,7 @@ class Trainable:
         """`part` in its places, and `frozen` in the others."""
         if self._is_all:
             return part
-        return self.keeping(self._device.xp.take(part, self._places, axis=-1), frozen)
+        return self.with_frozen(self._device.xp.take(part, self._places, axis=-1), frozen)
 
-    def keeping(self, whole: Array, frozen: Array) -> Array:
+    def with_frozen(self, whole: Array, frozen: Array) -> Array:
         return whole if self._is_all else self._device.xp.where(self._where, whole, frozen)

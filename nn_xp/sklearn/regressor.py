@@ -79,6 +79,8 @@ class MLPRegressor(RegressorMixin, MLPEstimator[ValuePredictor]):  # type: ignor
         for name, loss in ("quantile", "quantile"), ("power", "tweedie"):
             if getattr(self, name) is not None and self.loss != loss:
                 raise unexpected(name, f"None unless loss={loss!r}", getattr(self, name))
+        if isinstance(self.noise, bool):
+            raise unexpected("noise", "a deviation, or None to learn it", self.noise)
         if self.noise is not None and (self.solver, self.loss) != ("bayesian", "squared_error"):
             expected = "None unless solver='bayesian' and loss='squared_error'"
             raise unexpected("noise", expected, repr(self.noise))

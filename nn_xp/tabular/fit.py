@@ -215,7 +215,8 @@ class Fit:
                 target = target.for_new_groups(inputs.terms, groups, own)
             model = replace(model, encoding=replace(model.encoding, target=target))
         on_host = Inputs(model.encoding, table, precision, own)
-        if _weighs_evidence(recipe, targets) and not split:
+        has_noise = np.all(getattr(self.task, "noise", None))  # Then copies are replicates.
+        if _weighs_evidence(recipe, targets) and not (split or has_noise):
             targets = folds.without_copies(targets, on_host)
         sent, held = self._sent(model, table), None
         inputs = on_host if sent is table else Inputs(model.encoding, sent, precision, own)

@@ -117,6 +117,7 @@ class ValuePredictor(Predictor):
         """The scaled mean, and each output's covariance: `(rows, outputs, rows)`."""
         if (posterior := self.result.posterior) is None:
             raise unexpected(name, "a fit with solver='bayesian'", "one with no posterior")
+        self._require_intervals(name, noise)
         inputs, (count, _) = Inputs(self.encoding, table, "float64"), self.result.params.shape
         (device, xp), rows = (inputs.device, inputs.device.xp), table.length
         shape = 3 * count + len(self.head.scale), rows, rows
@@ -160,6 +161,8 @@ class ValuePredictor(Predictor):
         return self.result.params.size if self.result.posterior else 0
 
     def _require_intervals(self, name: str, noise: bool) -> None:
+        if noise not in (True, False):
+            raise unexpected("noise", "True or False; a deviation goes to the constructor", noise)
         if self.result.posterior is None and not noise:
             expected = "True, as held-out rows do not tell the noise from the model's error"
             raise unexpected("noise", expected, "False, which is for solver='bayesian'")

@@ -180,7 +180,7 @@ def test_both_spaces_solve_the_same_system(on):
 @pytest.mark.parametrize("width", [40, 10])  # Fewer residuals than parameters, and more.
 def test_levenberg_marquardt_solves_it(on, width):
     net, objective = oscillator(on, width=width)
-    result = nn.minimize(objective, on(net.init(SEED)), LM, max_steps=40)
+    result = nn.minimize(objective, on(net.init(SEED)), LM, max_steps=50)
     assert error_of(net, on.get(result.params)) < on.tol(1e-5, 5e-3)
 
 

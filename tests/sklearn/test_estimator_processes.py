@@ -75,6 +75,40 @@ def test_few_rows_are_fitted_as_well_as_by_scikit_learns_process(rows):
     assert max(ratios) < 3
 
 
+PLATEAUS = {
+    "step": lambda x: 1.0 * (x[:, 0] > 0.5),
+    "yield": lambda x: np.where(x[:, 0] > 0.4, 1 + x[:, 1], 0),
+    "penalty": lambda x: np.where(x[:, 0] > 0.7, 10, ((x - 0.3) ** 2).sum(axis=1)),
+    "floor": lambda x: np.maximum(0, x.sum(axis=1) - 1.2),
+    "cone": lambda x: np.maximum(0, 1 - 3 * np.linalg.norm(x - 0.5, axis=1)),
+}
+
+
+@pytest.mark.filterwarnings("ignore:y. .* lie far from")  # A few rows at a jump may be named.
+@pytest.mark.parametrize("noise", [None, 0])
+@pytest.mark.parametrize("name", PLATEAUS)
+def test_many_equal_targets_do_not_mislead_the_evidence(name, noise):
+    (x, y, fresh), function = runs(90, function=PLATEAUS[name]), PLATEAUS[name]
+    model = surrogate(noise=noise, warm_start=True)
+    for rows in 80, 90:
+        assert model.fit(x[:rows], y[:rows]).score(x[:rows], y[:rows]) > 0.7
+        assert model.score(fresh, function(fresh)) > 0.5
+
+
+def test_replicates_narrow_the_band_where_the_noise_is_known():
+    x, y, fresh = runs(20, 0.1)
+    once, often = (surrogate(noise=0.1).fit(x.repeat(n, 0), y.repeat(n)) for n in (1, 4))
+    assert often.predict(x, True, False)[1].mean() < 0.75 * once.predict(x, True, False)[1].mean()
+    with pytest.raises(ValueError, match="noise: expected True or False"):
+        once.predict(fresh, return_std=True, noise=0.5)
+
+
+def test_exact_targets_cannot_jump_between_rows_a_hair_apart():
+    x, y, _ = runs(20)
+    with pytest.raises(ValueError, match="rows 0 and 20 have equal inputs"):
+        surrogate(noise=0).fit(np.r_[x, x[:1] + 1e-12], np.r_[y, y[0] + 1])
+
+
 def test_the_warp_finds_a_product():
     x, y, fresh = runs(60, 0, FUNCTIONS["product_peak"], 4)
     assert error(surrogate().fit(x, y), fresh, FUNCTIONS["product_peak"]) < 0.1 * y.std()

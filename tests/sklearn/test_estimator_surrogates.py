@@ -115,7 +115,7 @@ def test_failed_runs_among_the_targets_are_named(solver, rows, digits):
 
 
 def test_a_narrow_peak_is_found():
-    assert scores("gramacy", 2, 200, 0)[0] < 0.03
+    assert np.median([scores("gramacy", 2, 200, 0, seed)[0] for seed in range(3)]) < 0.025
 
 
 @pytest.fixture(scope="module")

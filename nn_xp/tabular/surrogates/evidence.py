@@ -19,7 +19,7 @@ AMPLITUDE, NOISE, WARP = -3, -2, -1  # Two log-variances, and the bend as a shar
 _SCALES, _SHARES = (-0.5, 1.5, 1.7), (1.0, 2.0, 1.5)
 _LAST_MEANS, _LAST_DEVIATIONS = (0.0, -8.0, 0.0), (4.0, 8.0, 0.3)
 _LONGEST_MOVES = 1.0, 3.0, 3.0, 5.0, 0.5  # Of each kind, in a step.
-_NO_WARP = 2e-3  # The network divides by the bend, also in a float32 graph.
+NO_WARP = 2e-3  # The network divides by the bend, also in a float32 graph.
 _LEAST_GAIN, _TRIALS = 0.003, 6  # An ascent ends at a step that gains less for each row.
 # A row's noise variance may grow by a factor, whose prior falls as this power. So the noise is
 # normal up to 2.4 deviations, and has a power law's tail beyond (Desgagné, 2015).
@@ -75,7 +75,7 @@ class Process:
         """From offsets to the prior's log-scales and log-noise, with the amplitude that suits."""
         theta = self._mean.copy()
         theta[: self.inputs] += scale
-        theta[NOISE:] += noise, _NO_WARP
+        theta[NOISE:] += noise, NO_WARP
         if self.noise is None:
             at = self.solved(theta)
             theta[AMPLITUDE:WARP] += math.log(max(at.alpha @ at.z / self.rows, 1e-6))
@@ -196,6 +196,12 @@ class Process:
         nearest = distances.argsort(axis=1)[:, 1 : 1 + _NEIGHBOURS]
         by_chance = 1 - (1 - max(len(rows) - 1, 0) / self.rows) ** _NEIGHBOURS
         return max(float(np.sum(np.isin(nearest, rows).any(axis=1) - by_chance)), 0.0)
+
+    def left_out_error(self, at: Solved) -> float:
+        """The root mean square of the leave-one-out errors in `y`, of rows outside the tails."""
+        bend, z = self.bend(at.point.theta[WARP]), at.z - at.alpha / at.cholesky.inverse_diagonal
+        misses = np.expm1(bend * z + math.log1p(bend * self._median)) / bend - self.y
+        return float(np.sqrt(np.mean(misses**2 * (at.point.factors == 1))))
 
     def learnt(self, at: Solved) -> float:
         """How many of the hyperparameters the data determine."""

@@ -8,7 +8,7 @@ import numpy as np
 from ...backend import HOST, Array
 from ...checks import unexpected
 from ..deadline import Deadline
-from .evidence import Process, Solved
+from .evidence import NO_WARP, WARP, Process, Solved
 
 # Offsets to the prior's log-scales and log-noise. Long scales and much noise can take a wiggly
 # signal for noise, and short ones with little can take noise for a signal.
@@ -19,6 +19,10 @@ _APART = 1.0  # In some hyperparameter, for two optima to be different ones.
 # Heavy tails must gain this much log-evidence, or the top of a narrow peak would be an outlier.
 # They must gain it again for each of their rows that lies beside another, as a peak's do.
 _LEAST_GAIN_OF_TAILS = 10.0
+# The evidence is a density, so equal targets raise it without bound: by a warp whose pole is at
+# them, or by tails for all other rows. So a strong warp may not multiply the leave-one-out error by
+# more than this, and so many rows in the tails side by side are a feature of the function.
+_STRONG_WARP, _MOST_HARM, _FEATURE = 1.0, 1.5, 3.5
 # An outlier has this factor on its noise variance, which is at about ten deviations, and is off by
 # this share of the targets' deviation.
 _OUTLYING, _LEAST_MISS = 16.0, 0.25
@@ -78,26 +82,49 @@ def _optima(process: Process, steps: int, deadline: Deadline, only_screens: bool
     if only_screens and not _outliers(robust).any():
         return [robust]
     has_tails = np.any(robust.point.factors > 1)
-    found = [process.ascended(smooth, steps, False) if has_tails else robust]
+    plain = [process.ascended(smooth, steps, False) if has_tails else robust]
     count = 1 if process.rows > _MANY_ROWS else 2
-    found = _ranked([*found, *ascents(False, *(process.start(*each) for each in _WIGGLY[:count]))])
+    plain = _ranked([*plain, *ascents(False, *(process.start(*each) for each in _WIGGLY[:count]))])
     # A warp that is free from the start may run to its limit, or find a better optimum.
-    starts = found[0].point.theta, smooth, process.start(*_STRAIGHT)
-    found = _ranked([*found, *ascents(True, *starts[: 1 + count])])
+    starts = plain[0].point.theta, smooth, process.start(*_STRAIGHT)
+    found = _ranked([*plain, *ascents(True, *starts[: 1 + count])])
+    found = _harmless(process, found, plain[0]) or plain
     if _outliers(robust).any():
-        robust = process.ascended(robust.point.theta, steps, True, robust.point.factors)
-    margin = _LEAST_GAIN_OF_TAILS * (1 + process.clustered(robust.point))
-    if robust.point.loss < found[0].point.loss - margin:
+        warped = process.ascended(robust.point.theta, steps, True, robust.point.factors)
+        robust = _harmless(process, [warped, robust], robust)[0]
+    if _are_tails(process, robust, found[0]):
         process.anchor(robust)
-        return [process.ascended(robust.point.theta, steps, True, robust.point.factors)]
-    return _polished(process, found, steps)
+        warped = process.ascended(robust.point.theta, steps, True, robust.point.factors)
+        return _harmless(process, [warped], robust) or [robust]
+    return _harmless(process, _polished(process, found, steps), plain[0]) or _near(plain)
+
+
+def _are_tails(process: Process, robust: Solved, normal: Solved) -> bool:
+    """Whether the noise has heavy tails, and the rows in them are no part of the function."""
+    count, clustered = np.sum(robust.point.factors > 1), process.clustered(robust.point)
+    if count > (1 - _LEAST_KEPT) * process.rows or clustered > max(_FEATURE, count / 4):
+        return False
+    return robust.point.loss < normal.point.loss - _LEAST_GAIN_OF_TAILS * (1 + clustered)
+
+
+def _is_warped(at: Solved) -> bool:
+    return bool(abs(at.point.theta[WARP]) > _STRONG_WARP)
+
+
+def _harmless(process: Process, found: list[Solved], plain: Solved) -> list[Solved]:
+    """Those that predict the targets about as well as one with no warp does."""
+    most = _MOST_HARM * process.left_out_error(plain)
+    return [at for at in found if not _is_warped(at) or process.left_out_error(at) <= most]
+
+
+def _near(found: list[Solved]) -> list[Solved]:
+    return [each for each in found if each.point.loss < found[0].point.loss + _FAR_BEHIND]
 
 
 def _polished(process: Process, found: list[Solved], steps: int) -> list[Solved]:
     """Those optima that may count, with the warp linearised at the best."""
     process.anchor(found[0])
-    near = (each for each in found if each.point.loss < found[0].point.loss + _FAR_BEHIND)
-    return _ranked(process.ascended(each.point.theta, steps, True) for each in near)
+    return _ranked(process.ascended(each.point.theta, steps, True) for each in _near(found))
 
 
 def _ranked(found: Iterable[Solved]) -> list[Solved]:
@@ -128,7 +155,11 @@ def resumed(rows: Rows, thetas: Array, steps: int) -> Found | None:
             return None
         if process.noise != 0 and _outliers(starts[0], process.best_factors(starts[0])).any():
             return None
-        optima.append(_polished(process, starts, steps))
+        found = _polished(process, starts, steps)
+        if any(map(_is_warped, found)):
+            plain = process.ascended(np.r_[starts[0].point.theta[:WARP], NO_WARP], steps, False)
+            found = _harmless(process, found, plain) or [plain]
+        optima.append(found)
     return Found(rows, processes, optima)
 
 
@@ -148,12 +179,13 @@ def inliers(rows: Rows, steps: int, deadline: Deadline, units: Array = None) -> 
 
 
 def require_consistent(rows: Rows) -> None:
-    """Exact targets cannot differ at equal inputs."""
+    """Exact targets cannot differ at equal inputs, nor by much at inputs equal to six digits."""
     if rows.noises is None or rows.noises.all():
         return
-    _, firsts, kinds = np.unique(rows.x, return_index=True, return_inverse=True, axis=0)
     y = rows.y[:, rows.noises == 0]
-    if len(bad := np.flatnonzero(np.any(np.abs(y - y[firsts[kinds]]) > 1e-6, axis=1))):
-        first, second = rows.places[[firsts[kinds[bad[0]]], bad[0]]]
-        found = f"0, though rows {first} and {second} have equal inputs and different targets"
-        raise unexpected("noise", "None or a deviation above 0", found)
+    for x, most in (rows.x, 1e-6), (rows.x.round(6), 1e-2):
+        _, firsts, kinds = np.unique(x, return_index=True, return_inverse=True, axis=0)
+        if len(bad := np.flatnonzero(np.any(np.abs(y - y[firsts[kinds]]) > most, axis=1))):
+            first, second = rows.places[[firsts[kinds[bad[0]]], bad[0]]]
+            found = f"0, though rows {first} and {second} have equal inputs and different targets"
+            raise unexpected("noise", "None or a deviation above 0", found)

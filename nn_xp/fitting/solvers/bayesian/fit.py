@@ -135,7 +135,7 @@ class BayesianFit(Descent):
     @property
     def params(self) -> Array:
         params = self._evidence.units.in_user_units(super().params)
-        return self._given.trainable.keeping(params, self._given.start)
+        return self._given.trainable.with_frozen(params, self._given.start)
 
     def step(self) -> Stop | None:
         state = self.state
