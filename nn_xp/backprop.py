@@ -169,10 +169,10 @@ def jvp_of_backward(
     at the first parameters. `flat` is a buffer for the blocks.
     """
     parts: list[Array] = []
-    for cache, tangent in zip(reversed(tape), reversed(tangents), strict=True):
-        if cache.layer.start + cache.layer.size > 0:
-            own, grads = cache.layer.tangent_of_backward(work, cache, tangent, grads, flat)
-            parts = own + parts
+    needed = from_first_parameters(tape)
+    for cache, tangent in zip(reversed(needed), reversed(tangents), strict=False):
+        own, grads = cache.layer.tangent_of_backward(work, cache, tangent, grads, flat)
+        parts = own + parts
     return parts, grads
 
 

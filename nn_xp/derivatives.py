@@ -49,14 +49,18 @@ def to_outputs(net: "Sequential", work: Workspace, tape: Tape) -> Tape:
     return tape + forward(work, [net.output_layer], tape[-1].params, inputs)
 
 
-def jets_for_all(net: "Sequential") -> int:
-    """The size of the jets that give all the derivatives soonest, or 2 for the backward way.
+def _goes_forwards(net: "Sequential") -> bool:
+    """Whether one jet of all the derivatives takes fewer passes than a jet for each input.
 
-    Forwards, each input and each pair of inputs takes a pass. Backwards, each input takes one, and
+    Forwards, each input and each pair of inputs takes a pass. Otherwise each input takes one, and
     two more for each output.
     """
-    forwards = comb(net.n_inputs + 2, 2)
-    return forwards if forwards <= 1 + net.n_inputs * (1 + 2 * net.n_outputs) else 2
+    return comb(net.n_inputs + 2, 2) <= 1 + net.n_inputs * (1 + 2 * net.n_outputs)
+
+
+def jet_size(net: "Sequential") -> int:
+    """The matrices in a jet of `all_derivatives`."""
+    return comb(net.n_inputs + 2, 2) if _goes_forwards(net) else 2
 
 
 def all_derivatives(
@@ -69,7 +73,7 @@ def all_derivatives(
         """The next pass may write over a `part`."""
         return part * 1.0 if out is None else work.engine.assign(out[..., *index], part)
 
-    if jets_for_all(net) > 2:
+    if _goes_forwards(net):
         derivatives, axis = Derivatives.including(product(inputs, inputs)), -1
         jet = dict(zip(derivatives.names, derivatives.carried(work, tape)[-1].a, strict=True))
         firsts = [kept(du, (i,), jet[i,]) for i in inputs]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from .activations import IDENTITY, Activation
 from .backend import Array, Pass, Workspace
 from .backprop import Tape, forward, vjp
-from .derivatives import all_derivatives, jets_for_all
+from .derivatives import all_derivatives, jet_size
 from .jacobians import jacobian
 from .outputs import outputs, outputs_vjp
 
@@ -62,7 +62,7 @@ def passes_of(net: "Sequential") -> dict[str, Pass]:
         return Pass((net.key, name), function, sums, (row,), passes * entries, net.is_built_in)
 
     orders = tuple((n_outputs, *[n_inputs] * order) for order in range(3))
-    derivatives = named("derivatives", partial(_derivatives, net), passes=jets_for_all(net))
+    derivatives = named("derivatives", partial(_derivatives, net), passes=jet_size(net))
     return {
         "derivatives": replace(derivatives, rows=orders),
         "outputs": named("outputs", partial(_predict, net, net.output), n_outputs),

@@ -75,9 +75,8 @@ class Equation:
 
 def cost_and_data(net: Sequential, equations: Sequence[Equation]) -> tuple[EquationCost, ArrayData]:
     """A row's targets are the number of its equation, and then its formula's columns."""
-    if not isinstance(equations, list | tuple) or {
-        isinstance(each, Equation) for each in equations
-    } != {True}:
+    is_list = isinstance(equations, list | tuple) and len(equations) > 0
+    if not (is_list and all(isinstance(each, Equation) for each in equations)):
         raise unexpected("equations", "a list of one or more Equation", reprlib.repr(equations))
     device = next((device_of(each.x) for each in equations if is_array(each.x)), HOST)
     points, precisions = [], []
@@ -151,11 +150,12 @@ def _traced(
 def _require_regular(formula: Formula, columns: list[Array], x: Array) -> None:
     """Refuse a point where the misses are not finite whatever `u` is, as for `du / x` at 0."""
     xp, is_singular = Duals(np, x.dtype), np.ones(len(x), bool)
+    factors = {unknown: 1.5 + math.sin(i) for i, unknown in enumerate(formula.unknowns)}
 
     def read(size: float, step: Step) -> Dual:
         if step.kind == "column":
             return xp.dual(columns[step.setting])
-        return xp.dual(np.array(size * (1.5 + math.sin(formula.unknowns.index(step.setting)))))
+        return xp.dual(np.array(size * factors[step.setting]))
 
     for size in _TRIAL_SIZES:
         is_singular &= ~np.isfinite(sum(each.value for each in formula(xp, partial(read, size))))

@@ -145,7 +145,7 @@ class Run:
         if isinstance(validation, float):
             share = number("validation", validation, below=1, positive=True)
             count = objective.data.count
-            if objective.reads_derivatives == "equations":
+            if objective.has_equations:
                 found = "a fraction, which could hold out a boundary condition"
                 raise unexpected("validation", "an Objective over other points, or (x, y)", found)
             if count < 2:
@@ -161,9 +161,9 @@ class Run:
         elif isinstance(validation, tuple | list) and len(validation) in (2, 3):
             x, y, weights = (*validation, None)[:3]
             try:
-                # Beside equations, these are known values of the solution.
-                net, is_solution = objective.net, objective.reads_derivatives == "equations"
-                cost = cost_for(net.output, "squared_error") if is_solution else objective.cost
+                net, cost = objective.net, objective.cost
+                if objective.has_equations:  # These are known values of their solution.
+                    cost = cost_for(net.output, "squared_error")
                 data = ArrayData(x, y, weights, net.ends, cost)
                 return objective, objective.replace(cost=cost).over(data)
             except ValueError as error:

@@ -117,13 +117,12 @@ class _Steps:
         begin = partial(Rescaling, solver) if isinstance(objective, Function) else solver.begin
         self.members = [begin(*each, tol) for each in zip(problems, saved, strict=True)]
         if any(member.point.loss == math.inf for member in self.members):
-            has_equations = getattr(objective, "reads_derivatives", None) == "equations"
-            raise FloatingPointError(
-                f"the objective or its gradient overflows {device.precision} at the start. "
-                + "A residual may be undefined for the starting outputs, as sqrt(u) is below 0. "
-                * has_equations
-                + "Scale x and y to about unit size"
-            )
+            message = f"the objective or its gradient overflows {device.precision} at the start. "
+            if isinstance(objective, Objective) and objective.has_equations:
+                message += (
+                    "A residual may be undefined for the starting outputs, as sqrt(u) is below 0. "
+                )
+            raise FloatingPointError(message + "Scale x and y to about unit size")
         self.ended: list[Stop | None] = [None] * len(starts)
 
     def _unstack(self, params: Array) -> list[Array]:

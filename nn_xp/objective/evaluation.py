@@ -39,9 +39,13 @@ class Terms:
         return self.net.is_built_in and self.cost.is_built_in
 
     @property
+    def has_equations(self) -> bool:
+        return isinstance(self.cost, EquationCost)
+
+    @property
     def reads_derivatives(self) -> str | None:
         """The argument that makes the cost read the network's derivatives, if one does."""
-        if isinstance(self.cost, EquationCost):
+        if self.has_equations:
             return "equations"
         return "dy_dx" if self.data.has_slopes else None
 

@@ -32,12 +32,13 @@ def _channels(net: Sequential, loss: Loss, has_slopes: bool) -> int:
     return loss.channels(net.n_outputs) + has_slopes * net.n_outputs * net.n_inputs
 
 
+def _channels_of(evaluator: Evaluator) -> int:
+    return _channels(evaluator.net, evaluator.loss, evaluator.data.has_slopes)
+
+
 def residual_count(evaluator: Evaluator) -> int:
     """The rows of `J`, over all processes."""
-    data = evaluator.data
-    return sum(evaluator.comm.gather(data.count)) * _channels(
-        evaluator.net, evaluator.loss, data.has_slopes
-    )
+    return sum(evaluator.comm.gather(evaluator.data.count)) * _channels_of(evaluator)
 
 
 def _terms(
@@ -67,16 +68,14 @@ def _jacobian(
 
 
 def _chunk_rows(evaluator: Evaluator) -> int:
-    entries = (
-        _channels(evaluator.net, evaluator.loss, evaluator.data.has_slopes) * evaluator.net.n_params
-    )
+    entries = _channels_of(evaluator) * evaluator.net.n_params
     return min(evaluator.device.rows_per_chunk(entries), evaluator.rows)
 
 
 def jacobian_rows(evaluator: Evaluator, params: Array) -> Iterator[Array]:
     """The same multiplied out for each chunk of this process: `(rows, channels, n_params)`."""
     net, rows = evaluator.net, _chunk_rows(evaluator)
-    shape = _channels(net, evaluator.loss, evaluator.data.has_slopes), net.n_params
+    shape = _channels_of(evaluator), net.n_params
 
     def of_rows(batch: Batch) -> Pass:
         return replace(sums.as_pass(_jacobian, net, evaluator.cost, batch), sums=(), rows=(shape,))

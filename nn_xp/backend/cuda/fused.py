@@ -76,19 +76,19 @@ def in_chains(operations: Sequence[Operation]) -> list[list[Operation]]:
     return [[operations[i] for i in chain] for chain in chains]
 
 
-def fits_a_kernel(operands: int, numbers: int) -> bool:
-    return 3 * operands + numbers + 3 <= _MOST_WORDS
+def fits_a_kernel(places: int, numbers: int, operations: int = 1) -> bool:
+    return 3 * places + numbers + 3 * operations <= _MOST_WORDS
 
 
 def in_kernels(operations: Sequence[Operation]) -> Iterator[Sequence[Operation]]:
     """The same, cut where a kernel would have too many arguments."""
-    start, places, words = 0, set[Place](), 0
+    start, places, numbers = 0, set[Place](), 0
     for i, operation in enumerate(operations):
         own = {each.place for each in operation.operands}
-        places, words = places | own, words + len(operation.numbers) + 3
-        if 3 * len(places) + words > _MOST_WORDS:
+        places, numbers = places | own, numbers + len(operation.numbers)
+        if not fits_a_kernel(len(places), numbers, i + 1 - start):
             yield operations[start:i]
-            start, places, words = i, own, len(operation.numbers) + 3
+            start, places, numbers = i, own, len(operation.numbers)
     if operations:
         yield operations[start:]
 

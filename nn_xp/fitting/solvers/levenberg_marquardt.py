@@ -62,7 +62,7 @@ class LevenbergMarquardt(Solver):
             expected = "backpropagation for LevenbergMarquardt, which takes its own derivatives"
             found = "another function; to freeze parameters, use trainable="
             raise unexpected("gradient", expected, found)
-        if self.bayesian and objective.reads_derivatives == "equations":
+        if self.bayesian and objective.has_equations:
             raise unexpected("bayesian", "False for equations, which have no noise level", True)
         require_small("net", count, residual_count(problem.evaluator), "use L-BFGS, LBFGS()")
         curvature_of(objective.cost, "LevenbergMarquardt (LBFGS and Rprop do not)")

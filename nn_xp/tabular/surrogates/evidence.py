@@ -1,9 +1,9 @@
 """The exact evidence of one Gaussian process, and its ascent. This is on the host.
 
-The process models `z = log(1 + bend * y) / bend`, so that it can be the logarithm of a product or
-of a peak (Snelson, Rasmussen and Ghahramani, 2004). The noise is that of `y`, carried over to `z`
-by the slope. The hyperparameters are one vector: each input's log-scale, the logit of each input's
-share, and then the three that are named below.
+The process models `z = log(1 + curvature * y) / curvature`, so that it can be the logarithm of a
+product or of a peak (Snelson, Rasmussen and Ghahramani, 2004). The noise is that of `y`, carried
+over to `z` by the slope. The hyperparameters are one vector: each input's log-scale, the logit of
+each input's share, and then the three that are named below.
 """
 
 import math
@@ -14,12 +14,12 @@ import numpy as np
 from ...backend import HOST, Array, Cholesky
 from ...gaussian_process import JITTER
 
-AMPLITUDE, NOISE, WARP = -3, -2, -1  # Two log-variances, and the bend as a share of its limit.
+AMPLITUDE, NOISE, WARP = -3, -2, -1  # Two log-variances, and the curvature as a share of its limit.
 # Normal priors: the mean, a deviation that the inputs have in common, and each one's own.
 _SCALES, _SHARES = (-0.5, 1.5, 1.7), (1.0, 2.0, 1.5)
 _LAST_MEANS, _LAST_DEVIATIONS = (0.0, -8.0, 0.0), (4.0, 8.0, 0.3)
 _LONGEST_MOVES = 1.0, 3.0, 3.0, 5.0, 0.5  # Of each kind, in a step.
-NO_WARP = 2e-3  # The network divides by the bend, also in a float32 graph.
+NO_WARP = 2e-3  # The network divides by the curvature, also in a float32 graph.
 _LEAST_GAIN, _TRIALS = 0.003, 6  # An ascent ends at a step that gains less for each row.
 # A row's noise variance may grow by a factor, whose prior falls as this power. So the noise is
 # normal up to 2.4 deviations, and has a power law's tail beyond (Desgagné, 2015).
@@ -43,6 +43,11 @@ class Solved(NamedTuple):
     slopes: Array  # Of `z` by `y`.
     noises: Array  # Each row's variance, in `z`.
     alpha: Array  # The covariance's inverse times `z`.
+
+    @property
+    def left_out(self) -> Array:
+        """Each row's leave-one-out error in `z`."""
+        return self.alpha / self.cholesky.inverse_diagonal
 
 
 class Process:
@@ -92,7 +97,7 @@ class Process:
         squares = np.where(point.factors > 1, (2 * _TAIL + 1) * point.factors, 1)
         return self._noise(point.theta) * float(squares.mean() if self.noise is None else 1)
 
-    def bend(self, warp: float) -> float:
+    def curvature(self, warp: float) -> float:
         """At its limits, the logarithm's pole is at the least target or at the greatest."""
         return math.tanh(min(max(warp, -16), 16)) / (
             abs(self.y.min() if warp > 0 else self.y.max()) or 1.0
@@ -100,8 +105,10 @@ class Process:
 
     def warped(self, y: Array, warp: float) -> tuple[Array, Array]:
         """`z`, which is 0 at the median, and its slope."""
-        bend = self.bend(warp)
-        return (np.log1p(bend * y) - math.log1p(bend * self._median)) / bend, 1 / (1 + bend * y)
+        curvature = self.curvature(warp)
+        return (np.log1p(curvature * y) - math.log1p(curvature * self._median)) / curvature, 1 / (
+            1 + curvature * y
+        )
 
     def _linearised(self, warp: float) -> tuple[Array, Array]:
         z, slopes = self.warped(self._anchors, warp)
@@ -159,7 +166,7 @@ class Process:
         """Each row's, given its leave-one-out error and the others' factors."""
         inverse = at.cholesky.inverse_diagonal
         totals = np.maximum(1 / inverse - at.noises, 0) + at.noises / at.point.factors * _FACTORS
-        losses = np.log(totals * _FACTORS ** (2 * _TAIL)) + (at.alpha / inverse) ** 2 / totals
+        losses = np.log(totals * _FACTORS ** (2 * _TAIL)) + at.left_out**2 / totals
         return _FACTORS[losses.argmin(axis=0), 0]
 
     def ascended(self, theta: Array, steps: int, warps: bool, factors: Array = None) -> Solved:
@@ -199,8 +206,8 @@ class Process:
 
     def left_out_error(self, at: Solved) -> float:
         """The root mean square of the leave-one-out errors in `y`, of rows outside the tails."""
-        bend, z = self.bend(at.point.theta[WARP]), at.z - at.alpha / at.cholesky.inverse_diagonal
-        misses = np.expm1(bend * z + math.log1p(bend * self._median)) / bend - self.y
+        curvature, z = self.curvature(at.point.theta[WARP]), at.z - at.left_out
+        misses = np.expm1(curvature * z + math.log1p(curvature * self._median)) / curvature - self.y
         return float(np.sqrt(np.mean(misses**2 * (at.point.factors == 1))))
 
     def learnt(self, at: Solved) -> float:

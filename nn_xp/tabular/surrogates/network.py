@@ -74,15 +74,15 @@ def _of_one(process: Process, at: Solved) -> tuple[Array, Array, dict[str, Array
     """
     theta, y = at.point.theta, process.y
     at = process.solved(theta, at.point.factors)
-    amplitude, bend = math.exp(theta[AMPLITUDE]), process.bend(theta[WARP])
-    knee = y.max() + np.ptp(y) if bend > 0 else y.min() - np.ptp(y)
+    amplitude, curvature = math.exp(theta[AMPLITUDE]), process.curvature(theta[WARP])
+    knee = y.max() + np.ptp(y) if curvature > 0 else y.min() - np.ptp(y)
     z, slope = process.warped(knee, theta[WARP])
     # The bias is the weights' sum, but is found from the fit, where it makes up for their rounding.
-    weights = bend * amplitude * at.alpha
-    bias = np.mean(bend * (at.z - at.noises * at.alpha - z) - at.kernel @ weights / amplitude)
-    ends = np.array([knee, 1 / (slope * bend)]) * process.y_spread + [process.y_centre, 0]
+    weights = curvature * amplitude * at.alpha
+    bias = np.mean(curvature * (at.z - at.noises * at.alpha - z) - at.kernel @ weights / amplitude)
+    ends = np.array([knee, 1 / (slope * curvature)]) * process.y_spread + [process.y_centre, 0]
 
-    gain = bend * _WIDENING / max(1 - process.learnt(at) / process.rows, _LEAST_SHARE)
+    gain = curvature * _WIDENING / max(1 - process.learnt(at) / process.rows, _LEAST_SHARE)
     noise, relevance = process.new_noise(at.point), np.zeros(len(process.varies))
     relevance[process.varies] = process.relevance(at)
     unexplained = (at.noises + JITTER * amplitude) @ at.cholesky.inverse_diagonal
