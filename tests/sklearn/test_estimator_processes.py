@@ -243,6 +243,11 @@ def test_a_row_that_lacks_a_cell_is_no_outlier():
     assert not len(surrogate().fit(x, y).outliers_)
 
 
+def test_a_target_that_a_neighbour_shares_is_no_outlier():
+    x = np.random.default_rng(2).random((90, 2))  # Three of these rows are far off, at the jump.
+    assert not len(surrogate().fit(x, 1.0 * (x[:, 0] > 0.5)).outliers_)
+
+
 @pytest.mark.parametrize("noise", [0, 0.003])
 def test_a_narrow_peak_is_no_outlier(noise):
     designs = (runs(rows, noise, FUNCTIONS["gramacy"]) for rows in range(50, 70))

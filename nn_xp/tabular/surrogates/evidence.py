@@ -194,13 +194,16 @@ class Process:
                 break
         return at._replace(ratios=None)  # Several optima are kept, and these are large.
 
+    def neighbours(self, point: Point, rows: Array) -> Array:
+        """The nearest few to each of these rows, in the learnt scales."""
+        scales = self.scales_and_shares(point.theta)[0]
+        distances = np.tensordot(scales**2, self._squares[:, rows], 1)
+        return distances.argsort(axis=1)[:, 1 : 1 + _NEIGHBOURS]
+
     def clustered(self, point: Point) -> float:
         """How many more rows in the noise's tails have another close by than chance explains."""
         (rows,) = np.nonzero(np.atleast_1d(point.factors) > 1)
-        distances = np.tensordot(
-            self.scales_and_shares(point.theta)[0] ** 2, self._squares[:, rows], 1
-        )
-        nearest = distances.argsort(axis=1)[:, 1 : 1 + _NEIGHBOURS]
+        nearest = self.neighbours(point, rows)
         by_chance = 1 - (1 - max(len(rows) - 1, 0) / self.rows) ** _NEIGHBOURS
         return max(float(np.sum(np.isin(nearest, rows).any(axis=1) - by_chance)), 0.0)
 

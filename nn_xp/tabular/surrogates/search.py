@@ -26,6 +26,7 @@ _STRONG_WARP, _MOST_HARM, _FEATURE = 1.0, 1.5, 3.5
 # An outlier has this factor on its noise variance, which is at about ten deviations, and is off by
 # this share of the targets' deviation.
 _OUTLYING, _LEAST_MISS = 16.0, 0.25
+_ALIKE = 0.2  # Two targets differ by less than this share of a row's leave-one-out error.
 _LEAST_KEPT, _SCREENED_ROWS = 0.75, 200
 _SURPRISE = 10.0  # A mean square error, in deviations, at which earlier hyperparameters are stale.
 
@@ -67,7 +68,8 @@ def searched(rows: Rows, steps: int, deadline: Deadline, only_screens: bool = Fa
     while True:
         processes = rows.processes()
         optima = [_optima(each, steps, deadline, only_screens) for each in processes]
-        are_kept = rows.lack_cells | ~np.any([_outliers(each[0]) for each in optima], axis=0)
+        lone = [_lone_outliers(each, own[0]) for each, own in zip(processes, optima, strict=True)]
+        are_kept = rows.lack_cells | ~np.any(lone, axis=0)
         if are_kept.all() or are_kept.sum() < least:
             return Found(rows, processes, optima)
         rows = rows.take(are_kept)
@@ -142,6 +144,16 @@ def _outliers(at: Solved, factors: Array = None) -> Array:
     return ((at.point.factors if factors is None else factors) >= _OUTLYING) & (
         misses > _LEAST_MISS
     )
+
+
+def _lone_outliers(process: Process, at: Solved) -> Array:
+    """Beside a jump a right target is far off too, but an ordinary neighbour has much the same."""
+    found = _outliers(at)
+    (rows,) = np.nonzero(found)
+    nearest, misses = process.neighbours(at.point, rows), np.abs(at.left_out / at.slopes)
+    are_alike = np.abs(process.y[nearest] - process.y[rows, None]) < _ALIKE * misses[rows, None]
+    found[rows] = ~np.any(are_alike & ~found[nearest], axis=1)
+    return found
 
 
 def resumed(rows: Rows, thetas: Array, steps: int) -> Found | None:
