@@ -43,7 +43,7 @@ def estimator(rows: int, epochs: int) -> None:
     settings = {"max_iter": epochs, "batch_size": BATCH, "validation_fraction": 0.2}
     model = MLPClassifier(device="cuda", random_state=0, **settings)
     # The linear model beats so short a run, and the networks would then train a second time.
-    with patch("nn_xp.tabular.fit._MOSTLY_LINEAR", 2.0):
+    with patch("nn_xp.tabular.stacks._MOSTLY_LINEAR", 2.0):
         model.fit(*classification(rows * 5 // 4, 20, 3))
 
 

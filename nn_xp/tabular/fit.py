@@ -1,25 +1,22 @@
 """A fit from top to bottom: parse, split, encode, train, calibrate, assess, freeze."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..backend import Array, is_array, to_numpy
 from ..checks import unexpected, warn
-from ..network import MLP
-from ..result import Result, Stop
+from ..result import Result
 from . import folds
 from .classification import Classification
 from .deadline import Deadline
 from .encoders.categorical import are_known, with_keys
 from .encoders.encoding import Encoding, Role, require_usable_numbers
 from .encoders.inputs import Inputs
-from .ensemble import choose, joined
 from .explanations.background import Background
 from .explanations.explainer import with_base_value
 from .groups import find_keys
@@ -36,13 +33,13 @@ from .recipes.settings import Settings, chosen
 from .recurring import recurring_rows
 from .regression import Regression
 from .report.out_of_fold import assess
+from .stacks import in_parts, searched, trained_with_skip, untrained
 from .surrogates.choice import with_evidence
 from .targets import Targets
-from .training import Job, P, ValidationRows, blended, share_of_linear, with_networks
+from .training import Job, ValidationRows
 from .values import ValuePredictor
 from .warm_start import extended, with_new_levels
 
-_MOSTLY_LINEAR = 0.85
 _ROWS_TO_VALIDATE = 20
 _TRAINING_SHARE = 0.85  # Of the time that is left when it begins.
 
@@ -123,7 +120,7 @@ class Fit:
         net = recipe.network(settings, encoding, targets)
         on_gpu = not is_stream and settings._is_on_gpu(table)
         members = chosen(settings.n_networks, recipe.stack_size(net, encoding, targets, on_gpu))
-        result = _untrained(recipe, net, encoding, targets, members, seed, is_stream)
+        result = untrained(recipe, net, encoding, targets, members, seed, is_stream)
         model = task.predictor(schema, encoding, None, result, seed, head)
         model = replace(model, known_groups=model) if group else model
         model = replace(model, background=Background.fitted(schema.layout, table, rows))
@@ -155,7 +152,7 @@ class Fit:
             model = self._stack(model, data, given, is_warm, self._deadline)
         else:
             model = self._both_stacks(model, data, given, is_warm)
-        return with_base_value(model, data.table, data.targets.used, self._sent)
+        return with_base_value(model, data.table, data.targets.used, self.sent)
 
     def _both_stacks(
         self, model: Predictor, data: Examples, given: Examples | None, is_warm: bool
@@ -187,47 +184,35 @@ class Fit:
         deadline: Deadline,
     ) -> Predictor:
         settings, recipe, (table, targets, groups) = self.settings, self.recipe, data
-        rows, members = targets.used, len(model.result.params)
+        members, precision = len(model.result.params), recipe.precision(table)
         model, at_first = replace(model, unknown_variance=None, recurring=None), deadline.left
-        validates = bool(given) or recipe.holds_out(settings, len(rows))
+        validates = bool(given) or recipe.holds_out(settings, len(targets.used))
         size = min(members, recipe.members) if validates and recipe.variants() else members
 
         # Split.
         if not given and settings.n_iter_no_change and not recipe.holds_out(settings, math.inf):
             found = settings.n_iter_no_change
             raise unexpected("n_iter_no_change", "None without early stopping", found)
-        inputs, split = Inputs(model.encoding, table, "float64"), None
-        keys = folds.row_keys(inputs, targets, groups, model.seed)
+        keys = folds.row_keys(Inputs(model.encoding, table, "float64"), targets, groups, model.seed)
+        split = None
         if validates and not given:
             splitter = folds.split if groups is None else folds.split_groups
-            split = splitter(rows, keys, targets.labels, size, settings.validation_fraction)
+            split = splitter(targets.used, keys, targets.labels, size, settings.validation_fraction)
         if groups is not None and (recipe.uses_evidence or not (split or given)):
             warn("groups has no effect on this fit's uncertainty, as no groups are held out for it")
-        train = split.train if split else [rows]
+        train = split.train if split else [targets.used]
 
         # Encode.
-        precision, own = recipe.precision(table), None
-        if Role.TARGET in model.encoding.roles:
-            inputs = Inputs(model.encoding, table, precision)
-            residuals, target = LinearModels(inputs, targets).residuals, model.encoding.target
-            target, own = target.fit_transform(inputs.terms, targets, residuals, train, keys)
-            if groups is not None:
-                target = target.for_new_groups(inputs.terms, groups, own)
-            model = replace(model, encoding=replace(model.encoding, target=target))
+        model, own = _with_target_encoding(model, data, precision, train, keys)
         on_host = Inputs(model.encoding, table, precision, own)
         has_noise = np.all(getattr(self.task, "noise", None))  # Then copies are replicates.
         if _weighs_evidence(recipe, targets) and not (split or has_noise):
             targets = folds.without_copies(targets, on_host)
-        sent, held = self._sent(model, table), None
+        sent = self.sent(model, table)
         inputs = on_host if sent is table else Inputs(model.encoding, sent, precision, own)
+        held = self._in_turns(model, given, precision, size) if given else None
         if split:
             held = ValidationRows(inputs, targets, split.held, keys, groups is not None)
-        elif given:  # Each row counts once, by the members in turn.
-            theirs = Inputs(model.encoding, self._sent(model, given.table), precision)
-            used = given.targets.used
-            turns = np.resize(used, (size, math.ceil(len(used) / size)))
-            keys = folds.row_keys(theirs, given.targets, given.groups, model.seed)
-            held = ValidationRows(theirs, given.targets, turns, keys, given.groups is not None)
 
         # Train.
         job = Job(settings, inputs, targets, split and split.train, held, is_warm)
@@ -241,102 +226,81 @@ class Fit:
             skips, linear = both if has_skip else None, both[1]
         if deadline.is_set:  # What follows training takes about as long as what came before it.
             deadline = Deadline(deadline.share(_TRAINING_SHARE).at - (at_first - deadline.left))
-        if isinstance(self.task, Regression) and _weighs_evidence(recipe, targets):
-            assert isinstance(model, ValuePredictor)
-            networks = partial(_trained, model, recipe, skips=skips, deadline=deadline)
-            job = job._replace(noises=self.task.noises(model.head))
-            model = with_evidence(model, job, deadline, self._earlier, networks)
-        elif members == size:
-            model = _trained(model, recipe, job, skips, deadline)
-        elif is_warm:
-            model = _in_parts(model, recipe, job, size, deadline)
-        else:
-            model = _searched(model, recipe, job, skips, deadline)
+        model = self._networks(model, job, size, skips, deadline)
+        inputs = inputs if own is None else Inputs(model.encoding, sent, precision)
+        return self._calibrated(model, data, job, inputs, linear)
 
-        # Calibrate.
+    def _in_turns(
+        self, model: Predictor, given: Examples, precision: str, size: int
+    ) -> ValidationRows:
+        """The user's validation set. Each row counts once, by `size` members in turn."""
+        inputs = Inputs(model.encoding, self.sent(model, given.table), precision)
+        used = given.targets.used
+        turns = np.resize(used, (size, math.ceil(len(used) / size)))
+        keys = folds.row_keys(inputs, given.targets, given.groups, model.seed)
+        return ValidationRows(inputs, given.targets, turns, keys, given.groups is not None)
+
+    def _networks(
+        self,
+        model: Predictor,
+        job: Job,
+        size: int,
+        skips: list[LinearSkip] | None,
+        deadline: Deadline,
+    ) -> Predictor:
+        """Train them in stacks of `size` members."""
+        recipe = self.recipe
+        if isinstance(self.task, Regression) and _weighs_evidence(recipe, job.targets):
+            assert isinstance(model, ValuePredictor)
+            networks = partial(trained_with_skip, model, recipe, skips=skips, deadline=deadline)
+            job = job._replace(noises=self.task.noises(model.head))
+            return with_evidence(model, job, deadline, self._earlier, networks)
+        if len(model.result.params) == size:
+            return trained_with_skip(model, recipe, job, skips, deadline)
+        if job.is_warm:
+            return in_parts(model, recipe, job, size, deadline)
+        return searched(model, recipe, job, skips, deadline)
+
+    def _calibrated(
+        self, model: Predictor, data: Examples, job: Job, inputs: Inputs, linear: LinearSkip | None
+    ) -> Predictor:
+        """With its uncertainty, its recurring rows and its scores. `inputs` are as in `predict`."""
+        held, effects = job.held, None
         if isinstance(model, ValuePredictor) and isinstance(self.task, Regression):
             intervals = None
             if held and not model.result.posterior:
                 intervals = calibrate(model, held, data.targets, self.task.loss)
             model = replace(model, intervals=intervals)
-        inputs = inputs if own is None else Inputs(model.encoding, sent, precision)
         model = replace(model, unknown_variance=unknown_variance(model, inputs, data.targets))
         is_free = model.encoding.kind == "robust" and model.encoding.directions is None
-        effects = None
-        if held and groups is None and recipe.recurring_rows and is_free:
-            alone = replace(model, known_groups=None)
-            recurring, effects = recurring_rows(alone, sent, targets, held) or (None, None)
+        if held and data.groups is None and self.recipe.recurring_rows and is_free:
+            alone, table = replace(model, known_groups=None), inputs.table
+            recurring, effects = recurring_rows(alone, table, job.targets, held) or (None, None)
             model = replace(model, recurring=recurring)
-
-        # Assess.
         cost = self.task.cost if isinstance(self.task, Regression) else None
         assessment = assess(model, held, data.targets, cost, linear, effects) if held else None
         return replace(model, assessment=assessment)
 
-    def _sent(self, model: Predictor, table: Table) -> Table:
+    def sent(self, model: Predictor, table: Table) -> Table:
         return model.sent(table, partial(self.settings._device_for, table))
+
+
+def _with_target_encoding(
+    model: Predictor, data: Examples, precision: str, train: Sequence[Array], keys: Array
+) -> tuple[Predictor, Array]:
+    """Also each member's own encodings of the rows, which are cross-fitted; or None."""
+    if Role.TARGET not in model.encoding.roles:
+        return model, None
+    inputs, target = Inputs(model.encoding, data.table, precision), model.encoding.target
+    residuals = LinearModels(inputs, data.targets).residuals
+    target, own = target.fit_transform(inputs.terms, data.targets, residuals, train, keys)
+    if data.groups is not None:
+        target = target.for_new_groups(inputs.terms, data.groups, own)
+    return replace(model, encoding=replace(model.encoding, target=target)), own
 
 
 def _weighs_evidence(recipe: Recipe, targets: Targets) -> bool:
     return recipe.uses_evidence and targets.cost == "squared_error"
-
-
-def _untrained(
-    recipe: Recipe,
-    net: MLP,
-    encoding: Encoding,
-    targets: Targets,
-    members: int,
-    seed: int,
-    is_stream: bool = False,
-) -> Result:
-    has_bias = not is_stream and not recipe.has_skip(encoding, targets, members)
-    bias = targets.constant(targets.used) if has_bias else 0.0
-    return Result(net, recipe.initial_params(net, encoding, members, bias, seed))
-
-
-def _trained(
-    model: P, recipe: Recipe, job: Job, skips: list[LinearSkip] | None, deadline: Deadline
-) -> P:
-    """The networks train beside the straight slopes, and the whole linear model is blended in."""
-    if skips is None:
-        return with_networks(model, recipe, job, deadline)
-    straight, whole = skips
-    fitted = with_networks(replace(model, line=straight), recipe, job, deadline)
-    share = share_of_linear(fitted, whole, job.held) if job.held else 0.0
-    if share < _MOSTLY_LINEAR or fitted.result.stopped is Stop.TIME:
-        return blended(fitted, whole, share)
-    # The linear model won on validation, so retrain the networks on its residuals.
-    return with_networks(replace(model, line=whole), recipe, job, deadline)
-
-
-def _searched(
-    model: Predictor, recipe: Recipe, job: Job, skips: list[LinearSkip] | None, deadline: Deadline
-) -> Predictor:
-    """A stack for each of the recipe's variants in turn, and the best mix of those."""
-    net, members, size = model.result.net, len(model.result.params), recipe.members
-    assert isinstance(net, MLP)
-    stacks, seeds = [], range(model.seed, model.seed + math.ceil(members / size))
-    for seed, variant in zip(seeds, cycle(recipe.variants())):
-        result = _untrained(variant, net, model.encoding, job.targets, size, seed)
-        start = replace(model, result=result, seed=seed)
-        stacks.append(_trained(start, variant, job, skips, deadline))
-        if stacks[-1].result.stopped is Stop.TIME:
-            break
-    picks = choose(stacks, job.held) if job.held else np.arange(len(stacks)).repeat(size)
-    return joined(stacks, picks[:members])
-
-
-def _in_parts(
-    model: Predictor, recipe: Recipe, job: Job, size: int, deadline: Deadline
-) -> Predictor:
-    """A warm start of what `_searched` gave. Each member keeps its fold."""
-    members, stacks = np.arange(len(model.result.params)), []
-    count = math.ceil(len(members) / size)
-    for i, own in enumerate(np.resize(members, (count, size))):
-        start = replace(model.part(own), seed=model.seed + i)
-        stacks.append(with_networks(start, recipe, job, deadline.share(1 / (count - i))))
-    return joined(stacks, members // size)
 
 
 def _only(given: Examples, known: bool) -> Examples | None:

@@ -24,7 +24,7 @@ def one_epoch(fit: Fit, model: Predictor, data: Examples) -> Predictor:
     """The intervals, the scores, the base value and recurring rows' effects go, being stale."""
     settings, recipe, known = fit.settings, fit.recipe, model.known_groups
     assert isinstance(recipe, MinibatchRecipe)
-    inputs = Inputs(model.encoding, fit._sent(model, data.table), "float32")
+    inputs = Inputs(model.encoding, fit.sent(model, data.table), "float32")
     objective = Objectives(settings, model, inputs, data.targets).over()
     start, params = model.result, placed(objective, model.result.params)
     start = start if params is start.params else replace(start, params=params)
