@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import surrogate_functions as functions
-from common import hardware, print_table, seconds
+from common import alternate, hardware, print_table, seconds
 from scipy.stats import norm, qmc
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.pipeline import make_pipeline
@@ -22,6 +22,12 @@ from nn_xp.sklearn import MLPRegressor
 
 HEADER = ["error over the GP's", "worst", "% covered", "worst", "GP's % covered", "worst"]
 HEADER += ["seconds", "over the GP's"]
+CALLS = {
+    "predict": ("predict", {}),
+    "return_std": ("predict", {"return_std": True}),
+    "return_cov": ("predict", {"return_cov": True}),
+    "sample_y": ("sample_y", {"n_samples": 10}),
+}
 
 
 def ours(**settings: Any) -> MLPRegressor:
@@ -106,6 +112,25 @@ def refits() -> None:
     print_table("One more row", ["rows", "", "a cold fit's seconds", "over a warm one's"], rows)
 
 
+def predictions() -> None:
+    """The peer is given inputs that are already scaled."""
+
+    def row(function: functions.Function, inputs: int, rows: int, queries: int) -> list[object]:
+        rng = np.random.default_rng(0)
+        x, fresh = rng.random((rows, inputs)), rng.random((queries, inputs))
+        y = np.random.default_rng(1).normal(function(x), 0.05 * function(x).std())
+        own, (scaler, peer) = ours().fit(x, y), gaussian_process(inputs).fit(x, y)
+        sides, ratios = [(own, fresh), (peer, scaler.transform(fresh))], []
+        for method, options in list(CALLS.values())[: 2 if queries > 1000 else None]:
+            calls = (partial(getattr(model, method), new, **options) for model, new in sides)
+            ratios.append(np.divide(*alternate(*calls, rounds=11)[::-1]))
+        return [f"{rows} x {inputs}", len(own.result_.params), f"{queries:,}", *ratios, "", ""][:7]
+
+    fits = (functions.franke, 2, 20), (functions.piston, 7, 40), (functions.borehole, 8, 90)
+    rows = [row(*fit, queries) for fit, queries in product(fits, (10, 1000, 100_000))]
+    print_table("The GP's time over ours", ["fit", "optima", "queries", *CALLS], rows)
+
+
 def optimised(model: Any, function: functions.Function, inputs: int, seed: int) -> float:
     """The least value after 10 random runs and 40 by expected improvement, as in the docs."""
     rng = np.random.default_rng(seed)
@@ -176,6 +201,7 @@ def main() -> None:
     few(options.groups)
     small(options.groups)
     refits()
+    predictions()
     optimisation()
     for noise in options.large:
         large(noise)

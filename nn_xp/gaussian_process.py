@@ -10,6 +10,7 @@ Shares of 1 give the squared exponential, and small ones a sum of functions of f
 fit is a sum of the kernels at its training rows, so the layer needs only one output for each row.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -46,22 +47,20 @@ class Kernel(Layer):
     def outputs(self, inputs: int) -> int:
         return self.centres * self.processes
 
-    def _factors(
-        self, xp: Namespace, params: Array, x: Array, centres: Array, process: int
-    ) -> Iterator[tuple[Array, ...]]:
-        """For each input: the kernel's factor, and what that is made of."""
+    def _settings(self, params: Array, process: int) -> tuple[Array, Array]:
+        """Its row of scales and its row of shares."""
         first = self.centres + 2 * process
-        for j in range(params.shape[-1]):
-            scale, share = (params[..., i : i + 1, j : j + 1] for i in (first, first + 1))
-            offset = x[..., j : j + 1] - centres[..., j : j + 1].mT
-            bump = xp.exp(offset * offset * (-0.5 * scale * scale))
-            factor = bump * share
-            factor += 1 - share
-            yield factor, bump, offset, scale, share
+        return params[..., first : first + 1, :], params[..., first + 1 : first + 2, :]
 
     def between(self, xp: Namespace, params: Array, x: Array, others: Array, process: int) -> Array:
+        scales, shares = self._settings(params, process)
+        x, others, rests = x * scales, (others * scales).mT, 1 - shares
         kernel: Array = 1.0
-        for factor, *_ in self._factors(xp, params, x, others, process):
+        for j in range(params.shape[-1]):
+            # In place: new arrays of this size take longer to get than to fill.
+            factor = _bump(xp, x[..., j : j + 1] - others[..., j : j + 1, :])
+            factor *= shares[..., j : j + 1]
+            factor += rests[..., j : j + 1]
             factor *= kernel
             kernel = factor
         return kernel
@@ -69,7 +68,7 @@ class Kernel(Layer):
     def forward(self, xp: Namespace, params: Array, x: Array) -> Array:
         centres = params[..., : self.centres, :]
         kernels = [self.between(xp, params, x, centres, i) for i in range(self.processes)]
-        return xp.concat(kernels, axis=-1)
+        return xp.concat(kernels, axis=-1) if self.processes > 1 else kernels[0]
 
     def backward(
         self, xp: Namespace, params: Array, x: Array, grad_a: Array
@@ -80,10 +79,12 @@ class Kernel(Layer):
         of_processes = []
         for i in range(self.processes):
             own, sums = grad_log[..., i * count : (i + 1) * count], []
-            for factor, bump, offset, scale, share in self._factors(
-                xp, params, x, params[..., :count, :], i
-            ):
-                grad = own / (factor + 1e-30)  # Where a factor underflows, so does the kernel.
+            for j in range(params.shape[-1]):
+                scale, share = (each[..., j : j + 1] for each in self._settings(params, i))
+                offset = x[..., j : j + 1] - params[..., :count, j : j + 1].mT
+                bump = _bump(xp, offset * scale)
+                # Where a factor underflows, so does the kernel.
+                grad = own / (bump * share + (1 - share + 1e-30))
                 pull = grad * bump * offset * (share * scale)
                 rest = [xp.sum(e, axis=(-2, -1)) for e in (-pull * offset, grad * (bump - 1))]
                 pull = pull * scale
@@ -94,6 +95,13 @@ class Kernel(Layer):
             grad_centres, grad_x = grad_centres + of_centres, grad_x + of_x
             of_processes.append(of_own)
         return xp.concat([grad_centres, *of_processes], axis=-2), grad_x
+
+
+def _bump(xp: Namespace, distance: Array) -> Array:
+    """`exp(-distance**2 / 2)`. It may write over `distance`."""
+    distance *= distance
+    distance *= -0.5
+    return xp.exp(distance)
 
 
 def has_kernel(net: Sequential) -> bool:
@@ -134,6 +142,12 @@ class KernelPosterior(Posterior):
     def covariances(self, work: Workspace, tape: Tape) -> Iterator[Array]:
         device, x = work.device, tape[0].inputs[..., 1:]
         block = self.net.blocks[0].of(device, tape[0].params)
+        step = max(1, device.block_size // (4 * math.prod(work.stack) * work.rows))
         for i, (slope, scale, known) in enumerate(self._processes(work, tape)):
-            prior = scale * (1 + self._layer.between(device.xp, block, x, x, i))
-            yield slope * (prior - device.matmul(known, known.mT)) * slope.mT
+            bands = []
+            for start in range(0, work.rows, step):  # So that a band stays in the cache.
+                rows = slice(start, min(start + step, work.rows))
+                band = self._layer.between(device.xp, block, x[rows, :], x, i)
+                band = scale * (1 + band) - device.matmul(known[..., rows, :], known.mT)
+                bands.append(slope[..., rows, :] * band * slope.mT)
+            yield device.xp.concat(bands, axis=-2)

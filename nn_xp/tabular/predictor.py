@@ -38,6 +38,7 @@ from .report.view import Report
 _WORK_FOR_A_GPU = 2**30
 # In the same units, a call that takes NumPy about as long as compiling native code does.
 _LARGE_WORK = 2**31
+_KERNEL_COST = 32  # A kernel's parameter takes an exponential, and a dense one a multiplication.
 _EAGER_CALLS = 8  # Smaller ones, before they are compiled too.
 
 
@@ -187,7 +188,8 @@ class Predictor(ABC):
         return precision_of(self.result.params) or "float64"
 
     def is_large(self, rows: float) -> bool:
-        return bool(rows * self.result.params.size >= _LARGE_WORK)
+        cost = _KERNEL_COST if has_kernel(self.result.net) else 1
+        return bool(rows * self.result.params.size * cost >= _LARGE_WORK)
 
     def evaluator(self, inputs: Inputs, needs_tape: bool = False, passes: float = 1) -> Evaluator:
         """The quickest forward pass for a table, which will be run over it this many times.
@@ -197,7 +199,7 @@ class Predictor(ABC):
         """
         (net, params), device = (self.result.net, self.result.params), inputs.device
         entries = len(params) * sum(layer.fan_out for layer in net.chain)
-        entries *= 4 if has_kernel(net) else 1  # Its temporaries stay in the cache.
+        entries *= 16 if has_kernel(net) else 1  # Its temporaries stay in the cache.
         if needs_tape or self.encoding.sparse:
             return Evaluator(partial(self.forward, params=device.floats(params)), entries)
         is_large = self.is_large(passes * inputs.table.length)

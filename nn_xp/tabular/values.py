@@ -127,14 +127,13 @@ class ValuePredictor(Predictor):
             forward = self.forward(block, device.floats(self.result.params))
             mean, std = self.mean(block, forward), self.std(block, forward, noise, exposure)
             offsets = self.members(block, forward) - mean
+            is_diagonal = device.move(np.eye(rows, dtype=bool))
             for i, own in enumerate(posterior.covariances(forward.work, forward.tape)):
-                whole = (
-                    xp.mean(own, axis=0)
-                    + device.matmul(offsets[..., i].mT, offsets[..., i]) / count
-                )
+                half = xp.sum(own, axis=0)
+                half /= 2 * count
+                half += device.matmul(offsets[..., i].mT / (2 * count), offsets[..., i])
                 # The noise, and what unknown cells add, are each row's own.
-                rest = std[:, i] ** 2 - xp.linalg.diagonal(whole)
-                parts.append((whole + whole.mT) / 2 + device.eye(rows, rows) * rest)
+                parts.append(xp.where(is_diagonal, std[:, i] ** 2, half + half.mT))
             return mean, xp.stack(parts, axis=1)
 
     @property

@@ -353,6 +353,23 @@ def test_every_device_predicts_and_samples_alike(on, settings):
 # The rest of an estimator.
 
 
+def test_a_large_call_gives_the_answers_of_small_ones(monkeypatch):
+    x, y, fresh = runs(30, 0.05)
+    model = surrogate().fit(x, np.c_[y, y**2])
+    expected = model.predict(fresh)
+    monkeypatch.setattr("nn_xp.tabular.predictor._LARGE_WORK", 0)
+    np.testing.assert_allclose(model.predict(fresh), expected, atol=1e-8)
+
+
+def test_the_covariance_of_many_rows_is_that_of_each_few():
+    x, y, fresh = runs(30, 0.05)
+    model, some = surrogate().fit(x, y), [0, 150, 399]
+    whole = model.predict(fresh[:400], return_cov=True)[1]
+    assert (whole == whole.T).all()
+    expected = model.predict(fresh[some], return_cov=True)[1]
+    np.testing.assert_allclose(whole[np.ix_(some, some)], expected, atol=1e-9)
+
+
 def test_a_process_is_stored_and_explained(tmp_path):
     x, y, _ = runs(40, 0.05)
     X = pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "kind": ["p", "q"] * 20})

@@ -154,10 +154,10 @@ class Block:
         return self.device.xp.concat(self._parts, axis=1)
 
     def _dense(self) -> Array:
-        binned = self.with_differences(self.within_range)
-        bins = self.inputs.encoding.bins.transform(self.device, binned)
         (numbers, *others), wide = self._parts, [] if self.wide is None else [self.wide]
-        return self.device.xp.concat([numbers, bins, *others, *wide], axis=1)
+        if len((bins := self.inputs.encoding.bins).column):
+            others.insert(0, bins.transform(self.device, self.with_differences(self.within_range)))
+        return self.device.xp.concat([numbers, *others, *wide], axis=1)
 
     def csr(self) -> Any:
         from scipy import sparse
