@@ -51,6 +51,18 @@ def test_a_dozen_runs_of_eight_inputs_do_not_give_false_confidence():
     assert np.mean([scores("borehole", 8, 12, 0.05, s)[2] for s in range(10)]) > 0.8
 
 
+def test_a_few_dozen_exact_rows_are_not_taken_for_noise():
+    net, solver = nn.MLP((5, 12, 1), "tanh"), nn.LevenbergMarquardt(bayesian=True)
+    shortfalls = []
+    for x in np.random.default_rng(SEED).random((16, 40, 5)):
+        usual, from_low_noise = (
+            nn.minimize(nn.Objective(net, x, FUNCTIONS["friedman"](x), l2=l2), net.init(0), solver)
+            for l2 in (0, 0.01)
+        )
+        shortfalls.append(from_low_noise.posterior.log_evidence - usual.posterior.log_evidence)
+    assert np.mean(np.maximum(shortfalls, 0)) < 1
+
+
 def test_an_opening_that_guessed_far_too_much_noise_is_dropped():
     x = np.random.default_rng(SEED).uniform(-1, 1, (60, 2))
     net, solver = nn.MLP((2, 6, 6, 1), ["sin", "silu"]), nn.LevenbergMarquardt(bayesian=True)

@@ -39,9 +39,10 @@ class _Opening(NamedTuple):
 
 
 _USUAL = _Opening((0.3, 0.01), 2, 0, is_shared=False)
-# From a weak prior, a wide network is slow to shed its random initial weights, which count against
-# its evidence. That also swings from round to round, as the layers trade their sizes.
-_FOR_WIDE, _WIDE = _USUAL._replace(rounds=4, judged=3), 50  # Parameters for each target.
+# From a weak prior and few targets, a network is slow to shed its random initial weights, which
+# count against its evidence. That also swings from round to round, as the layers trade their sizes.
+_FOR_FEW_TARGETS = _USUAL._replace(rounds=4, judged=3)
+_FEW, _FEW_FOR_EACH_PARAMETER = 100, 0.02
 # One hidden layer needs large weights for sharp features. It would never find them if each input's
 # prior shrank from the start.
 _FOR_ONE_LAYER = _Opening((1.0, 0.03, 0.001), 6, 10, is_shared=True)
@@ -150,7 +151,8 @@ class BayesianFit(Descent):
 
     def _opening(self) -> _Opening:
         targets, count = self._evidence.targets, self._given.trainable.count
-        opening = _FOR_WIDE if count > _WIDE * targets else _USUAL
+        are_few = targets < max(_FEW, _FEW_FOR_EACH_PARAMETER * count)
+        opening = _FOR_FEW_TARGETS if are_few else _USUAL
         if len(self._net.leaves) == 2 and targets > 2 * count:
             opening = _FOR_ONE_LAYER
         l2 = self._objective.l2
@@ -260,11 +262,8 @@ class BayesianFit(Descent):
         return {"factor": factor.mT} | units.scale_and_centre(whole(scale, 0.0))
 
     def _relevance(self, model: Linearised) -> Array:
-        evaluator, units, net = (
-            model.problem.evaluator,
-            self._evidence.units,
-            model.problem.objective.net,
-        )
+        evaluator, net = model.problem.evaluator, model.problem.objective.net
+        units = self._evidence.units
         device, xp, squares, count = evaluator.device, evaluator.device.xp, 0.0, 0.0
         for work, tape, batch in evaluator.passes(model.whole):
             used = device.floats(is_used(device, batch))
@@ -272,10 +271,8 @@ class BayesianFit(Descent):
             squares += xp.stack([xp.sum(each**2 * used, axis=0) for each in of_outputs])
             count += xp.sum(used)
         squares, count = map(HOST.floats, evaluator.comm.sum(device, squares, count))
-        return (
-            np.sqrt(np.mean(squares / count / units.y_spread[:, None] ** 2, axis=0))
-            * units.x_spread
-        )
+        mean_squares = np.mean(squares / count / units.y_spread[:, None] ** 2, axis=0)
+        return np.sqrt(mean_squares) * units.x_spread
 
 
 def _require_likelihood(objective: Objective) -> None:
