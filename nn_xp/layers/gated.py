@@ -13,7 +13,6 @@ from ..activations import Activation
 from ..backend import Array, Device, Namespace, Workspace, multiply
 from ..backprop import LayerCache, Outer, Tangent, multiplied_out
 from ..checks import unexpected
-from ..tags import stored
 from .bound import Block, Site
 from .dense import BoundDense, Dense
 
@@ -21,7 +20,6 @@ from .dense import BoundDense, Dense
 _GATE_UNIT = 4.0
 
 
-@stored("GatedDense")
 @dataclass(frozen=True, init=False, repr=False)
 class GatedDense(Dense):
     """`W[1 + i] = gate[groups[i]] * factors[i] * raw[1 + i]`. A column of gates follows `raw`.

@@ -20,7 +20,6 @@ PREDICTOR = (
 )
 KEYS = {
     "Dense": "width activation",
-    "GatedDense": "width activation groups factors",
     "Kernel": "centres processes",
     "LayerNorm": "",
     "Residual": "layers",
