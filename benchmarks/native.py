@@ -60,6 +60,7 @@ def answer_to_ctrl_c() -> float:
         sent.append(time.perf_counter())
         os.kill(os.getpid(), signal.SIGINT)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     threading.Timer(2, interrupt).start()
     try:
         fit(10_000)

@@ -146,16 +146,15 @@ def _estimator(tree: dict[str, Any]) -> None:
             "is_multilabel": old["multilabel"],
         }
     else:
-        predictor["head"] = {"part": "Units", "are_counts": settings["loss"] == "poisson"} | old[
-            "target"
-        ]
+        are_counts = settings["loss"] == "poisson"
+        predictor["head"] = {"part": "Units", "are_counts": are_counts, **old["target"]}
         if old["noise"] is not None and "posterior" not in tree:
             predictor["spread"] = {"part": "ConstantSpread", "noise": np.array(old["noise"])}
     tree.update(predictor=predictor, estimator={"settings": settings})
 
 
 def _scaling(encoder: dict[str, Any]) -> dict[str, Any]:
-    """A step at a jump of the target is a piece of next to no width."""
+    """A step at a jump of the target is a bin of next to no width."""
     far, jump_at = np.full(len(encoder["centre"]), _FAR), encoder["jump_at"]
     widths = encoder["piece_stop"] - encoder["piece_start"]
     return {name: encoder[name] for name in ("centre", "scale", "constant", "gap_column")} | {

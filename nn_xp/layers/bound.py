@@ -273,6 +273,5 @@ def _backward(
     grad_x = bound._checked(method, found[1], tuple(given[1].shape))
     if bound.shape is None:
         return (grad_x,)
-    return grad_x, bound._checked(method, found[0], bound.shape)[
-        (None,) * (2 - len(bound.shape)) + (...,)
-    ]
+    as_matrix = (None,) * (2 - len(bound.shape)) + (...,)
+    return grad_x, bound._checked(method, found[0], bound.shape)[as_matrix]

@@ -64,14 +64,11 @@ def _inputs(name: str, column: Column, names: list[str]) -> list[Input]:
         meaning = f"Seconds since 1970-01-01 00:00 {'UTC' if column.zone else 'on the local clock'}"
         return [Input(name, f"{meaning}, or NaN", column, column.utc_seconds)]
     meaning = "Seconds" if isinstance(column, Duration) else f"A {column.describe()}"
-    return [
-        Input(
-            name,
-            f"{meaning}, or NaN",
-            column,
-            lambda raw: column.read(raw).numbers[0].astype(float),
-        )
-    ]
+
+    def numbers(raw: Raw) -> Array:
+        return column.read(raw).numbers[0].astype(float)
+
+    return [Input(name, f"{meaning}, or NaN", column, numbers)]
 
 
 def _levels(name: str, column: Category, part: Callable[[Raw], Raw]) -> Input:

@@ -175,14 +175,9 @@ class Category(Column):
     def read(self, raw: Raw) -> Reading:
         if not self.levels:
             return Reading()
-        if (
-            len(raw.values) < ROWS_TO_FACTORIZE
-            and raw.values.dtype == object
-            and not self.is_literal
-        ):
-            with suppress(
-                KeyError, TypeError
-            ):  # As a rule each cell is a level, letter for letter.
+        are_few_objects = len(raw.values) < ROWS_TO_FACTORIZE and raw.values.dtype == object
+        if are_few_objects and not self.is_literal:
+            with suppress(KeyError, TypeError):  # As a rule each cell is a level, as it stands.
                 places = np.array(list(map(self._exact.__getitem__, raw.values.tolist())))
                 return self._reading(places, None)
         cells, places = raw.cells, self.places_in(raw)

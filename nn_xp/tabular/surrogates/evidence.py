@@ -99,16 +99,14 @@ class Process:
 
     def curvature(self, warp: float) -> float:
         """At its limits, the logarithm's pole is at the least target or at the greatest."""
-        return math.tanh(min(max(warp, -16), 16)) / (
-            abs(self.y.min() if warp > 0 else self.y.max()) or 1.0
-        )
+        reach = abs(self.y.min() if warp > 0 else self.y.max()) or 1.0
+        return math.tanh(min(max(warp, -16), 16)) / reach
 
     def warped(self, y: Array, warp: float) -> tuple[Array, Array]:
         """`z`, which is 0 at the median, and its slope."""
         curvature = self.curvature(warp)
-        return (np.log1p(curvature * y) - math.log1p(curvature * self._median)) / curvature, 1 / (
-            1 + curvature * y
-        )
+        z = (np.log1p(curvature * y) - math.log1p(curvature * self._median)) / curvature
+        return z, 1 / (1 + curvature * y)
 
     def _linearised(self, warp: float) -> tuple[Array, Array]:
         z, slopes = self.warped(self._anchors, warp)
@@ -147,17 +145,18 @@ class Process:
         (scales, shares), weights = self.scales_and_shares(theta), root.T @ root
         weights = (weights - np.outer(alpha, alpha)) / 2
         changes, flat = at.ratios * at.kernel, weights.ravel()
-        by_shares = changes.reshape(count, -1) @ flat - shares * (at.kernel.ravel() @ flat)
+        grad_shares = changes.reshape(count, -1) @ flat - shares * (at.kernel.ravel() @ flat)
         v_shares = changes @ alpha - np.outer(shares, at.kernel @ alpha)
         changes *= self._squares
-        by_scales = -(scales**2) * (changes.reshape(count, -1) @ flat)
+        grad_scales = -(scales**2) * (changes.reshape(count, -1) @ flat)
         v_scales = -(scales[:, None] ** 2) * (changes @ alpha)
         z, slopes = self._linearised(theta[WARP] + (h := math.copysign(1e-6, theta[WARP])))
         dz, d_logs = (z - at.z) / h, np.log(slopes / at.slopes) / h
-        by_noises, v_noise = weights.diagonal() * at.noises, at.noises * alpha
-        by_amplitude = (self.rows - at.z @ alpha) / 2 - by_noises.sum()
-        by_warp, is_free = alpha @ dz + (2 * by_noises - 1) @ d_logs, self.noise is None
-        gradient = np.r_[by_scales, by_shares, by_amplitude, is_free * by_noises.sum(), by_warp]
+        grad_noises, v_noise = weights.diagonal() * at.noises, at.noises * alpha
+        grad_amplitude = (self.rows - at.z @ alpha) / 2 - grad_noises.sum()
+        grad_warp, is_free = alpha @ dz + (2 * grad_noises - 1) @ d_logs, self.noise is None
+        grad_noise = is_free * grad_noises.sum()
+        gradient = np.r_[grad_scales, grad_shares, grad_amplitude, grad_noise, grad_warp]
         last = at.z - v_noise, is_free * v_noise, 2 * (v_noise * d_logs - dz)
         v = np.vstack([v_scales, v_shares, *last]) @ root.T
         return gradient + self._precision @ (theta - self._mean), v @ v.T / 2 + self._precision

@@ -141,9 +141,8 @@ def _ranked(found: Iterable[Solved]) -> list[Solved]:
 def _outliers(at: Solved, factors: Array = None) -> Array:
     """At a kink of an exact function, a row can be far off and yet right to a few digits."""
     misses = np.abs(at.left_out / at.slopes)
-    return ((at.point.factors if factors is None else factors) >= _OUTLYING) & (
-        misses > _LEAST_MISS
-    )
+    factors = at.point.factors if factors is None else factors
+    return (factors >= _OUTLYING) & (misses > _LEAST_MISS)
 
 
 def _lone_outliers(process: Process, at: Solved) -> Array:
