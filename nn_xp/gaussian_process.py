@@ -54,7 +54,8 @@ class Kernel(Layer):
 
     def between(self, xp: Namespace, params: Array, x: Array, others: Array, process: int) -> Array:
         scales, shares = self._settings(params, process)
-        x, others, rests = x * scales, (others * scales).mT, 1 - shares
+        origin = params[..., :1, :]  # Far from 0, the products would round the distances away.
+        x, others, rests = (x - origin) * scales, ((others - origin) * scales).mT, 1 - shares
         kernel: Array = 1.0
         for j in range(params.shape[-1]):
             # In place: new arrays of this size take longer to get than to fill.

@@ -88,9 +88,12 @@ class MLPEstimator(CheckedSettings, Fitted[P], ABC):
             return self._adopt(fit.trained(model, examples, given, is_warm), data)
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, task: Any) -> Self:
-        fit, is_warm = Fit(self, task), self.__sklearn_is_fitted__() and not has_kernel(self.net_)
+        fit, is_warm = Fit(self, task), self.__sklearn_is_fitted__()
         if not isinstance(fit.recipe, MinibatchRecipe):
             raise unexpected("solver", "'adam' or 'sgd' for partial_fit", repr(self.solver))
+        if is_warm and has_kernel(self.net_):
+            found = "a Gaussian process; fit with hidden_layer_sizes, or start from a clone"
+            raise unexpected("partial_fit", "networks to go on from", found)
         data = self._data(X, y, sample_weight, None, is_warm)
         with _advice():
             return self._adopt(one_epoch(fit, *self._start(fit, data, is_warm, False, True)), data)

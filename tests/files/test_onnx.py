@@ -188,6 +188,14 @@ def test_a_gaussian_process(tables):
         to_onnx(model.fit(exact, exact[:, 0] ** 3), dtype="float32")
 
 
+@pytest.mark.parametrize("settings", [{}, {"hidden_layer_sizes": (3,), "n_networks": 1}])
+def test_inputs_that_float32_cannot_tell_apart_are_refused(settings):
+    x = np.random.default_rng(0).random((30, 2))
+    model = MLPRegressor(solver="bayesian", encoding=None, random_state=0, **settings)
+    with pytest.raises(ValueError, match=r"^dtype: expected 'float64', or a fit with an encoding"):
+        to_onnx(model.fit(x + 1e6, x[:, 0] + np.arange(30) % 2 / 10), dtype="float32")
+
+
 @pytest.mark.parametrize("width", [3, 30])
 def test_a_posterior_of_fewer_or_more_parameters_than_rows(width):
     X = np.random.default_rng(0).normal(5, 2, size=(60, 2)).astype(np.float32)

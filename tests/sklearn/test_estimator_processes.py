@@ -248,6 +248,16 @@ def test_a_target_that_a_neighbour_shares_is_no_outlier():
     assert not len(surrogate().fit(x, 1.0 * (x[:, 0] > 0.5)).outliers_)
 
 
+@pytest.mark.parametrize("function", [np.sqrt, lambda x: -np.log(x + 1e-4)])
+@pytest.mark.parametrize("rows", [30, 60])
+def test_the_end_of_a_steep_slope_is_no_outlier(function, rows):
+    x = np.linspace(0, 1, rows)[:, None]
+    model = surrogate().fit(x, y := function(x[:, 0]))
+    mean, std = model.predict(x[:1], return_std=True)
+    assert not len(model.outliers_)
+    assert abs(mean - y[0]) < 5 * std + 0.05 * y.std()
+
+
 @pytest.mark.parametrize("noise", [0, 0.003])
 def test_a_narrow_peak_is_no_outlier(noise):
     designs = (runs(rows, noise, FUNCTIONS["gramacy"]) for rows in range(50, 70))
@@ -353,6 +363,23 @@ def test_every_device_predicts_and_samples_alike(on, settings):
 # The rest of an estimator.
 
 
+def test_inputs_far_from_zero_need_no_encoding():
+    x, y, fresh = runs(40)
+    model = surrogate(encoding=None).fit(x + 1e6, y)
+    mean, std = model.predict(fresh + 1e6, return_std=True)
+    assert np.mean(abs(mean - smooth(fresh)) < 1.96 * std) > 0.8
+    squares = model.predict(fresh[:9] + 1e6, return_cov=True)[1]
+    assert np.linalg.eigvalsh(squares).min() > -0.1 * squares.max()
+
+
+def test_partial_fit_does_not_discard_a_process():
+    x, y, _ = runs(20, 0.05)
+    model = surrogate().fit(x, y).set_params(solver="adam")
+    with pytest.raises(ValueError, match=r"^partial_fit: expected networks.* a Gaussian process"):
+        model.partial_fit(x, y)
+    assert model.score(x, y) > 0.9
+
+
 def test_a_large_call_gives_the_answers_of_small_ones(monkeypatch):
     x, y, fresh = runs(30, 0.05)
     model = surrogate().fit(x, np.c_[y, y**2])
@@ -409,7 +436,7 @@ def test_a_warm_process_searches_afresh_for_other_data():
             np.testing.assert_allclose(
                 model.predict(fresh), clone(model).fit(x, second).predict(fresh)
             )
-    model.set_params(solver="adam").partial_fit(x, y)
+    model.set_params(solver="adam").fit(x, y)
 
 
 def test_warm_networks_take_few_steps_and_do_not_drift():

@@ -115,15 +115,19 @@ def exported(
 
 
 def _require_few_digits(predictor: Predictor) -> None:
-    """A Gaussian process's terms cancel, and by many digits if its data are nearly exact."""
+    """Terms cancel: a Gaussian process's on nearly exact data, and any for inputs far from 0."""
+    error, advice = np.finfo(np.float32).eps, "a fit with an encoding"
+    if predictor.encoding.kind is None and predictor.background:
+        x = predictor.background.numbers
+        x = x[:, np.ptp(x, axis=0) > 0]
+        error *= np.max(np.abs(x.mean(axis=0)) / x.std(axis=0), initial=1)
     if has_kernel(net := predictor.result.net):
         _, hidden, last = net.layers(predictor.result.params)
-        sizes = np.linalg.norm(hidden, axis=1) * np.abs(last[:, 1:]).sum(axis=1)
-        if (error := sizes.max() * np.finfo(np.float32).eps) > _MOST_ROUNDING:
-            found = (
-                f"'float32', which would round this fit by {error:.2g} of the targets' deviation"
-            )
-            raise unexpected("dtype", "'float64', or a fit with hidden_layer_sizes", found)
+        error *= np.max(np.linalg.norm(hidden, axis=1) * np.abs(last[:, 1:]).sum(axis=1))
+        advice += " and hidden_layer_sizes"
+    if error > _MOST_ROUNDING:
+        found = f"'float32', which would round this fit by {error:.2g} of the targets' deviation"
+        raise unexpected("dtype", f"'float64', or {advice}", found)
 
 
 def _label(predictor: ClassPredictor, labels: Array, codes: Array) -> Port:

@@ -59,10 +59,11 @@ class Process:
     def __init__(self, x: Array, y: Array, weights: Array, noise: float | None) -> None:
         self.varies = np.ptp(x, axis=0) > 0
         self.varies[0] |= not self.varies.any()
-        x, self.y_centre = x[:, self.varies], y.mean()
+        x, self.y_centre = (x - x[0])[:, self.varies], y.mean()
         self.x_spread, self.y_spread = (np.where(np.ptp(a, 0), a.std(0), 1.0) for a in (x, y))
         self._columns, self.y = (x / self.x_spread).T.copy(), (y - self.y_centre) / self.y_spread
         self._anchors = self.y
+        self.is_on_edge = np.any((x == x.min(axis=0)) | (x == x.max(axis=0)), axis=1)
         self._squares = (self._columns[:, :, None] - self._columns[:, None]) ** 2
         self._precisions, self._median = weights / np.exp(np.log(weights).mean()), np.median(self.y)
         self.noise = None if noise is None else float(np.square(noise / self.y_spread))

@@ -27,6 +27,7 @@ _STRONG_WARP, _MOST_HARM, _FEATURE = 1.0, 1.5, 3.5
 # this share of the targets' deviation.
 _OUTLYING, _LEAST_MISS = 16.0, 0.25
 _ALIKE = 0.2  # Two targets differ by less than this share of a row's leave-one-out error.
+_ENDS = np.array([[0, 1], [-1, -2]])  # The least target and the next, and likewise the greatest.
 _LEAST_KEPT, _SCREENED_ROWS = 0.75, 200
 _SURPRISE = 10.0  # A mean square error, in deviations, at which earlier hyperparameters are stale.
 
@@ -106,7 +107,17 @@ def _are_tails(process: Process, robust: Solved, normal: Solved) -> bool:
     count, clustered = np.sum(robust.point.factors > 1), process.clustered(robust.point)
     if count > (1 - _LEAST_KEPT) * process.rows or clustered > max(_FEATURE, count / 4):
         return False
+    (outliers,) = np.nonzero(_outliers(robust))
+    if len(outliers) and _end_a_slope(process, robust, outliers).all():
+        return False
     return robust.point.loss < normal.point.loss - _LEAST_GAIN_OF_TAILS * (1 + clustered)
+
+
+def _end_a_slope(process: Process, at: Solved, rows: Array) -> Array:
+    """Whether the targets grow ever steeper towards each, at the inputs' edge, as a root does."""
+    order, nearest = process.y.argsort(), process.neighbours(at.point, rows)
+    is_last = [(rows == end) & (nearest == before).any(axis=1) for end, before in order[_ENDS]]
+    return np.any(is_last, axis=0) & process.is_on_edge[rows]
 
 
 def _is_warped(at: Solved) -> bool:
