@@ -63,8 +63,17 @@ def test_a_few_dozen_exact_rows_are_not_taken_for_noise():
     assert np.mean(np.maximum(shortfalls, 0)) < 1
 
 
+def test_a_fast_wave_is_seldom_taken_for_noise():
+    rng, net = np.random.default_rng(SEED), nn.MLP((1, 16, 1), "tanh")
+    solver, noises = nn.LevenbergMarquardt(bayesian=True), []
+    for seed, x in enumerate(rng.random((40, 36, 1))):
+        objective = nn.Objective(net, x, rng.normal(np.sin(20 * x) + 2 * x, 0.02))
+        noises.append(nn.minimize(objective, net.init(seed), solver).posterior.noise)
+    assert np.mean(np.array(noises) > 0.1) <= 0.2
+
+
 def test_an_opening_that_guessed_far_too_much_noise_is_dropped():
-    x = np.random.default_rng(SEED).uniform(-1, 1, (60, 2))
+    x = np.random.default_rng(SEED).uniform(-1, 1, (120, 2))
     net, solver = nn.MLP((2, 6, 6, 1), ["sin", "silu"]), nn.LevenbergMarquardt(bayesian=True)
     usual, from_low_noise = (
         nn.minimize(nn.Objective(net, x, x @ [1, 2], l2=l2), net.init(SEED), solver, max_steps=1)

@@ -31,7 +31,7 @@ class _Opening(NamedTuple):
     A strong prior can take a wiggly signal for noise, and a weak one noise for a signal.
     """
 
-    guesses: tuple[float, ...]
+    guesses: tuple[float, ...]  # The last is the one for a run that skips the opening.
     rounds: int
     further_rounds: int  # For the one that goes on.
     is_shared: bool  # Whether all parameters have one prior in it.
@@ -39,10 +39,11 @@ class _Opening(NamedTuple):
 
 
 _USUAL = _Opening((0.3, 0.01), 2, 0, is_shared=False)
-# From a weak prior and few targets, a network is slow to shed its random initial weights, which
-# count against its evidence. That also swings from round to round, as the layers trade their sizes.
-_FOR_FEW_TARGETS = _USUAL._replace(rounds=4, judged=3)
-_FEW, _FEW_FOR_EACH_PARAMETER = 100, 0.02
+# From a weak prior, a wide network is slow to shed its random initial weights, which count against
+# its evidence. That also swings from round to round, as the layers trade their sizes.
+_FOR_WIDE, _WIDE = _USUAL._replace(rounds=4, judged=3), 50  # Parameters for each target.
+# The same holds for few targets, among which only a still weaker prior finds a fast wave.
+_FOR_FEW_TARGETS, _FEW = _FOR_WIDE._replace(guesses=(0.3, 1e-5, 0.01)), 100
 # One hidden layer needs large weights for sharp features. It would never find them if each input's
 # prior shrank from the start.
 _FOR_ONE_LAYER = _Opening((1.0, 0.03, 0.001), 6, 10, is_shared=True)
@@ -151,8 +152,9 @@ class BayesianFit(Descent):
 
     def _opening(self) -> _Opening:
         targets, count = self._evidence.targets, self._given.trainable.count
-        are_few = targets < max(_FEW, _FEW_FOR_EACH_PARAMETER * count)
-        opening = _FOR_FEW_TARGETS if are_few else _USUAL
+        opening = _FOR_WIDE if count > _WIDE * targets else _USUAL
+        if targets < _FEW:
+            opening = _FOR_FEW_TARGETS
         if len(self._net.leaves) == 2 and targets > 2 * count:
             opening = _FOR_ONE_LAYER
         l2 = self._objective.l2
