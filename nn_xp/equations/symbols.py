@@ -28,7 +28,7 @@ _METHODS = (
     *("squeeze", "swapaxes", "ravel", "astype", "copy"),
 )
 _MIXES_ROWS = "it mixes rows"
-_BROADCASTS = "a (rows, 1) array meets a (rows,) one, which gives (rows, rows); write u[:, 0]"
+_BROADCASTS = "shapes (rows, 1) and (rows,) meet, and give (rows, rows); write u[:, 0] or x[:, 0]"
 _MOST_CONSTANTS = 16  # An axis as long as the rows may be one of inputs, unless it is longer.
 
 

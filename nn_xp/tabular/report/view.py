@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_PLOTTED, _LONGEST_LABEL = 15, 30
-_NONE_HELD_OUT = "Too few rows were held out, or partial_fit has changed the model since."
+_NONE_HELD_OUT = (
+    "Too few rows were held out, or partial_fit has changed the model since. A Bayesian fit holds "
+    "out none by default."
+)
 _OF_SCORES = "The model's are those of single networks, corrected for what averaging them gains."
 _OF_CLASS_WEIGHTS = " class_weight shifts the probabilities on purpose, and these scores ignore it."
 _OF_COVERAGE = "An interval includes its ends, so counts and zeros are covered more often."
