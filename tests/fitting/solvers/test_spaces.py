@@ -140,6 +140,20 @@ def test_bayesian_fits_agree(in_both, case):
     assert_same_posterior(in_both, nn.Objective(net, **given), params, 1.1 * x, **options)
 
 
+@pytest.mark.parametrize("steps", [1, 200])
+def test_rounding_does_not_choose_the_priors_of_a_fit_that_collapses(steps):
+    """Another order of the rows changes only the rounding."""
+    net, _, x, _, _ = problem(output="softmax", rows=20)
+    y, variances = net(2 * net.init(1), x), []
+    for seed in range(6):
+        order = np.random.default_rng(seed).permutation(20)
+        objective = nn.Objective(net, x[order], y[order])
+        posterior = nn.minimize(objective, net.init(0), BAYESIAN, max_steps=steps).posterior
+        assert posterior.effective_parameters < 1
+        variances.append(np.sum(posterior.root**2, axis=1))
+    assert_allclose(variances, [variances[0]] * 6, 1e-6)
+
+
 def exact_data(rows, precision="float64"):
     x = np.random.default_rng(0).uniform(-1, 1, (rows, 3)).astype(precision)
     return x, np.sin(2 * x[:, :1]) * np.exp(x[:, 1:2] * x[:, 2:])

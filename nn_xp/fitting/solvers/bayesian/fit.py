@@ -194,7 +194,7 @@ class BayesianFit(Descent):
 
     def _open(self, opening: _Opening) -> None:
         fits = [self._short_fit(guess, opening) for guess in opening.guesses]
-        self._go_to(max(fits, key=lambda fit: fit[0])[1])
+        self._go_to(self._best_of(fits)[1])
         for _ in range(opening.further_rounds):
             self._tune(opening.is_shared)
             self._descend_for_a_round()
@@ -213,14 +213,26 @@ class BayesianFit(Descent):
             if left < opening.judged:
                 model, optimum = evidence.around(self.point.params, self._hyper)
                 ends.append((evidence.logarithm(model, optimum, self._hyper), self.state))
-        return max(ends, key=lambda end: end[0])
+        return self._best_of(ends)
+
+    def _best_of(self, fits: list[tuple[float, State]]) -> tuple[float, State]:
+        """The one with the most log-evidence, and the earliest in a tie."""
+        best = fits[0]
+        for fit in fits[1:]:
+            if self._is_gain(fit[0] - best[0]):
+                best = fit
+        return best
+
+    def _is_gain(self, gain: float) -> bool:
+        """Fits that collapse to a constant tie under unlike priors: rounding must not choose."""
+        return gain > self._evidence.targets * math.pow(self._given.device.eps, 2 / 3)
 
     def _end_round(self) -> None:
         state, evidence, hyper = self.state, self._evidence, self._hyper
         model, optimum = evidence.around(self.point.params, hyper)
         found, best = evidence.logarithm(model, optimum, hyper), state.best
         gain = found - best.evidence if best else math.inf
-        if gain > 0 or not best:
+        if self._is_gain(gain) or not best:
             best = Best(state.params, state.priors, state.noises, found)
         stale = 0 if gain > _GAIN * evidence.targets else state.stale + 1
         state = replace(state, steps=0, rounds=state.rounds + 1, stale=stale, best=best)
