@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -15,7 +16,7 @@ from ..files.custom import custom_activations
 from ..files.faults import interpreting
 from ..files.migrations import FORMAT_VERSION, require_known, upgrade, upgrade_pickle
 from ..network import Sequential
-from ..result import Result
+from ..result import Result, map_arrays
 from ..tabular.classification import ClassPredictor
 from ..tabular.encoders.encoding import Encoding
 from ..tabular.parsing.sources import Source, source_of
@@ -40,6 +41,8 @@ class Fitted(BaseEstimator, Generic[P]):  # type: ignore[misc]
         state = dict(super().__getstate__())
         if predictor := state.get("predictor_"):
             custom, tree = custom_activations(predictor.result.net), tree_of(predictor)
+            # NumPy pickles a transposed array in a form that its older releases cannot read.
+            tree = map_arrays(partial(np.asarray, order="C"), tree)
             state["predictor_"] = {"version": FORMAT_VERSION, "tree": tree, "activations": custom}
         return state
 

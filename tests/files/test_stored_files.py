@@ -14,7 +14,8 @@ from safetensors import safe_open
 import nn_xp as nn
 from nn_xp import tags
 from nn_xp.files.migrations import FORMAT_VERSION
-from nn_xp.sklearn import load
+from nn_xp.result import map_arrays
+from nn_xp.sklearn import MLPRegressor, load
 
 VERSIONS = "version_2", "version_3"
 RECORDED = {v: json.loads((STORED / v / "answers.json").read_text("utf-8")) for v in VERSIONS}
@@ -82,6 +83,13 @@ def test_an_estimator_answers_and_trains_on(version, name):
         assert model.net_.sequence[0].centres == len(recorded["rows"])
     else:
         assert model.n_iter_ > loaded.n_iter_
+
+
+def test_a_pickle_holds_arrays_in_c_order_which_every_numpy_reads():
+    model = MLPRegressor((3,), solver="bayesian", n_networks=2, random_state=0).fit(X, X[:, 0] ** 2)
+    are_in_order = []
+    map_arrays(lambda array: are_in_order.append(array.flags.c_contiguous), model.__getstate__())
+    assert set(are_in_order) == {True}
 
 
 def test_layers_and_a_posterior_of_few_residuals_keep_their_answers():
