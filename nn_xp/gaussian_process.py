@@ -47,13 +47,12 @@ class Kernel(Layer):
     def outputs(self, inputs: int) -> int:
         return self.centres * self.processes
 
-    def _settings(self, params: Array, process: int) -> tuple[Array, Array]:
-        """Its row of scales and its row of shares."""
+    def _scales_and_shares(self, params: Array, process: int) -> tuple[Array, Array]:
         first = self.centres + 2 * process
         return params[..., first : first + 1, :], params[..., first + 1 : first + 2, :]
 
     def between(self, xp: Namespace, params: Array, x: Array, others: Array, process: int) -> Array:
-        scales, shares = self._settings(params, process)
+        scales, shares = self._scales_and_shares(params, process)
         origin = params[..., :1, :]  # Far from 0, the products would round the distances away.
         x, others, rests = (x - origin) * scales, ((others - origin) * scales).mT, 1 - shares
         kernel: Array = 1.0
@@ -80,8 +79,9 @@ class Kernel(Layer):
         of_processes = []
         for i in range(self.processes):
             own, sums = grad_log[..., i * count : (i + 1) * count], []
+            scales, shares = self._scales_and_shares(params, i)
             for j in range(params.shape[-1]):
-                scale, share = (each[..., j : j + 1] for each in self._settings(params, i))
+                scale, share = scales[..., j : j + 1], shares[..., j : j + 1]
                 offset = x[..., j : j + 1] - params[..., :count, j : j + 1].mT
                 bump = _bump(xp, offset * scale)
                 # Where a factor underflows, so does the kernel.
